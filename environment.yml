@@ -20,6 +20,12 @@ dependencies:
   - cli11
   - re2
   - openssl
+  - libzip
+  - xxhash
+  - indicators
+  - inja
+  - dlpack
+  - openmpi 5.*
   - catch2 3.*
   # Python package and its tests
   - python 3.11.*

@@ -1,28 +1,20 @@
 #include "engine/options.hpp"
 
-#include <algorithm>
 #include <array>
 
-#include "engine/check.hpp"
+#include "engine/named.hpp"
 
 namespace actorflow {
 namespace {
 
-constexpr auto target_names = std::to_array<std::string_view>({"cpu", "cube"});
+constexpr auto target_names = std::to_array<std::string_view>({"cpu", "cube", "cuda"});
 constexpr auto precision_names = std::to_array<std::string_view>({"keep", "fp16", "bf16"});
-
-template <class Enum>
-Enum parse(std::string_view what, std::span<const std::string_view> names, std::string_view name) {
-  const auto found = std::ranges::find(names, name);
-  check(found != names.end(), "{} '{}' is not one of {}", what, name, fmt::join(names, ", "));
-  return static_cast<Enum>(found - names.begin());
-}
 
 }  // namespace
 
-Target target_named(std::string_view name) { return parse<Target>("target", target_names, name); }
+Target target_named(std::string_view name) { return enum_named<Target>("target", target_names, name); }
 Precision precision_named(std::string_view name) {
-  return parse<Precision>("precision", precision_names, name);
+  return enum_named<Precision>("precision", precision_names, name);
 }
 std::string_view format_as(Target target) { return target_names[static_cast<size_t>(target)]; }
 std::string_view format_as(Precision precision) { return precision_names[static_cast<size_t>(precision)]; }
@@ -35,6 +27,7 @@ bool ModelOptions::is_offline() const {
 ModelOptions subgraph_options(ModelOptions options) {
   options.fix_precision.clear();
   options.shapes.clear();
+  options.training.reset();
   options.graph_options["ge.runFlag"] = "0";
   return options;
 }

@@ -12,11 +12,14 @@
 namespace actorflow {
 
 struct DumpOptions;
+struct TrainOptions;
 
 enum class Target : uint8_t {
   cpu,
   /// The kernel table and layouts of a 16x16 matrix accelerator, run on the CPU.
   cube,
+  /// An NVIDIA GPU.
+  cuda,
 };
 
 enum class Precision : uint8_t { keep, fp16, bf16 };
@@ -31,6 +34,10 @@ std::string_view format_as(Precision precision);
 struct ModelOptions {
   Target target = Target::cpu;
   Precision precision = Precision::keep;
+  /// Lets a GPU round the factors of float32 products to TensorFloat-32.
+  bool allows_tf32 = false;
+  /// Which GPU. By default the first, or under MPI each local rank's own.
+  std::optional<int> device;
   /// Pins the type that a node computes in, by node name, to `float16` or `float32`.
   std::map<std::string, std::string> fix_precision;
   /// Fixes the shapes of inputs that the model leaves symbolic.
@@ -46,6 +53,9 @@ struct ModelOptions {
 
   /// What to dump (engine/dump/options.hpp). By default, what the file `$MINDSPORE_DUMP_CONFIG` says, if any.
   std::shared_ptr<const DumpOptions> dump;
+
+  /// Set by a trainer for the graphs that it loads (engine/train/options.hpp).
+  std::shared_ptr<const TrainOptions> training;
 
   /// How many runs may be in flight. By default, one more than the engine has threads.
   int lanes = 0;

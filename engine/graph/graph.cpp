@@ -98,6 +98,7 @@ void Graph::remove_value(ValueId id) {
 void Graph::replace_node(NodeId id, Node node) {
   detach(id);
   node.after = std::move(nodes_[id].after);
+  if (!node.is_backward()) node.forward = std::move(nodes_[id].forward);
   nodes_[id] = std::move(node);
   attach(id);
 }

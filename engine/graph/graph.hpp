@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -25,6 +26,8 @@ struct Value {
   Form form;
   NodeId producer = absent;
   std::set<Use> uses;
+  /// A constant that the file stores as an initializer, which is how exporters store weights.
+  bool is_initializer = false;
 
   bool is_constant() const { return producer == absent; }
 };
@@ -34,6 +37,8 @@ struct Value {
 class Graph {
  public:
   std::string name;
+  /// What the file says about the model, such as which tensors are trained.
+  std::map<std::string, std::string> metadata;
 
   /// Adds a value that some node will produce. Its name gets a suffix if it is taken.
   ValueId add_value(std::string_view name, Facts facts = {});
@@ -52,7 +57,8 @@ class Graph {
   void remove_node(NodeId id);
   /// Frees the name and the data of a value that has no producer and no uses.
   void remove_value(ValueId id);
-  /// Puts another node in the place of one. Control edges from and to it stay.
+  /// Puts another node in the place of one. Control edges from and to it stay, and so does its place in the
+  /// backward pass.
   void replace_node(NodeId id, Node node);
   void set_input(Use use, ValueId value);
   void replace_uses(ValueId from, ValueId to);

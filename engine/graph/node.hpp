@@ -29,6 +29,10 @@ struct Node {
   std::vector<NodeId> after;
   /// For a fused node, the nodes and tensors inside it, which define what it computes.
   Subgraph body;
+  /// For a node of the backward pass, the name of the forward node that it serves or repeats.
+  std::string forward;
+
+  bool is_backward() const { return !forward.empty(); }
 };
 
 /// Such as `node 'layer1/conv' (Conv)`.

@@ -5,7 +5,7 @@
 namespace actorflow {
 
 std::string_view format_as(Provider provider) {
-  constexpr std::string_view names[] = {"tuned", "portable", "runtime"};
+  constexpr std::string_view names[] = {"tuned", "portable", "runtime", "collective"};
   return names[static_cast<size_t>(provider)];
 }
 

@@ -8,7 +8,7 @@
 namespace actorflow {
 
 /// Providers are asked in this order, which also breaks ties.
-enum class Provider : uint8_t { tuned, portable, runtime };
+enum class Provider : uint8_t { tuned, portable, runtime, collective };
 std::string_view format_as(Provider provider);
 
 // A kernel comes to life in three steps, each done once for all that follow it.
@@ -46,6 +46,8 @@ struct Candidate {
   Prepare prepare;
   /// Whether the engine may derive candidates from it that store its float32 ports as halves.
   bool allows_half_storage = false;
+  /// Whether each output may have the memory of the input at its port, where nobody else reads that.
+  bool may_overwrite = false;
 };
 
 /// The candidate with each port of one dtype changed to another.

@@ -101,6 +101,11 @@ std::vector<Layout> target_layouts(Target target, size_t rank) {
   return layouts;
 }
 
+std::vector<Layout> weight_layouts(Target target, size_t rank) {
+  if (rank != 4 || target == Target::cube) return {Layout()};
+  return {Layout(), target == Target::cuda ? Layout::nhwc() : Layout({2, 3, 1, 0})};
+}
+
 Kernel simple_kernel(std::string name, std::string op, Signature signature, Launch launch,
                      std::function<double(const Site&)> nanoseconds) {
   check(!signature.all_same || (!signature.inputs.empty() && !signature.outputs.empty()),

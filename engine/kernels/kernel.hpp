@@ -35,6 +35,8 @@ std::vector<const Kernel*> kernels_for(const std::string& op, Target target);
 struct QueryContext {
   const ModelOptions& options;
   std::shared_ptr<Variables> variables;
+  /// The round of negotiation that settles shardings, and no kernels.
+  bool is_placing = false;
 };
 
 /// One kernel being asked about one node, at nominal sizes.
@@ -71,6 +73,10 @@ class Query {
 /// The layouts in which a target's kernels exchange tensors of a rank. The first is the default, and the
 /// last is the one that the target prefers.
 std::vector<Layout> target_layouts(Target target, size_t rank);
+
+/// The layouts in which a target's training kernels take weights of a rank, and give their gradients. The
+/// first is the default, and the last is the one that the target prefers.
+std::vector<Layout> weight_layouts(Target target, size_t rank);
 
 /// The forms that a simple kernel takes and gives.
 struct Signature {

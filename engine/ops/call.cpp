@@ -19,7 +19,10 @@ RandomStream Call::random() const {
     seed = std::holds_alternative<double>(*own) ? std::bit_cast<uint64_t>(std::get<double>(*own))
                                                 : attributes().integer("seed");
   }
-  return RandomStream(seed).fork(moment_.step).fork(node().name).fork(moment_.trip);
+  return RandomStream(seed)
+      .fork(moment_.step)
+      .fork(node().is_backward() ? node().forward : node().name)
+      .fork(moment_.trip);
 }
 
 void Call::missing_output(size_t port) { fail("output {} is missing", port); }

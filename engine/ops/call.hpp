@@ -5,12 +5,30 @@
 
 namespace actorflow {
 
+class DeviceQueue;
+class Rank;
+
+/// The rows of a global batch that one run of a training job takes.
+struct Samples {
+  int64_t first = 0, count = 0;
+  /// In the whole batch. Zero outside training.
+  int64_t total = 0;
+};
+
 /// Where in a job a node fires.
 struct Moment {
   uint64_t seed = 0;
   uint64_t step = 0;
   /// Tells the trips of enclosing loops apart. Zero outside any subgraph.
   uint64_t trip = 0;
+  int32_t micro_batch = 0, micro_batches = 1;
+  Samples samples;
+  /// Null outside training.
+  Rank* rank = nullptr;
+  /// Where a GPU's kernel enqueues its work. Null on the CPU.
+  DeviceQueue* queue = nullptr;
+
+  bool ends_step() const { return micro_batch + 1 == micro_batches; }
 };
 
 /// One firing of a node: its input tensors, and the outputs for the kernel to fill.

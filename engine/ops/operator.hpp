@@ -9,6 +9,9 @@
 
 namespace actorflow {
 
+class Backward;
+class Placing;
+
 /// How many inputs or outputs a node may have. Optional ones that are left out at the end do not count.
 struct Arity {
   static constexpr size_t any = SIZE_MAX;
@@ -32,6 +35,8 @@ enum class Kind : uint8_t {
   random,
   /// Part of the engine's own machinery: the graph's boundary, variables and control flow.
   runtime,
+  /// Exchanges tensors with other ranks, and finishes when they have all taken part.
+  collective,
 };
 
 /// An operator, whole: what it accepts, its rules and its portable kernel.
@@ -47,6 +52,8 @@ struct Operator {
   size_t data_inputs = 1;
   /// False for the engine's own operators, which a saved model keeps in the domain `actorflow`.
   bool in_onnx = true;
+  /// The inputs that it changes in place, which are parameters. It runs after all their other readers.
+  std::vector<size_t> writes;
   /// Checks the input dtypes and sets the outputs', which start as input 0's. It may not ask for shapes.
   std::function<void(Site&)> types;
   /// Checks the input shapes and sets the outputs'. It runs on the real shapes before any kernel does, so
@@ -56,6 +63,10 @@ struct Operator {
   std::function<void(const Call&)> compute;
   /// Arithmetic operations at nominal sizes, where that is far more than one an element.
   std::function<double(const Site&)> work;
+  /// Adds the nodes that take the outputs' gradients to the inputs' (engine/ops/backward.hpp).
+  std::function<void(Backward&)> gradient;
+  /// Offers the ways to share the node's work between ranks. With none, each rank does all of it.
+  std::function<void(Placing&)> sharding;
   /// For element-wise integer arithmetic: the same operation on sizes that may be symbolic.
   std::function<Dim(Dim, Dim)> symbolic;
   /// For an operator that runs subgraphs: has each one that can run inferred, before the two rules above.

@@ -65,6 +65,8 @@ class Grouper {
     };
     if (group.members.size() == max_members || !std::ranges::all_of(graph_.predecessors(id), is_in_time))
       return false;
+    // Work for the backward pass waits for that, or its result would be held all the while.
+    if (graph_.node(id).is_backward() != graph_.node(group.members[0]).is_backward()) return false;
     if (reduced != 0)
       return likely_equal(dims, group.dims) && (group.reduced_axes == 0 || group.reduced_axes == reduced);
     Dims per_row = group.dims;

@@ -60,6 +60,7 @@ NodeId fuse(Graph& graph, const std::vector<NodeId>& members, Node head) {
     interior.pop_back();
   }
 
+  head.forward = graph.node(members.back()).forward;
   Graph body;
   body.name = head.name;
   Copier copier(graph, body);

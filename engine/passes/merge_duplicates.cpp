@@ -39,7 +39,7 @@ class KnownIntegers {
 
 bool is_twin(const Node& a, const Node& b) {
   const auto is_absent = [](ValueId id) { return id == absent; };
-  return a.opset == b.opset && identical(a.attributes, b.attributes) &&
+  return a.opset == b.opset && a.is_backward() == b.is_backward() && identical(a.attributes, b.attributes) &&
          std::ranges::equal(a.outputs, b.outputs, {}, is_absent, is_absent);
 }
 

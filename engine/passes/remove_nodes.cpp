@@ -14,6 +14,11 @@ bool is_unused(const Graph& graph, ValueId value) {
   return value == absent || graph.value(value).uses.empty();
 }
 
+bool has_effect(const Node& node) {
+  return node.op == "Assign" || node.op == "Variable" || node.op == "Send" ||
+         !operator_of(node).writes.empty();
+}
+
 bool returns_its_input(const Graph& graph, const Node& node) {
   if (node.inputs.empty() || node.inputs[0] == absent || node.outputs.empty() || node.outputs[0] == absent)
     return false;
@@ -55,9 +60,8 @@ bool remove_dead_nodes(Graph& graph) {
   bool changed = false;
   for (NodeId id : graph.order() | std::views::reverse) {
     const Node& node = graph.node(id);
-    const bool has_effect = id == graph.input_node() || id == graph.output_node() ||
-                            graph.has_control_edges(id) || node.op == "Assign" || node.op == "Variable";
-    if (has_effect ||
+    if (id == graph.input_node() || id == graph.output_node() || graph.has_control_edges(id) ||
+        has_effect(node) ||
         !std::ranges::all_of(node.outputs, [&](ValueId output) { return is_unused(graph, output); }))
       continue;
     graph.remove_node(id);

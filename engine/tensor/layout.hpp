@@ -65,10 +65,33 @@ class Layout {
   std::array<Block, max_blocks> blocks_{};
 };
 
+/// Whose memory holds a tensor.
+enum class Device : uint8_t { host, cuda };
+
+/// How the ranks of a tensor-parallel group hold a tensor between them.
+struct Sharding {
+  enum Kind : uint8_t {
+    replicated,
+    /// Replicated, for consumers that each do a part of the work. Its gradient is therefore a partial sum.
+    fanned_out,
+    /// The axis is `runs` equal runs, as a merged Q, K and V is three. Each rank holds a part of every run.
+    split,
+    /// The tensor is the sum of what the ranks hold.
+    partial,
+  };
+  Kind kind = replicated;
+  uint8_t axis = 0;
+  uint16_t runs = 1;
+  auto operator<=>(const Sharding&) const = default;
+};
+
 /// What the two ends of an edge must agree on.
 struct Form {
   DType dtype = DType::float32;
   Layout layout;
+  Device device = Device::host;
+  /// Only while a graph is being placed. After that, its tensors are one rank's own.
+  Sharding sharding;
   auto operator<=>(const Form&) const = default;
 };
 

@@ -27,8 +27,9 @@ enum class MessageKind : uint8_t {
   dump,
   flush,
   close,
+  exchange,
 };
-enum class ActorRole : uint8_t { caller, supervisor, node, dump };
+enum class ActorRole : uint8_t { caller, supervisor, node, dump, collective };
 
 /// One message, as it lies in a trace file. Times are nanoseconds on the machine's monotonic clock.
 struct MessageRecord {

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "actors/runtime.hpp"
+#include "engine/train/options.hpp"
+#include "engine/train/step.hpp"
+
+namespace actorflow {
+
+/// The graph of each pipeline stage, taken as far as it goes with no kernel and no weight: placed,
+/// differentiated, fused and ordered.
+std::vector<Graph> sketch_stages(const std::shared_ptr<Runtime>& runtime, Graph model,
+                                 const ModelOptions& options);
+
+/// Under `mpirun`, this process's rank and how many there are.
+struct World {
+  int rank = 0, size = 1;
+};
+std::optional<World> mpi_world();
+
+/// The ranks of a training job that live in this process: all of them, or under MPI one. There, every process
+/// must make the same calls with the same arguments. One thread at a time.
+class Job {
+ public:
+  /// `options.training` says what to do, and `start` gives a value for each of the model's parameters.
+  Job(std::shared_ptr<Runtime> runtime, Graph model, const TrainingState& start, const ModelOptions& options);
+  ~Job();
+
+  /// One global step, on a global batch that may come in parts of different lengths. Fails, and changes
+  /// nothing, if the loss is not finite.
+  StepReport step(const std::vector<Batch>& parts, const RunOptions& options = {});
+  uint64_t next_step() const;
+
+  /// Copies, with any shards put together. Unless the model is split or the moments are wanted from a sharded
+  /// optimiser, it needs no other process.
+  TrainingState state(bool with_moments = true) const;
+
+  /// The graphs of this process's ranks, by rank.
+  const std::map<int, std::shared_ptr<const SupervisedGraph>>& graphs() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace actorflow

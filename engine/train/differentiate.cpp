@@ -1,0 +1,97 @@
+#include "engine/train/differentiate.hpp"
+
+#include <algorithm>
+#include <ranges>
+
+#include "engine/check.hpp"
+#include "engine/ops/backward.hpp"
+#include "engine/ops/operator.hpp"
+
+namespace actorflow {
+namespace {
+
+class ReverseWalk {
+ public:
+  ReverseWalk(Graph& graph, std::span<const ValueId> sources)
+      : graph_(graph), varies_(varying_with(graph, sources)), gradients_(graph.value_limit(), absent) {}
+
+  ValueId gradient(ValueId id) const {
+    return id == absent || id >= std::ssize(gradients_) ? absent : gradients_[id];
+  }
+
+  void add(ValueId id, ValueId part) {
+    if (part == absent) return;
+    if (gradients_[id] != absent) {
+      Composer composer(graph_, "Gradients/" + graph_.value(id).name, graph_.producer(id)->name);
+      part = (composer.symbol(gradients_[id]) + composer.symbol(part)).id;
+    }
+    gradients_[id] = part;
+  }
+
+  void visit(NodeId id) {
+    const Node& node = graph_.node(id);
+    std::vector<ValueId> arrived;
+    std::vector<bool> wanted;
+    for (ValueId output : node.outputs) arrived.push_back(gradient(output));
+    for (ValueId input : node.inputs) wanted.push_back(input != absent && varies_[input]);
+    if (std::ranges::count(arrived, absent) == std::ssize(arrived) ||
+        std::ranges::none_of(wanted, std::identity{}))
+      return;
+    const auto& rule = operator_of(node).gradient;
+    if (!rule) {
+      refusals_.emplace(node.op, fmt::format("{}: the operator {} has no gradient", node, node.op));
+      // So that the walk goes on, and one error lists them all.
+      for (size_t port = 0; port < wanted.size(); ++port)
+        add(node.inputs[port], wanted[port] ? node.inputs[port] : absent);
+      return;
+    }
+    Backward backward(graph_, id, std::move(arrived), std::move(wanted));
+    const auto results = in_context([&] { return "differentiating " + backward.site().describe(); },
+                                    [&] {
+                                      rule(backward);
+                                      return backward.take_results();
+                                    });
+    for (size_t port = 0; port < results.size(); ++port) add(node.inputs[port], results[port]);
+  }
+
+  void raise_refusals() const {
+    check<Unsupported>(refusals_.empty(), "{}", fmt::join(refusals_ | std::views::values, "\n"));
+  }
+
+ private:
+  Graph& graph_;
+  std::vector<bool> varies_;
+  std::vector<ValueId> gradients_;
+  std::map<std::string, std::string> refusals_;
+};
+
+}  // namespace
+
+std::vector<bool> varying_with(const Graph& graph, std::span<const ValueId> sources) {
+  std::vector<bool> varies(graph.value_limit());
+  for (ValueId source : sources) varies[source] = true;
+  for (NodeId id : graph.order()) {
+    const Node& node = graph.node(id);
+    if (std::ranges::none_of(node.inputs, [&](ValueId input) { return input != absent && varies[input]; }))
+      continue;
+    for (ValueId output : node.outputs) {
+      if (output != absent)
+        varies[output] = (dtypes::floats | dtypes::halves).contains(graph.value(output).facts.dtype);
+    }
+  }
+  return varies;
+}
+
+std::vector<ValueId> differentiate(Graph& graph, std::span<const Seed> seeds,
+                                   std::span<const ValueId> sources) {
+  ReverseWalk walk(graph, sources);
+  const auto order = graph.order();
+  for (const Seed& seed : seeds) walk.add(seed.value, seed.gradient);
+  for (NodeId id : order | std::views::reverse) walk.visit(id);
+  walk.raise_refusals();
+  std::vector<ValueId> gradients;
+  for (ValueId source : sources) gradients.push_back(walk.gradient(source));
+  return gradients;
+}
+
+}  // namespace actorflow

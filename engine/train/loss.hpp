@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engine/graph/graph.hpp"
+#include "engine/train/options.hpp"
+
+namespace actorflow {
+
+/// Replaces the outputs of an inferred graph by two float32 scalars: the loss summed over all that counts in
+/// a batch, and how many those are. Adds the input `labels` where the loss needs it: int64 for cross-entropy,
+/// and else of the output's dtype. A loss that the model computes as a mean counts what that mean counts
+/// where this can be seen, and else the samples.
+void attach_loss(Graph& graph, const TrainOptions& options);
+
+}  // namespace actorflow
