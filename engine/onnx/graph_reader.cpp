@@ -100,6 +100,7 @@ Graph GraphReader::read(onnx::GraphProto& proto, const Texts& captures) {
   Scope scope;
   for (auto& initializer : *proto.mutable_initializer()) {
     const ValueId id = scope[initializer.name()] = graph.add_value(initializer.name());
+    graph.value(id).is_initializer = true;
     attempt("initializer", initializer.name(), [&] {
       graph.value(id).facts = Facts::of(take_tensor(initializer, model_path_));
       graph.value(id).form = graph.value(id).facts.value.form();

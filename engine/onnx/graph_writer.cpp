@@ -16,15 +16,28 @@ namespace {
 // The first IR version with node metadata, which holds control edges.
 constexpr int64_t ir_version = 10;
 
-void write_graph(onnx::GraphProto& proto, const Graph& graph) {
+void write_identity(onnx::GraphProto& proto, const std::string& from, const std::string& to) {
+  if (from == to) return;
+  onnx::NodeProto& rename = *proto.add_node();
+  rename.set_op_type("Identity");
+  rename.add_input(from);
+  rename.add_output(to);
+}
+
+// The last inputs of a subgraph may be tensors from outside, which ONNX has it use by their names there.
+void write_graph(onnx::GraphProto& proto, const Graph& graph, std::span<const std::string> captures = {}) {
   proto.set_name(graph.name.empty() ? "graph" : graph.name);
   const auto describe = [&](onnx::ValueInfoProto& info, const std::string& name, ValueId id) {
     info.set_name(name);
     write_type(*info.mutable_type(), graph.value(id).facts);
   };
-  for (ValueId id : graph.inputs()) describe(*proto.add_input(), graph.value(id).name, id);
+  const auto inputs = graph.inputs();
+  for (ValueId id : inputs.first(inputs.size() - captures.size()))
+    describe(*proto.add_input(), graph.value(id).name, id);
+  for (size_t index = 0; ValueId id : inputs.last(captures.size()))
+    write_identity(proto, captures[index++], graph.value(id).name);
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
-    if (const Value& value = graph.value(id); value.is_constant() && !value.uses.empty()) {
+    if (const Value& value = graph.value(id); value.is_constant() && (value.is_initializer || !value.uses.empty())) {
       onnx::TensorProto& initializer = *proto.add_initializer();
       initializer.set_name(value.name);
       store_tensor(initializer, value.facts.value);
@@ -38,23 +51,19 @@ void write_graph(onnx::GraphProto& proto, const Graph& graph) {
     const ValueId id = graph.outputs()[port];
     const std::string& name = graph.output_names()[port];
     describe(*proto.add_output(), name, id);
-    if (name == graph.value(id).name) continue;
-    onnx::NodeProto& rename = *proto.add_node();
-    rename.set_op_type("Identity");
-    rename.add_input(graph.value(id).name);
-    rename.add_output(name);
+    write_identity(proto, graph.value(id).name, name);
   }
 }
 
 template <class T>
-onnx::AttributeProto to_attribute(const std::string& name, const T& value) {
+onnx::AttributeProto to_attribute(const std::string& name, const T& value, std::span<const std::string> captures = {}) {
   if constexpr (std::is_same_v<T, Tensor>) {
     onnx::TensorProto tensor;
     store_tensor(tensor, value);
     return onnx::MakeAttribute(name, std::move(tensor));
   } else if constexpr (std::is_same_v<T, Subgraph>) {
     onnx::GraphProto graph;
-    write_graph(graph, *value);
+    write_graph(graph, *value, captures);
     return onnx::MakeAttribute(name, std::move(graph));
   } else if constexpr (std::is_same_v<T, double>) {
     return onnx::MakeAttribute(name, static_cast<float>(value));
@@ -94,11 +103,15 @@ void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node) {
   } else if (const Operator* op = find_operator(node.op); op != nullptr && !op->in_onnx) {
     proto.set_domain(own_domain);
   }
-  for (ValueId id : node.inputs) proto.add_input(id == absent ? "" : graph.value(id).name);
+  Texts inputs;
+  for (ValueId id : node.inputs) inputs.push_back(id == absent ? "" : graph.value(id).name);
+  const auto captured = std::min<size_t>(node.attributes.integer("captures", 0), inputs.size());
+  const auto captures = std::span(inputs).last(captured);
+  proto.mutable_input()->Add(inputs.begin(), inputs.end() - std::ssize(captures));
   for (ValueId id : node.outputs) proto.add_output(id == absent ? "" : graph.value(id).name);
   for (const auto& entry : node.attributes) {
-    *proto.add_attribute() =
-        std::visit([&](const auto& value) { return to_attribute(entry.first, value); }, entry.second);
+    if (entry.first == "captures") continue;
+    *proto.add_attribute() = std::visit([&](const auto& value) { return to_attribute(entry.first, value, captures); }, entry.second);
   }
   if (node.body) *proto.add_attribute() = to_attribute("body", node.body);
   for (NodeId earlier : node.after) {
@@ -114,6 +127,11 @@ std::string export_onnx(const Graph& graph, int opset) {
   model.set_ir_version(ir_version);
   model.set_producer_name("actorflow");
   write_graph(*model.mutable_graph(), graph);
+  for (const auto& [key, value] : graph.metadata) {
+    auto& entry = *model.add_metadata_props();
+    entry.set_key(key);
+    entry.set_value(value);
+  }
 
   std::set<std::string> domains{""};
   collect_domains(model.graph(), domains);

@@ -81,6 +81,9 @@ Graph read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::pa
   GraphReader reader(static_cast<int>(opset), path);
   Graph graph = reader.read(*model.mutable_graph());
   reader.finish();
+  for (const auto* entries : {&model.graph().metadata_props(), &model.metadata_props()}) {
+    for (const auto& entry : *entries) graph.metadata[entry.key()] = entry.value();
+  }
   return graph;
 }
 
