@@ -1,0 +1,30 @@
+// From a graph as a file has it to one that a job can train.
+#pragma once
+
+#include "engine/train/parameters.hpp"
+
+namespace actorflow {
+
+/// Keys of a file's metadata: a JSON list of the names of its parameters, and `training` where each Dropout
+/// and BatchNormalization is in the mode that it is meant to train in.
+inline const std::string parameters_key = "actorflow.parameters", mode_key = "actorflow.mode";
+
+/// What the user says about which parts of a model learn.
+struct ModelChoices {
+  /// Patterns such as `blocks.0.*`. A full name in `train_only` may be that of any float initializer.
+  Texts freeze, train_only;
+  /// Batch normalisation uses its running statistics, and leaves them alone.
+  bool freezes_batch_norm = false;
+  /// Trains a file in which the exporter seems to have merged, untied or folded parameters.
+  bool as_is = false;
+};
+
+/// The names of a model's parameters, frozen or not: those that the file lists, or else those that its float
+/// initializers' roles suggest.
+Texts parameter_names(const Graph& graph);
+
+/// Turns the chosen constants of an imported graph into parameters, and sets batch normalisation's mode. What
+/// the user should know goes to `notes`. The inputs are left to `share_batch_axis`.
+TrainingModel training_model(Graph graph, const ModelChoices& choices, Texts& notes);
+
+}  // namespace actorflow
