@@ -43,6 +43,17 @@ struct PatchStrip {
   }
 };
 
+/// Writes a strip of the output, from its patches. The bias may be left out.
+template <class T>
+void apply_filters(const Call& call, size_t bias_port, const PatchStrip& strip, Matrix<const T> patches) {
+  const Matrix<T> result = strip.place_in<T>(call.output());
+  const bool has_bias = call.has_input(bias_port);
+  for (int64_t row = 0; has_bias && row < strip.rows; ++row)
+    std::fill_n(&result(row, 0), strip.columns, call.input(bias_port).data<T>()[strip.filter + row]);
+  multiply<T>({strip.rows, strip.columns, strip.depth, strip.filters_in<T>(call.input(1)), patches, result,
+               has_bias});
+}
+
 /// Calls `body` on the pool for each strip of a convolution.
 void for_each_strip(const Call& call, size_t weights_port,
                     const std::function<void(const PatchStrip&)>& body);

@@ -1,25 +1,14 @@
 // Convolutions of floats, as matrix products of filters and patches.
-#include <cmath>
-
 #include "engine/check.hpp"
+#include "engine/ops/backward.hpp"
+#include "engine/ops/channels.hpp"
 #include "engine/ops/convolution.hpp"
 #include "engine/ops/elementwise.hpp"
-#include "engine/ops/operator.hpp"
-#include "engine/ops/required_dims.hpp"
+#include "engine/ops/gradient_window.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
-
-template <class T>
-void apply_filters(const Call& call, size_t bias_port, const PatchStrip& strip, Matrix<const T> patches) {
-  const Matrix<T> result = strip.place_in<T>(call.output());
-  const bool has_bias = call.has_input(bias_port);
-  for (int64_t row = 0; has_bias && row < strip.rows; ++row)
-    std::fill_n(&result(row, 0), strip.columns, call.input(bias_port).data<T>()[strip.filter + row]);
-  multiply<T>({strip.rows, strip.columns, strip.depth, strip.filters_in<T>(call.input(1)), patches, result,
-               has_bias});
-}
 
 template <class T>
 void add_tap(T* sums, const T* image, int64_t length, int64_t step, T weight) {
@@ -93,9 +82,9 @@ void spread_group(T* output, const T* input, const T* weights, int64_t inputs, i
 }
 
 template <class T>
-void convolve_transposed(const Call& call) {
+void spread_images(const Call& call, const Window& window, const Tensor* biases) {
   const Tensor &input = call.input(0), &weights = call.input(1), &output = call.output();
-  const Taps taps(transposed_window(call), output.shape(), input.shape());
+  const Taps taps(window, output.shape(), input.shape());
   const int64_t groups = group_count(call, weights.shape()[0]);
   const int64_t inputs = weights.shape()[0] / groups, outputs = weights.shape()[1];
   const int64_t positions = taps.position_count(), image_size = taps.image_size();
@@ -105,7 +94,7 @@ void convolve_transposed(const Call& call) {
       const int64_t group = item % groups;
       T* images = output.data<T>() + item * outputs * image_size;
       for (int64_t channel = 0; channel < outputs; ++channel) {
-        const T bias = call.has_input(2) ? call.input(2).data<T>()[group * outputs + channel] : 0;
+        const T bias = biases != nullptr ? biases->data<T>()[group * outputs + channel] : 0;
         std::fill_n(images + channel * image_size, image_size, bias);
       }
       spread_group(images, input.data<T>() + item * inputs * positions,
@@ -114,141 +103,159 @@ void convolve_transposed(const Call& call) {
   });
 }
 
+void spread(const Call& call, const Window& window, const Tensor* biases) {
+  dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() { spread_images<T>(call, window, biases); });
+}
+
+void convolve_transposed(const Call& call) {
+  spread(call, transposed_window(call), call.has_input(2) ? &call.input(2) : nullptr);
+}
+
 double transposed_work(const Site& site) {
   const Dims weights = site.dims(1);
   return 2.0 * static_cast<double>((product(site.dims(0)) * product(std::span(weights).subspan(1))).size());
 }
 
-void deformed_shapes(Site& site) {
-  convolution_shapes(site, 1, 3);
-  const Dims weights = site.dims(1);
-  const Dim samples =
-      product(std::span(weights).subspan(2)) * group_count(site, site.dims(0)[1], "offset_group");
-  Dims dims = *site.output().dims;
-  dims[1] = samples * (std::ssize(dims) - 2);
-  require_dims(site, 2, dims);
-  dims[1] = samples;
-  require_dims(site, 4, dims);
+// The gradient at a Conv's image, from that at its result, its weights and the image's shape.
+void image_gradient_shapes(Site& site) {
+  const Dims image = site.elements(2), weights = site.dims(1);
+  check(weights.size() == image.size() && weights.size() >= 3, "the weights do not have the image's rank");
+  check_result_gradient(site, 0, image, weights[0]);
+  check(may_equal(image[1], weights[1] * group_count(site, weights[0])) &&
+            may_equal(Dims(weights.begin() + 2, weights.end()), to_dims(window_over(site, image).kernel)),
+        "the weights do not fit the image and the window");
+  site.set_dims(0, image);
 }
 
-// The elements around a point of an image, with their weights in a linear interpolation.
-struct Corner {
-  int64_t element;
-  double weight;
-};
-
-// Extends the corners by one more axis. Those outside the image count as zero, and are dropped.
-void split_corners(std::vector<Corner>& corners, double coordinate, int64_t size) {
-  if (!(coordinate > -1 && coordinate < static_cast<double>(size)) || size == 0) return corners.clear();
-  const auto low = static_cast<int64_t>(std::floor(coordinate));
-  const double upper_share = coordinate - static_cast<double>(low);
-  for (size_t index = corners.size(); index-- > 0;) {
-    const Corner lower{corners[index].element * size + low, corners[index].weight * (1 - upper_share)};
-    const Corner upper{lower.element + 1, corners[index].weight * upper_share};
-    corners[index] = low >= 0 ? lower : upper;
-    if (low >= 0 && low + 1 < size) corners.push_back(upper);
-  }
+void compute_image_gradient(const Call& call) {
+  spread(call, window_over(call, to_dims(call.output().shape())), nullptr);
 }
 
-// Samples the patches of a DeformConv.
+// The gradient at a Conv's weights, from its image and the gradient at its result.
+void weights_gradient_shapes(Site& site) {
+  Dims dims = to_dims(pooling_window(site).kernel);
+  check(site.rank(1) == site.rank(0), "the gradient does not have the image's rank");
+  const Dim channels = site.dims(0)[1], filters = site.dims(1)[1];
+  check_result_gradient(site, 1, site.dims(0), filters);
+  group_count(site, filters);
+  dims.insert(dims.begin(), {filters, exact_divide(channels, group_count(site, channels))});
+  site.set_dims(0, dims);
+}
+
 template <class T>
-class DeformedPatches {
- public:
-  explicit DeformedPatches(const Call& call)
-      : call_(call),
-        window_(convolution_window(call)),
-        positions_(to_shape(window_.output)),
-        offset_groups_(call.attributes().integer("offset_group", 1)) {}
-
-  void gather(Matrix<T> patches, const PatchStrip& strip) const {
-    const auto [images, channels, image_size] = split_at(call_.input(0).shape(), 1);
-    const int64_t taps = count_of(window_.kernel), per_offset = channels / offset_groups_;
-    const int64_t first = strip.group * (strip.depth / taps), last = first + strip.depth / taps;
-    const T* image = call_.input(0).data<T>() + strip.image * channels * image_size;
-    std::vector<Corner> corners;
-    // Channels that share their offsets share their corners.
-    for (int64_t begin = first, end = 0; begin < last; begin = end) {
-      end = std::min(last, (begin / per_offset + 1) * per_offset);
-      const int64_t field = strip.image * offset_groups_ + begin / per_offset;
-      for (int64_t tap = 0; tap < taps; ++tap) {
-        for (int64_t column = 0; column < strip.columns; ++column) {
-          locate(corners, field * taps + tap, strip.position + column);
-          for (int64_t channel = begin; channel < end; ++channel)
-            patches((channel - first) * taps + tap, column) =
-                interpolate(image + channel * image_size, corners);
-        }
-      }
-    }
-  }
-
- private:
-  static T interpolate(const T* image, const std::vector<Corner>& corners) {
+void correlate(std::span<double> sums, const T* image, const T* gradient, std::span<const TapRun> runs,
+               int64_t step) {
+  for (const TapRun run : runs) {
     double sum = 0;
-    for (const Corner corner : corners) sum += corner.weight * image[corner.element];
-    return static_cast<T>(sum);
+    for (int64_t i = 0; i < run.length; ++i)
+      sum += double{gradient[run.position + i]} * image[run.element + i * step];
+    sums[run.tap] += sum;
   }
-
-  // `sample` counts over the images, the offset groups and the taps.
-  void locate(std::vector<Corner>& corners, int64_t sample, int64_t position) const {
-    const int64_t rank = std::ssize(positions_), positions = count_of(positions_);
-    const T* offsets = call_.input(2).data<T>() + sample * rank * positions + position;
-    corners.assign(1, {0, call_.has_input(4) ? call_.input(4).data<T>()[sample * positions + position] : 1});
-    for (int64_t axis = 0; axis < rank; ++axis) {
-      const int64_t regular = index_along(positions_, axis, position) * window_.strides[axis] +
-                              index_along(window_.kernel, axis, sample) * window_.dilations[axis] -
-                              window_.pads_begin[axis];
-      split_corners(corners, static_cast<double>(regular) + offsets[axis * positions],
-                    call_.input(0).shape()[axis + 2]);
-    }
-  }
-
-  static int64_t index_along(std::span<const int64_t> shape, int64_t axis, int64_t place) {
-    return place / count_of(shape.subspan(axis + 1)) % shape[axis];
-  }
-
-  const Call& call_;
-  Window window_;
-  Shape positions_;
-  int64_t offset_groups_;
-};
-
-void convolve_deformed(const Call& call) {
-  dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
-    const DeformedPatches<T> sampler(call);
-    for_each_strip(call, 1, [&](const PatchStrip& strip) {
-      const Tensor patches(dtype_of<T>(), {strip.depth, strip.columns});
-      sampler.gather({patches.data<T>(), strip.columns}, strip);
-      apply_filters<T>(call, 3, strip, {patches.data<T>(), strip.columns});
-    });
-  });
 }
 
-void same_dtypes(Site& site) { site.require_same_dtype({0, 1, 2, 3, 4}); }
+template <class T>
+void weights_gradient(const Call& call) {
+  const Tensor &image = call.input(0), &gradient = call.input(1);
+  const Taps taps(pooling_window(call), image.shape(), gradient.shape());
+  const std::vector<TapRun> runs = taps.runs(0, taps.position_count());
+  const int64_t batch = image.shape()[0], channels = image.shape()[1], filters = gradient.shape()[1];
+  const int64_t groups = group_count(call, filters), members = channels / groups;
+  parallel_for(
+      filters * members, batch * taps.position_count() * taps.count(), [&](int64_t begin, int64_t end) {
+        std::vector<double> sums;
+        for (int64_t item = begin; item < end; ++item) {
+          const int64_t filter = item / members,
+                        channel = filter / (filters / groups) * members + item % members;
+          sums.assign(taps.count(), 0);
+          for (int64_t n = 0; n < batch; ++n) {
+            correlate(sums, image.data<T>() + (n * channels + channel) * taps.image_size(),
+                      gradient.data<T>() + (n * filters + filter) * taps.position_count(), runs, taps.step());
+          }
+          std::ranges::copy(sums, call.output().data<T>() + item * taps.count());
+        }
+      });
+}
+
+void compute_weights_gradient(const Call& call) {
+  dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() { weights_gradient<T>(call); });
+}
+
+double weights_gradient_work(const Site& site) {
+  return 2.0 * site.input(1).nominal_count() *
+         static_cast<double>(split_at(site.output().nominal_shape(), 0).inner);
+}
+
+// The node's attributes, with the kernel's sizes among them.
+Attributes sized_attributes(Backward& b) {
+  const auto kernel = std::span(b.input(1).dims()).subspan(2);
+  check<Unsupported>(all_fixed(kernel), "the size of its kernel is not known before the run");
+  Attributes attributes = b.attributes();
+  attributes.set("kernel_shape", to_shape(kernel));
+  return attributes;
+}
+
+void conv_gradient(Backward& b) {
+  const Symbol x = b.input(0), dy = b.gradient();
+  const Attributes attributes = sized_attributes(b);
+  if (b.wants(0)) b.give(0, b.op("ConvImageGradient", {dy, b.input(1), b.shape_of(x)}, attributes));
+  if (b.wants(1)) b.give(1, b.op("ConvWeightsGradient", {x, dy}, attributes));
+  if (b.wants(2)) b.give(2, sum_by_channel(dy));
+}
+
+// A ConvTranspose is the image's gradient of a Conv, so that Conv is its gradient.
+void transposed_gradient(Backward& b) {
+  const Attributes own = sized_attributes(b);
+  check<Unsupported>(!own.has("output_shape") || all_fixed(std::span(b.input(0).dims()).subspan(2)),
+                     "it has an output_shape, and the size of its image is not known before the run");
+  const Window window = transposed_window(b.site());
+  Symbol dy = b.gradient();
+  if (b.wants(2)) b.give(2, sum_by_channel(dy));
+  Integers pads = window.pads_begin;
+  for (int64_t axis = 2; int64_t pad : window.pads_end) {
+    // No tap reaches what extends the result.
+    if (pad < 0) dy = b.op("Slice", {dy, b.integers({0}), b.integers({pad}), b.integers({axis})});
+    pads.push_back(std::max<int64_t>(pad, 0));
+    ++axis;
+  }
+  const Attributes attributes{{"kernel_shape", window.kernel},
+                              {"strides", window.strides},
+                              {"dilations", window.dilations},
+                              {"pads", pads},
+                              {"group", own.integer("group", 1)}};
+  if (b.wants(0)) b.give(0, b.op("Conv", {dy, b.input(1)}, attributes));
+  if (b.wants(1)) b.give(1, b.op("ConvWeightsGradient", {dy, b.input(0)}, attributes));
+}
 
 const OperatorFamily family{"Convolutions",
                             {
                                 {.name = "Conv",
                                  .inputs = {2, 3},
-                                 .types = same_dtypes,
+                                 .types = rules::same_dtypes,
                                  .shapes = [](Site& site) { convolution_shapes(site, 1, 2); },
                                  .compute = convolve,
-                                 .work = [](const Site& site) { return convolution_work(site, 1); }},
+                                 .work = [](const Site& site) { return convolution_work(site, 1); },
+                                 .gradient = conv_gradient},
                                 {.name = "ConvTranspose",
                                  .inputs = {2, 3},
-                                 .types = same_dtypes,
+                                 .types = rules::same_dtypes,
                                  .shapes = transposed_shapes,
-                                 .compute =
-                                     [](const Call& call) {
-                                       dispatch<dtypes::floats>(
-                                           call.dtype(0), [&]<class T>() { convolve_transposed<T>(call); });
-                                     },
+                                 .compute = convolve_transposed,
+                                 .work = transposed_work,
+                                 .gradient = transposed_gradient},
+                                {.name = "ConvImageGradient",
+                                 .inputs = {3},
+                                 .in_onnx = false,
+                                 .types = [](Site& site) { site.require_same_dtype({0, 1}); },
+                                 .shapes = image_gradient_shapes,
+                                 .compute = compute_image_gradient,
                                  .work = transposed_work},
-                                {.name = "DeformConv",
-                                 .inputs = {3, 5},
-                                 .types = same_dtypes,
-                                 .shapes = deformed_shapes,
-                                 .compute = convolve_deformed,
-                                 .work = [](const Site& site) { return convolution_work(site, 1); }},
+                                {.name = "ConvWeightsGradient",
+                                 .inputs = {2},
+                                 .in_onnx = false,
+                                 .types = rules::same_dtypes,
+                                 .shapes = weights_gradient_shapes,
+                                 .compute = compute_weights_gradient,
+                                 .work = weights_gradient_work},
                             }};
 
 }  // namespace

@@ -1,9 +1,12 @@
 // Operators that summarise each window of each channel.
 #include <cmath>
-#include <utility>
 
 #include "engine/check.hpp"
+#include "engine/ops/averaging.hpp"
+#include "engine/ops/backward.hpp"
+
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/gradient_window.hpp"
 #include "engine/ops/lines.hpp"
 #include "engine/ops/taps.hpp"
 #include "engine/threads/parallel.hpp"
@@ -48,6 +51,16 @@ int64_t to_column_major(int64_t element, std::span<const int64_t> image) {
   return result;
 }
 
+template <class T>
+void find_maxima(T* maxima, const T* image, const PlaneStrip& strip) {
+  std::fill_n(maxima, strip.length, arithmetic::lowest<T>);
+  for_each_tap(strip, [=](int64_t position, int64_t element) {
+    // Only the rare NaN takes a branch.
+    const T value = image[element];
+    maxima[position] = std::isnan(value) ? value : std::max(maxima[position], value);
+  });
+}
+
 // The first tap that holds each maximum, or -1 where a window sees only padding.
 template <class T>
 void locate_maxima(int64_t* places, const T* maxima, const T* image, const PlaneStrip& strip) {
@@ -69,12 +82,7 @@ void max_pool(const Call& call) {
       const int64_t source = plane * taps.image_size(), target = plane * taps.position_count() + strip.first;
       const T* image = call.input(0).data<T>() + source;
       T* maxima = call.output().data<T>() + target;
-      std::fill_n(maxima, strip.length, arithmetic::lowest<T>);
-      for_each_tap(strip, [=](int64_t position, int64_t element) {
-        // Only the rare NaN takes a branch.
-        const T value = image[element];
-        maxima[position] = std::isnan(value) ? value : std::max(maxima[position], value);
-      });
+      find_maxima(maxima, image, strip);
       if (!call.has_output(1)) continue;
       const std::span places(call.output(1).data<int64_t>() + target, strip.length);
       locate_maxima(places.data(), maxima, image, strip);
@@ -107,27 +115,8 @@ void sum_pool(const Call& call, const Term& term, const Finish& finish) {
   });
 }
 
-// For each position, one over the number of taps that count. Those past the padding never do.
-std::vector<double> averaging_weights(const Call& call) {
-  const Window window = pooling_window(call);
-  const bool counts_pads = call.attributes().flag("count_include_pad");
-  std::vector<double> weights{1};
-  for (size_t axis = window.kernel.size(); axis-- > 0;) {
-    const int64_t low = counts_pads ? -window.pads_begin[axis] : 0, dilation = window.dilations[axis];
-    const int64_t high = call.input(0).shape()[axis + 2] + (counts_pads ? window.pads_end[axis] : 0);
-    const std::vector<double> inner = std::exchange(weights, {});
-    for (int64_t index = 0; index < window.output[axis].size(); ++index) {
-      const int64_t start = index * window.strides[axis] - window.pads_begin[axis];
-      const int64_t count = std::min(window.kernel[axis], divide_up(high - start, dilation)) -
-                            std::max<int64_t>(0, divide_up(low - start, dilation));
-      for (double weight : inner) weights.push_back(weight / std::max<int64_t>(count, 1));
-    }
-  }
-  return weights;
-}
-
 void average_pool(const Call& call) {
-  const std::vector<double> weights = averaging_weights(call);
+  const std::vector<double> weights = averaging_weights(call, pooling_window(call), call.input(0).shape());
   sum_pool(call, std::identity{}, [&](double sum, int64_t position) { return sum * weights[position]; });
 }
 
@@ -178,6 +167,95 @@ void global_shapes(Site& site) {
   site.set_dims(0, pooled_dims(site, Dims(site.rank(0) - 2, 1)));
 }
 
+// Clears each plane of a pool's gradient, and calls `add(to, from, positions)` with the same plane of input
+// 0.
+template <class Add>
+void spread_planes(const Call& call, const Add& add) {
+  const Tensor &result = call.input(0), &image = call.output();
+  const Taps taps(window_over(call, to_dims(image.shape())), image.shape(), result.shape());
+  const PlaneStrip whole{0, taps.position_count(), taps.step(), taps.runs(0, taps.position_count())};
+  image.fill_with_zeros();
+  dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
+    parallel_for(
+        image.count() / taps.image_size(), whole.length * taps.count(), [&](int64_t begin, int64_t end) {
+          for (int64_t plane = begin; plane < end; ++plane)
+            add(image.data<T>() + plane * taps.image_size(), result.data<T>() + plane * whole.length, whole);
+        });
+  });
+}
+
+// From the gradient at the result, and the image. Of equal maxima, the first gets all.
+void compute_max_gradient(const Call& call) {
+  spread_planes(call, [&]<class T>(T* to, const T* from, const PlaneStrip& whole) {
+    const T* image = call.input(1).data<T>() + (to - call.output().data<T>());
+    std::vector<T> maxima(whole.length);
+    std::vector<int64_t> places(whole.length);
+    find_maxima(maxima.data(), image, whole);
+    locate_maxima(places.data(), maxima.data(), image, whole);
+    for (int64_t position = 0; position < whole.length; ++position) {
+      if (places[position] >= 0) to[places[position]] += from[position];
+    }
+  });
+}
+
+// From the gradient at the result, and the image's shape.
+void compute_average_gradient(const Call& call) {
+  const Shape& image = call.output().shape();
+  const std::vector<double> weights = averaging_weights(call, window_over(call, to_dims(image)), image);
+  spread_planes(call, [&]<class T>(T* to, const T* from, const PlaneStrip& whole) {
+    for_each_tap(whole, [&](int64_t position, int64_t element) {
+      to[element] += static_cast<T>(from[position] * weights[position]);
+    });
+  });
+}
+
+Operator pool_gradient(const char* name, Dims (Operands::*image_of)(size_t) const,
+                       void (*compute)(const Call&)) {
+  return {.name = name,
+          .inputs = {2},
+          .in_onnx = false,
+          .shapes =
+              [image_of](Site& site) {
+                const Dims image = (site.*image_of)(1);
+                check(image.size() >= 3, "the image needs at least three axes");
+                check_result_gradient(site, 0, image, image[1]);
+                site.set_dims(0, image);
+              },
+          .compute = compute,
+          .work =
+              [](const Site& site) {
+                return site.input(0).nominal_count() *
+                       static_cast<double>(count_of(window_over(site, *site.output().dims).kernel));
+              }};
+}
+
+Symbol spread_evenly(Backward& b, Symbol gradient) {
+  if (gradient.rank() == 2) return gradient;
+  return b.op("AveragePoolGradient", {gradient, b.shape_of(b.input(0))}, b.attributes());
+}
+
+void average_gradient(Backward& b) { b.give(0, spread_evenly(b, b.gradient())); }
+
+void max_gradient(Backward& b) {
+  const Symbol dy = b.gradient();
+  b.give(0, dy.rank() == 2 ? dy : b.op("MaxPoolGradient", {dy, b.input(0)}, b.attributes()));
+}
+
+// Each element gets sign(x) (|x| / y)^(p - 1) of the gradient of each window that holds it.
+void lp_gradient(Backward& b) {
+  const Symbol x = b.input(0), y = b.output(), zero = b.scalar(0, x.dtype());
+  const Symbol power = b.scalar(Norm(b.site()).p - 1, x.dtype());
+  Symbol share = b.op("Where", {b.op("Equal", {y, zero}), zero, b.gradient() / b.op("Pow", {y, power})});
+  if (b.attributes().has("kernel_shape")) {
+    // Times the taps that each window counts, an average's gradient is a sum's.
+    const Symbol ones = b.op("Expand", {b.scalar(1, x.dtype()), b.shape_of(x)});
+    Attributes plain = b.attributes();
+    plain.set("p", 1);
+    share = spread_evenly(b, share * b.op("LpPool", {ones}, plain));
+  }
+  b.give(0, share * b.op("Sign", {x}) * b.op("Pow", {b.op("Abs", {x}), power}));
+}
+
 const OperatorFamily family{
     "Pooling",
     {
@@ -190,12 +268,29 @@ const OperatorFamily family{
              [](const Call& call) {
                dispatch<max_pool_dtypes>(call.dtype(0), [&]<class T>() { max_pool<T>(call); });
              },
-         .work = pool_work},
-        {.name = "AveragePool", .shapes = pool_shapes, .compute = average_pool, .work = pool_work},
-        {.name = "LpPool", .shapes = pool_shapes, .compute = lp_pool, .work = pool_work},
-        {.name = "GlobalMaxPool", .shapes = global_shapes, .compute = global_max_pool},
-        {.name = "GlobalAveragePool", .shapes = global_shapes, .compute = global_average_pool},
-        {.name = "GlobalLpPool", .shapes = global_shapes, .compute = global_lp_pool},
+         .work = pool_work,
+         .gradient = max_gradient},
+        {.name = "AveragePool",
+         .shapes = pool_shapes,
+         .compute = average_pool,
+         .work = pool_work,
+         .gradient = average_gradient},
+        {.name = "LpPool",
+         .shapes = pool_shapes,
+         .compute = lp_pool,
+         .work = pool_work,
+         .gradient = lp_gradient},
+        {.name = "GlobalMaxPool",
+         .shapes = global_shapes,
+         .compute = global_max_pool,
+         .gradient = max_gradient},
+        {.name = "GlobalAveragePool",
+         .shapes = global_shapes,
+         .compute = global_average_pool,
+         .gradient = average_gradient},
+        {.name = "GlobalLpPool", .shapes = global_shapes, .compute = global_lp_pool, .gradient = lp_gradient},
+        pool_gradient("MaxPoolGradient", &Operands::dims, compute_max_gradient),
+        pool_gradient("AveragePoolGradient", &Operands::elements, compute_average_gradient),
     }};
 
 }  // namespace
