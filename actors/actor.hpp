@@ -17,7 +17,7 @@ void dispatch_message(Services& services, caf::execution_unit* context, uint32_t
       caf::detail::tl_contains<typename Handle::signatures, caf::reacts_to<Envelope<Message>>>::value,
       "the receiver's interface does not take this message");
   Envelope<Message> envelope{std::move(message), subject, sender,
-                             services.tracer.epoch() != 0 ? now_ns() : 0};
+                             services.tracer.stamp(kind_of<Message>, subject.run, subject.step)};
   to->enqueue(caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(envelope)), context);
 }
 
@@ -37,6 +37,11 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
  protected:
   template <class Handle, class Message>
   void tell(const Handle& to, Message message, const Subject& subject = {}) {
+    // A run has no number yet when it is submitted.
+    if (kind_of<Message> == MessageKind::start && record_ != nullptr && record_->run == 0) {
+      record_->run = subject.run;
+      record_->step = subject.step;
+    }
     dispatch_message(services, this->context(), id_, to, std::move(message), subject);
   }
 
@@ -44,6 +49,8 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
   uint32_t actor_id() const { return id_; }
   /// Not for an actor that has a thread of its own.
   Worker& worker() { return *static_cast<Worker*>(this->context()); }
+  /// What the trace will say about the message in hand, or null if that is not being recorded.
+  MessageRecord* traced() const { return record_; }
 
   Services& services;
 
@@ -58,33 +65,39 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
       if (envelope.sent == 0 || std::is_same_v<Message, Close>)
         return static_cast<Derived*>(this)->on(std::move(envelope.message));
       MessageRecord record = begin_record(envelope.subject);
+      record_ = &record;
       static_cast<Derived*>(this)->on(std::move(envelope.message));
-      record.finished = now_ns();
+      record_ = nullptr;
+      record.finished = services.tracer.ticks();
       record.sent = envelope.sent;
       record.sender = envelope.sender;
       record.kind = kind_of<Message>;
-      services.tracer.record(record);
+      services.tracer.record(record, declared_epoch_);
     };
   }
 
   MessageRecord begin_record(const Subject& subject) {
     Tracer& tracer = services.tracer;
-    if (std::exchange(declared_epoch_, tracer.epoch()) != tracer.epoch()) {
+    if (const uint32_t epoch = tracer.epoch(); std::exchange(declared_epoch_, epoch) != epoch) {
       ActorRecord identity = static_cast<Derived*>(this)->identity();
       identity.id = id_;
+      rank_ = static_cast<uint16_t>(identity.rank);
       tracer.declare(identity);
     }
     const uint32_t label = subject.label.empty() ? 0 : tracer.label(subject.label);
-    return {.started = now_ns(),
+    return {.started = tracer.ticks(),
             .step = subject.step,
             .bytes = subject.bytes,
             .run = subject.run,
             .receiver = id_,
-            .label = label};
+            .label = label,
+            .rank = rank_};
   }
 
   uint32_t id_;
   uint32_t declared_epoch_ = 0;
+  uint16_t rank_ = 0;
+  MessageRecord* record_ = nullptr;
 };
 
 }  // namespace actorflow

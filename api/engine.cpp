@@ -25,7 +25,7 @@ std::string_view version() { return ACTORFLOW_VERSION; }
 
 Engine::Engine(const EngineOptions& options)
     : runtime_(Runtime::create(options.threads, options.shuffle_seed)) {
-  if (!options.trace.empty()) start_trace(options.trace);
+  if (!options.trace.empty()) start_trace(options.trace, options.trace_steps);
 }
 
 int Engine::threads() const { return runtime_->threads(); }
@@ -42,7 +42,9 @@ Model Engine::load(const GraphBuilder& builder, ModelOptions options) const {
   return load_graph(runtime_, [&] { return builder.graph(); }, std::move(options));
 }
 
-void Engine::start_trace(const std::filesystem::path& path) const { runtime_->tracer().start(path); }
+void Engine::start_trace(const std::filesystem::path& path, const std::string& steps) const {
+  runtime_->tracer().start(path, threads(), steps);
+}
 
 void Engine::stop_trace() const { runtime_->tracer().stop(); }
 

@@ -18,6 +18,8 @@ struct EngineOptions {
   std::filesystem::path trace;
   /// Resumes actors in a seeded random order, to test that results do not depend on it.
   std::optional<uint64_t> shuffle_seed;
+  /// The global steps to trace: `all`, or numbers and inclusive ranges such as `0|5-8`.
+  std::string trace_steps = "all";
 };
 
 /// One pool of threads, for any number of models and callers. Thread-safe; copies share the engine.
@@ -33,7 +35,7 @@ class Engine {
   Model load_bytes(std::string_view onnx, ModelOptions options = {}) const;
   Model load(const GraphBuilder& builder, ModelOptions options = {}) const;
 
-  void start_trace(const std::filesystem::path& path) const;
+  void start_trace(const std::filesystem::path& path, const std::string& steps = "all") const;
   void stop_trace() const;
   /// Returns once what finished runs have dumped or traced is in its files. Fails if a write did.
   void flush() const;

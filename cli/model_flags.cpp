@@ -58,6 +58,9 @@ void ModelFlags::add_to(CLI::App& command) {
   add_repeatable(command, "--print-after", options_.print_after, "PASS",
                  "Print the graph after a pass or a stage");
   command.add_option("--trace", engine_.trace, "Record every message")->type_name("FILE");
+  command.add_option("--trace-steps", engine_.trace_steps, "Record only these global steps")
+      ->type_name("0|5-8")
+      ->needs("--trace");
   command.add_flag("--json", json, "Print the result as one JSON object");
 }
 

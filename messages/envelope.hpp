@@ -22,7 +22,7 @@ struct Envelope {
   Message message;
   Subject subject;
   uint32_t sender = 0;
-  /// 0 unless a trace was being recorded.
+  /// On the tracer's clock, or 0 unless the message is to be recorded.
   int64_t sent = 0;
 };
 

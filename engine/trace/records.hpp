@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace actorflow {
 
@@ -43,8 +44,9 @@ struct MessageRecord {
   uint64_t run = 0;
   /// Actor ids. 0 is the program that called the engine.
   uint32_t sender = 0, receiver = 0;
-  /// The id of a text, such as a stage's name, or 0.
+  /// The id of a text or 0: a stage's name, a collective's key, or for `start` the shapes of the inputs.
   uint32_t label = 0;
+  /// The receiver's.
   uint16_t rank = 0;
   MessageKind kind = MessageKind::stage;
   /// The thread that handled it, numbered within the trace.
@@ -59,23 +61,84 @@ struct ActorRecord {
   int lane = 0;
   /// For a node actor, the node's name and operator.
   std::string name, op;
+  int rank = 0;
+  /// For a node actor, the id of its `PlanRecord` or 0, and its place among that plan's nodes.
+  uint32_t plan = 0;
+  int32_t node = 0;
 };
 
-/// A trace file is this text, a 32-bit version, and then chunks. All numbers are little-endian.
-inline constexpr std::string_view trace_magic = "AFTRACE\n";
-inline constexpr uint32_t trace_version = 1;
-
-struct ChunkHeader {
-  enum Type : uint32_t {
-    /// An array of `MessageRecord`.
-    messages,
-    /// A MessagePack array of an `ActorRecord`'s fields.
-    actor,
-    /// A MessagePack array of an id and a text.
-    label,
-  };
-  Type type;
-  uint32_t bytes;
+/// The process that wrote a file.
+struct ProcessRecord {
+  /// How many of its threads work at once, or 0 if that is not known.
+  int threads = 0;
+  /// Whether the times are a simulation's.
+  bool is_virtual = false;
+  /// Under MPI: its rank, how many there are, and a name that they all share.
+  int rank = 0, world = 1;
+  std::string job;
+  /// Processes that name the same clock need no aligning.
+  std::string clock;
+  /// Added to its times, this gives those of a clock that all processes roughly share.
+  int64_t clock_offset = 0;
 };
+
+/// A kernel that was considered for a node.
+struct OfferRecord {
+  std::string kernel, provider, forms;
+  /// Estimated nanoseconds on one core.
+  int64_t cost = 0;
+  bool is_chosen = false;
+  /// Why it took no part in the negotiation, if it did not.
+  std::string rejection;
+};
+
+struct NodeRecord {
+  std::string provider, kernel;
+  bool is_conversion = false;
+  std::vector<OfferRecord> offers;
+  /// Its negotiation in words, as `actorflow explain --node` tells it.
+  std::string story;
+};
+
+struct PlanRecord {
+  uint32_t id = 0;
+  std::vector<NodeRecord> nodes;
+};
+
+/// What each node of a plan does for one set of input shapes.
+struct WorkRecord {
+  /// The label of the `start` messages of the runs that have those shapes.
+  uint32_t label = 0;
+  /// By node: its arithmetic operations, and the bytes that it reads and writes.
+  std::vector<int64_t> operations, bytes;
+};
+
+/// Something that the calling program did between its runs.
+struct SpanRecord {
+  std::string name;
+  int64_t started = 0, finished = 0;
+  uint64_t step = 0;
+  int rank = 0;
+};
+
+struct CounterRecord {
+  std::string name;
+  int64_t time = 0, value = 0;
+  int rank = 0;
+};
+
+/// When a device did the work that a node's handler only launched, on the host's monotonic clock.
+struct DeviceRecord {
+  int64_t started = 0, finished = 0;
+  uint64_t run = 0;
+  /// As in the node's `ActorRecord`.
+  uint32_t plan = 0;
+  int32_t node = 0;
+};
+static_assert(sizeof(DeviceRecord) == 32);
+
+/// The names of the kinds and the roles, as the format's documentation has them.
+std::string_view format_as(MessageKind kind);
+std::string_view format_as(ActorRole role);
 
 }  // namespace actorflow

@@ -1,82 +1,164 @@
 #include "engine/trace/tracer.hpp"
 
+#include <condition_variable>
 #include <map>
 #include <mutex>
-#include <nlohmann/json.hpp>
 #include <optional>
+#include <shared_mutex>
 #include <thread>
 
-#include "engine/error.hpp"
+#include "engine/check.hpp"
+#include "engine/dump/options.hpp"
 #include "engine/files/file.hpp"
+#include "engine/trace/chunks.hpp"
+#include "engine/trace/process.hpp"
+#include "engine/trace/ring.hpp"
 
 namespace actorflow {
 namespace {
 
-constexpr size_t buffer_records = 1024;
-constexpr size_t max_pending_bytes = 64 << 10;
+// What a killed process may lose, and how often memory is sampled.
+constexpr std::chrono::milliseconds write_period(25);
 
 std::atomic<uint32_t> last_epoch = 0;
 
-struct ThreadBuffer {
-  std::mutex mutex;  // Contended only by a flush.
-  std::vector<MessageRecord> records;
-  uint8_t number = 0;
-};
+// A thread may lose its processor between the two clocks, so this keeps the tightest of a few tries.
+ClockRecord read_clocks(const Tracer& tracer) {
+  ClockRecord best;
+  int64_t tightest = INT64_MAX;
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    const int64_t before = tracer.ticks(), nanoseconds = now_ns(), width = tracer.ticks() - before;
+    if (width >= tightest) continue;
+    tightest = width;
+    best = {before + width / 2, nanoseconds};
+  }
+  return best;
+}
 
 }  // namespace
 
+// The mutexes are taken in the order in which they are declared.
 struct Tracer::State {
-  ThreadBuffer& own_buffer(uint32_t epoch) {
-    thread_local uint32_t cached_epoch = 0;
-    thread_local ThreadBuffer* cached = nullptr;
-    if (cached_epoch == epoch) return *cached;
-    const std::lock_guard lock(buffers_mutex);
-    const auto [entry, is_new] = buffers.try_emplace(std::this_thread::get_id());
-    if (is_new) entry->second.number = static_cast<uint8_t>(buffers.size() - 1);
+  explicit State(Tracer& tracer) : tracer(tracer) {}
+
+  Ring& own_ring(uint32_t epoch) {
+    thread_local std::pair<uint32_t, Ring*> cached;
+    auto& [cached_epoch, ring] = cached;
+    if (cached_epoch == epoch) return *ring;
+    const std::lock_guard lock(file_mutex);
+    ring = &rings.try_emplace(std::this_thread::get_id(), static_cast<uint8_t>(rings.size())).first->second;
     cached_epoch = epoch;
-    return *(cached = &entry->second);
+    return *ring;
   }
 
-  // These two need `file_mutex`. Names and labels go through the same queue, so they precede their uses.
-  void append(ChunkHeader::Type type, std::span<const std::byte> payload) {
-    const ChunkHeader header{type, static_cast<uint32_t>(payload.size())};
-    const auto head = std::as_bytes(std::span(&header, 1));
-    pending.insert(pending.end(), head.begin(), head.end());
-    pending.insert(pending.end(), payload.begin(), payload.end());
-    if (pending.size() >= max_pending_bytes) write_pending();
+  void note(const auto&... chunk) {
+    const std::lock_guard lock(notes_mutex);
+    if (tracer.epoch() != 0) notes.add(chunk...);
   }
 
-  void write_pending() {
+  bool contains(uint64_t step) {
+    const std::shared_lock lock(steps_mutex);
+    return steps.contains(step);
+  }
+
+  // These two need `file_mutex`.
+  void write(std::span<const std::byte> bytes) {
     try {
-      if (file && !failure) file->write(pending);
+      if (file && !failure && !bytes.empty()) file->write(bytes);
     } catch (const Error&) {
       failure = std::current_exception();
     }
-    pending.clear();
   }
 
-  void append(ChunkHeader::Type type, const nlohmann::json& fields) {
-    const auto packed = nlohmann::json::to_msgpack(fields);
-    append(type, std::as_bytes(std::span(packed)));
+  void write_chunk(ChunkHeader::Type type, std::span<const std::byte> payload = {}) {
+    const ChunkHeader header{type, static_cast<uint32_t>(payload.size())};
+    write(std::as_bytes(std::span(&header, 1)));
+    write(payload);
+    is_whole = type == ChunkHeader::whole;
   }
 
-  void drain(ThreadBuffer& buffer) {
+  // Notes the rings' ends first, so that every name precedes its uses in the file.
+  void drain(bool samples_memory) {
     const std::lock_guard lock(file_mutex);
-    if (!buffer.records.empty()) append(ChunkHeader::messages, std::as_bytes(std::span(buffer.records)));
-    buffer.records.clear();
+    std::vector<std::pair<Ring*, uint64_t>> ends;
+    for (auto& [thread, ring] : rings) {
+      if (!ring.is_empty()) ends.emplace_back(&ring, ring.pushed());
+    }
+    ChunkWriter chunks = take(notes);
+    if (ends.empty() && chunks.bytes.empty()) return;
+    chunks.add(read_clocks(tracer));
+    if (samples_memory) chunks.add(CounterRecord{"memory", now_ns(), resident_bytes(), rank});
+    write(chunks.bytes);
+    is_whole = false;
+    for (const auto& [ring, end] : ends)
+      ring->take(end, [&](auto records) { write_chunk(ChunkHeader::messages, std::as_bytes(records)); });
   }
 
-  std::mutex buffers_mutex;
-  std::map<std::thread::id, ThreadBuffer> buffers;
+  template <class Queue>
+  Queue take(Queue& queue) {
+    const std::lock_guard lock(notes_mutex);
+    return std::exchange(queue, {});
+  }
+
+  void catch_up() {
+    const std::lock_guard turn(deferred_mutex);
+    for (const auto& describe : take(deferred)) {
+      ChunkWriter chunks;
+      describe(chunks);
+      const std::lock_guard lock(file_mutex);
+      write(chunks.bytes);
+      is_whole = false;
+    }
+    drain(true);
+  }
+
+  void keep_writing(const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      std::unique_lock lock(notes_mutex);
+      alarm.wait_for(lock, stop, write_period, [] { return false; });
+      lock.unlock();
+      catch_up();
+    }
+  }
+
+  void end() {
+    tracer.epoch_ = 0;
+    writer = {};
+    catch_up();
+    const std::lock_guard lock(file_mutex);
+    if (!is_whole) write_chunk(ChunkHeader::whole);
+    file.reset();
+    if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
+  }
+
+  Tracer& tracer;
+
+  std::mutex switch_mutex;
+  std::mutex deferred_mutex;
 
   std::mutex file_mutex;
+  std::map<std::thread::id, Ring> rings;
   std::optional<File> file;
-  std::vector<std::byte> pending;
-  std::map<std::string, uint32_t, std::less<>> labels;
+  bool is_whole = false;
+  // Nothing is written after it, so that the file stays readable.
   std::exception_ptr failure;
+
+  std::mutex notes_mutex;
+  ChunkWriter notes;
+  std::vector<std::function<void(ChunkWriter&)>> deferred;
+  std::map<std::string, uint32_t, std::less<>> labels;
+  uint32_t last_label = 0;
+  std::condition_variable_any alarm;
+
+  std::shared_mutex steps_mutex;
+  Iterations steps;
+  std::atomic<bool> is_among_steps = false;
+  std::atomic<int> rank = 0;
+
+  std::jthread writer;
 };
 
-Tracer::Tracer() : state_(std::make_unique<State>()) {}
+Tracer::Tracer() : trusts_counter_(is_counter_steady()), state_(std::make_unique<State>(*this)) {}
 
 Tracer::~Tracer() {
   try {
@@ -86,56 +168,93 @@ Tracer::~Tracer() {
   }
 }
 
-void Tracer::start(const std::filesystem::path& path) {
-  stop();
-  const std::lock_guard lock(state_->file_mutex);
-  File file = File::create(path);
-  file.write(trace_magic);
-  file.write(std::as_bytes(std::span(&trace_version, 1)));
-  state_->file = std::move(file);
+void Tracer::start(const std::filesystem::path& path, int threads, const std::string& steps) {
+  State& state = *state_;
+  Iterations selected =
+      in_context([] { return "the steps to trace"; }, [&] { return Iterations::parse(steps); });
+  const std::lock_guard switching(state.switch_mutex);
+  state.end();
+
+  const ProcessRecord process = describe_process(threads);
+  ChunkWriter head;
+  head.add_file_header();
+  head.add(process);
+  head.add(read_clocks(*this));
+  File file = File::create(rank_file(path, process.rank));
+  file.write(head.bytes);
+
+  const std::scoped_lock lock(state.file_mutex, state.notes_mutex, state.steps_mutex);
+  state.file = std::move(file);
+  state.is_whole = false;
+  state.labels.clear();
+  state.rank = process.rank;
+  state.is_among_steps = selected.contains(0);
+  state.steps = std::move(selected);
+  takes_all_steps_ = steps == "all";
   epoch_ = ++last_epoch;
+  state.writer = std::jthread([&state](const std::stop_token& stop) { state.keep_writing(stop); });
 }
 
 void Tracer::flush() {
-  const std::lock_guard buffers_lock(state_->buffers_mutex);
-  for (auto& [thread, buffer] : state_->buffers) {
-    const std::lock_guard lock(buffer.mutex);
-    state_->drain(buffer);
-  }
+  state_->catch_up();
   const std::lock_guard lock(state_->file_mutex);
-  state_->write_pending();
-  if (state_->failure) std::rethrow_exception(std::exchange(state_->failure, nullptr));
+  if (!state_->is_whole) state_->write_chunk(ChunkHeader::whole);
+  if (state_->failure) std::rethrow_exception(state_->failure);
 }
 
 void Tracer::stop() {
-  epoch_ = 0;
-  flush();
-  const std::lock_guard lock(state_->file_mutex);
-  state_->file.reset();
-  state_->labels.clear();
+  const std::lock_guard switching(state_->switch_mutex);
+  state_->end();
 }
 
-void Tracer::record(MessageRecord message) {
-  const uint32_t current = epoch();
-  if (current == 0) return;
-  ThreadBuffer& buffer = state_->own_buffer(current);
-  const std::lock_guard lock(buffer.mutex);
-  message.thread = buffer.number;
-  buffer.records.push_back(message);
-  if (buffer.records.size() >= buffer_records) state_->drain(buffer);
+bool Tracer::selects(MessageKind kind, uint64_t run, uint64_t step) {
+  if (run == 0 && kind != MessageKind::exchange && kind != MessageKind::resume) return true;
+  const bool is_selected = state_->contains(step);
+  if (kind == MessageKind::start) state_->is_among_steps = is_selected;
+  return is_selected;
 }
 
-void Tracer::declare(const ActorRecord& actor) {
-  const std::lock_guard lock(state_->file_mutex);
-  state_->append(ChunkHeader::actor, nlohmann::json::array({actor.id, actor.role, actor.graph, actor.lane,
-                                                            actor.name, actor.op}));
+void Tracer::record(const MessageRecord& message, uint32_t epoch) {
+  if (epoch == 0 || epoch != this->epoch()) return;
+  if (message.kind == MessageKind::submit && !takes_all_steps_) {
+    // One that had to queue has no step, and goes with the runs around it.
+    if (message.run == 0 ? !state_->is_among_steps : !state_->contains(message.step)) return;
+  }
+  if (!state_->own_ring(epoch).push(message)) state_->drain(false);
 }
+
+void Tracer::record(SpanRecord span) {
+  span.rank = state_->rank;
+  if (state_->contains(span.step)) state_->note(span);
+}
+
+void Tracer::record(CounterRecord counter) {
+  counter.rank = state_->rank;
+  state_->note(counter);
+}
+
+void Tracer::record(std::span<const DeviceRecord> firings) {
+  state_->note(ChunkHeader::device_times, std::as_bytes(firings));
+}
+
+void Tracer::declare(const ActorRecord& actor) { state_->note(actor); }
 
 uint32_t Tracer::label(std::string_view text) {
-  const std::lock_guard lock(state_->file_mutex);
-  const auto [entry, is_new] = state_->labels.emplace(text, state_->labels.size() + 1);
-  if (is_new) state_->append(ChunkHeader::label, nlohmann::json::array({entry->second, text}));
-  return entry->second;
+  const std::lock_guard lock(state_->notes_mutex);
+  if (const auto found = state_->labels.find(text); found != state_->labels.end()) return found->second;
+  state_->notes.add(LabelRecord{++state_->last_label, std::string(text)});
+  return state_->labels[std::string(text)] = state_->last_label;
+}
+
+uint32_t Tracer::fresh_label(std::string_view text) {
+  const std::lock_guard lock(state_->notes_mutex);
+  state_->notes.add(LabelRecord{++state_->last_label, std::string(text)});
+  return state_->last_label;
+}
+
+void Tracer::defer(std::function<void(ChunkWriter&)> describe) {
+  const std::lock_guard lock(state_->notes_mutex);
+  if (epoch() != 0) state_->deferred.push_back(std::move(describe));
 }
 
 }  // namespace actorflow

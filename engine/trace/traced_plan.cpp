@@ -1,0 +1,137 @@
+#include "engine/trace/traced_plan.hpp"
+
+#include "engine/check.hpp"
+#include "engine/ops/inference.hpp"
+#include "engine/ops/operator.hpp"
+#include "engine/plan/explanation.hpp"
+#include "engine/trace/chunks.hpp"
+
+namespace actorflow {
+namespace {
+
+// Shapes that were forgotten are merely described again.
+constexpr size_t max_remembered_shapes = 1024;
+
+std::atomic<uint32_t> last_plan_id = 0;
+
+NodeRecord describe_node(const Plan& plan, NodeId id) {
+  const Candidate& chosen = plan.kernel(id);
+  NodeRecord node{.provider = std::string(format_as(chosen.provider)),
+                  .kernel = chosen.kernel,
+                  .is_conversion = plan.is_conversion(id),
+                  .story = explain_node(plan, plan.graph.node(id).name)};
+  const Candidates& candidates = *plan.agreement.candidates[id];
+  for (const Candidate& offer : candidates.usable) {
+    node.offers.push_back({offer.kernel, std::string(format_as(offer.provider)), signature_text(offer),
+                           offer.cost, &offer == &chosen});
+  }
+  for (const auto& [provider, kernel, reason] : candidates.rejected)
+    node.offers.push_back(
+        {.kernel = kernel, .provider = std::string(format_as(provider)), .rejection = reason});
+  return node;
+}
+
+double operations_of(const Site& site) {
+  if (const Subgraph& body = site.node().body) {
+    double sum = 0;
+    for (NodeId id : body->order()) {
+      if (id == body->input_node() || id == body->output_node()) continue;
+      sum += operations_of(infer_shapes(body->node(id), input_facts(*body, body->node(id), site.interior)));
+    }
+    return sum;
+  }
+  const Operator& op = operator_of(site.node());
+  if (!site.has_output(0) || !site.output().dims) return 0;
+  if (op.work) return op.work(site);
+  if (op.kind != Kind::general && op.kind != Kind::elementwise) return 0;
+  return std::max(site.output().nominal_count(), site.has_input(0) ? site.input(0).nominal_count() : 0);
+}
+
+int64_t bytes_of(const Plan& plan, NodeId id, const std::vector<Facts>& facts) {
+  const Node& node = plan.graph.node(id);
+  const auto sum = [&](const std::vector<ValueId>& ports) {
+    int64_t bytes = 0;
+    for (ValueId port : ports) {
+      if (port == absent) continue;
+      const Value& value = plan.graph.value(port);
+      const Facts& known = value.is_constant() ? value.facts : facts[port];
+      if (known.dims) bytes += stored_bytes(value.form, known.nominal_shape());
+    }
+    return bytes;
+  };
+  const Kind kind = node.body ? Kind::general : operator_of(node).kind;
+  if (plan.kernel(id).storage == Storage::view || kind == Kind::runtime || kind == Kind::reads_shape)
+    return 0;
+  // A gather reads no more of its table than it writes.
+  return sum(node.outputs) + (kind == Kind::moves_data ? sum(node.outputs) : sum(node.inputs));
+}
+
+std::string shapes_text(std::span<const Shape> shapes) {
+  Texts texts;
+  for (const Shape& shape : shapes) texts.push_back(fmt::format("[{}]", fmt::join(shape, ", ")));
+  return fmt::format("{}", fmt::join(texts, " "));
+}
+
+}  // namespace
+
+std::vector<NodeRecord> describe_nodes(const Plan& plan) {
+  std::vector<NodeRecord> nodes(plan.graph.node_limit());
+  for (NodeId id : plan.order) nodes[id] = describe_node(plan, id);
+  return nodes;
+}
+
+WorkRecord describe_work(const Plan& plan, std::span<const Shape> input_shapes) {
+  const Graph& graph = plan.graph;
+  WorkRecord work{0, std::vector<int64_t>(graph.node_limit()), std::vector<int64_t>(graph.node_limit())};
+  std::vector<Facts> facts(graph.value_limit());
+  for (ValueId id = 0; id < graph.value_limit(); ++id)
+    facts[id] = {graph.value(id).facts.dtype, graph.value(id).facts.dims};
+  for (size_t port = 0; port < input_shapes.size(); ++port)
+    facts[graph.inputs()[port]].dims = to_dims(input_shapes[port]);
+  for (NodeId id : plan.order) {
+    if (id == graph.input_node() || id == graph.output_node()) continue;
+    const Node& node = graph.node(id);
+    try {
+      const Site site = infer(node, input_facts(graph, node, facts));
+      for (size_t port = 0; port < node.outputs.size(); ++port) {
+        if (site.has_output(port) && site.output(port).dims) facts[node.outputs[port]] = site.output(port);
+      }
+      work.bytes[id] = bytes_of(plan, id, facts);
+      work.operations[id] = plan.is_conversion(id) ? 0 : static_cast<int64_t>(operations_of(site));
+    } catch (...) {
+      continue;  // Its sizes depend on data, or the run reports what is wrong with them.
+    }
+  }
+  return work;
+}
+
+TracedPlan::TracedPlan() : id_(++last_plan_id) {}
+
+uint32_t TracedPlan::label(Tracer& tracer, const std::shared_ptr<const Plan>& plan,
+                           std::span<const Tensor> inputs) {
+  const std::lock_guard lock(mutex_);
+  const uint32_t epoch = tracer.epoch();
+  const bool is_new_trace = std::exchange(epoch_, epoch) != epoch;
+  if (is_new_trace) {
+    tracer.defer(
+        [plan, id = id_](ChunkWriter& chunks) { chunks.add(PlanRecord{id, describe_nodes(*plan)}); });
+  } else if (last_ != nullptr && std::ranges::equal(last_->first, inputs, {}, {}, &Tensor::shape)) {
+    return last_->second;
+  }
+  if (is_new_trace || labels_.size() >= max_remembered_shapes) labels_.clear();
+
+  std::vector<Shape> shapes;
+  for (const Tensor& input : inputs) shapes.push_back(input.shape());
+  const auto [entry, is_new] = labels_.try_emplace(shapes);
+  last_ = &*entry;
+  if (!is_new) return entry->second;
+  entry->second = tracer.fresh_label(shapes_text(shapes));
+  tracer.defer([plan, shapes = std::move(shapes), label = entry->second](ChunkWriter& chunks) {
+    WorkRecord work = describe_work(*plan, shapes);
+    work.label = label;
+    chunks.add(work);
+  });
+  return entry->second;
+}
+
+}  // namespace actorflow
