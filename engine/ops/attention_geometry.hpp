@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/ops/heads.hpp"
-#include "engine/ops/site.hpp"
+#include "engine/ops/operator.hpp"
 
 /// The ports, sizes and rules of the operator Attention.
 namespace actorflow::attention {
@@ -31,6 +31,7 @@ struct Geometry {
 
 void check_types(Site& site);
 void check_shapes(Site& site);
+void gradient(Backward& b);
 
 /// Which keys a query may see, by padding, causality and the sliding window.
 class Visibility {

@@ -205,7 +205,8 @@ const OperatorFamily family{"Attention",
                                  .types = check_types,
                                  .shapes = check_shapes,
                                  .compute = compute_attention,
-                                 .work = attention_work},
+                                 .work = attention_work,
+                                 .gradient = attention::gradient},
                             }};
 
 }  // namespace

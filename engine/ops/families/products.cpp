@@ -2,6 +2,8 @@
 #include <cmath>
 
 #include "engine/check.hpp"
+#include "engine/ops/backward.hpp"
+#include "engine/ops/factor.hpp"
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/matrix_product.hpp"
 #include "engine/ops/operator.hpp"
@@ -15,12 +17,16 @@ bool is_transposed(const Operands& node, size_t port) {
   return node.attributes().flag(port == 0 ? "transA" : "transB");
 }
 
+// An input's shape as the product sees it.
 Dims gemm_operand_dims(const Operands& node, size_t port) {
   Dims dims = node.dims(port);
-  check(dims.size() == 2, "input {} must be a matrix", port);
-  if (is_transposed(node, port)) std::swap(dims[0], dims[1]);
+  check(dims.size() == 2 || (dims.size() > 2 && node.node().op == "BatchedGemm"), "input {} must be a matrix",
+        port);
+  if (is_transposed(node, port)) std::swap(dims.end()[-2], dims.back());
   return dims;
 }
+
+double gemm_work(const Site& site) { return matmul_work(*site.output().dims, gemm_operand_dims(site, 0)); }
 
 void gemm_shapes(Site& site) {
   const Dims dims = matmul_dims(gemm_operand_dims(site, 0), gemm_operand_dims(site, 1));
@@ -30,8 +36,10 @@ void gemm_shapes(Site& site) {
 }
 
 template <class T>
-Matrix<const T> gemm_operand(const Call& call, size_t port) {
-  const Matrix<const T> stored{call.input(port).data<T>(), call.input(port).shape()[1]};
+Matrix<const T> gemm_operand(const Call& call, size_t port, int64_t index = 0) {
+  const Shape& shape = call.input(port).shape();
+  const Matrix<const T> stored{call.input(port).data<T>() + index * shape.end()[-2] * shape.back(),
+                               shape.back()};
   return is_transposed(call, port) ? stored.transposed() : stored;
 }
 
@@ -69,6 +77,64 @@ void gemm(const Call& call) {
   });
 }
 
+template <class T>
+void batched_gemm(const Call& call) {
+  const Shape a = to_shape(gemm_operand_dims(call, 0)), b = to_shape(gemm_operand_dims(call, 1));
+  for_each_product(a, b, [&](const StackedProduct& stacked) {
+    // Transposed matrices do not join up into a tall one.
+    const int64_t rows = is_transposed(call, 0) ? a.end()[-2] : stacked.rows, columns = stacked.columns;
+    T* result = call.output().data<T>() + stacked.result_offset();
+    for (int64_t part = 0; part * rows < stacked.rows; ++part) {
+      multiply<T>({rows,
+                   columns,
+                   stacked.depth,
+                   gemm_operand<T>(call, 0, stacked.a_index + part),
+                   gemm_operand<T>(call, 1, stacked.b_index),
+                   {result + part * rows * columns, columns}});
+    }
+  });
+}
+
+// The gradient of one factor of `left` times `right`, in the shape in which that factor is stored.
+Symbol factor_gradient(size_t port, Factor left, Factor right, Symbol gradient) {
+  const Symbol own = (port == 0 ? left : right).value;
+  if (port == 0) {
+    return own.composer->sum_to(left.is_transposed ? matrix_product(right, {gradient, true})
+                                                   : matrix_product({gradient}, right.transposed()),
+                                own);
+  }
+  // All the rows that met one matrix make one deep product, with no stack of gradients to sum.
+  if (own.rank() == 2 && gradient.rank() > 2 && !left.is_transposed) {
+    for (Symbol* stack : {&left.value, &gradient})
+      *stack = own.composer->op("Flatten", {*stack}, {{"axis", -1}});
+  }
+  return own.composer->sum_to(right.is_transposed ? matrix_product({gradient, true}, left)
+                                                  : matrix_product(left.transposed(), {gradient}),
+                              own);
+}
+
+void gemm_gradient(Backward& b) {
+  const Factor left{b.input(0), is_transposed(b.site(), 0)}, right{b.input(1), is_transposed(b.site(), 1)};
+  const Symbol scaled = b.gradient() * b.attributes().real("alpha", 1);
+  for (size_t port : {0, 1}) {
+    if (b.wants(port)) b.give(port, factor_gradient(port, left, right, scaled));
+  }
+  if (b.wants(2)) b.give(2, b.sum_to(b.gradient(), b.input(2)) * b.attributes().real("beta", 1));
+}
+
+void matmul_gradient(Backward& b) {
+  Symbol left = b.input(0), right = b.input(1), gradient = b.gradient();
+  // A vector is a matrix of one column, or of one row.
+  for (const auto& [factor, axis] : {std::pair(&right, -1), {&left, -2}}) {
+    if (factor->rank() != 1) continue;
+    for (Symbol* x : {factor, &gradient}) *x = b.op("Unsqueeze", {*x, b.integers({axis})});
+  }
+  for (size_t port : {0, 1}) {
+    if (b.wants(port))
+      b.give(port, b.reshape_like(factor_gradient(port, {left}, {right}, gradient), b.input(port)));
+  }
+}
+
 const OperatorFamily family{
     "Matrix products",
     {
@@ -78,7 +144,8 @@ const OperatorFamily family{
          .types = rules::same_dtypes,
          .shapes = [](Site& site) { site.set_dims(0, matmul_dims(site.dims(0), site.dims(1))); },
          .compute = [](const Call& call) { matmul_into(call.output(), call.input(0), call.input(1)); },
-         .work = [](const Site& site) { return matmul_work(*site.output().dims, site.dims(0)); }},
+         .work = [](const Site& site) { return matmul_work(*site.output().dims, site.dims(0)); },
+         .gradient = matmul_gradient},
         {.name = "Gemm",
          .inputs = {2, 3},
          .dtypes = matmul_dtypes,
@@ -88,9 +155,28 @@ const OperatorFamily family{
              [](const Call& call) {
                dispatch<matmul_dtypes>(call.dtype(0), [&]<class T>() { gemm<T>(call); });
              },
-         .work =
-             [](const Site& site) { return matmul_work(*site.output().dims, gemm_operand_dims(site, 0)); }},
+         .work = gemm_work,
+         .gradient = gemm_gradient},
+        // MatMul with Gemm's `transA` and `transB`, which swap an input's last two axes.
+        {.name = "BatchedGemm",
+         .inputs = {2},
+         .in_onnx = false,
+         .types = rules::same_dtypes,
+         .shapes = gemm_shapes,
+         .compute =
+             [](const Call& call) {
+               dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() { batched_gemm<T>(call); });
+             },
+         .work = gemm_work,
+         .gradient = gemm_gradient},
     }};
 
 }  // namespace
+
+Symbol matrix_product(Factor left, Factor right) {
+  return left.value.composer->op(
+      left.value.rank() == 2 && right.value.rank() == 2 ? "Gemm" : "BatchedGemm", {left.value, right.value},
+      {{"transA", int64_t{left.is_transposed}}, {"transB", int64_t{right.is_transposed}}});
+}
+
 }  // namespace actorflow

@@ -2,7 +2,9 @@
 #include "engine/ops/softmax.hpp"
 
 #include <algorithm>
+#include <numeric>
 
+#include "engine/ops/backward.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
 
@@ -37,8 +39,23 @@ constexpr auto hardmax = []<class T>(T* result, std::span<const T> line) {
   result[find_best(line.begin(), line.end(), std::greater{}) - line.begin()] = 1;
 };
 
+Integers competing_axes(const Site& site) {
+  Integers axes(flattens(site) ? site.rank(0) - softmax_axis(site) : 1);
+  std::iota(axes.begin(), axes.end(), softmax_axis(site));
+  return axes;
+}
+
+void softmax_gradient(Backward& b) {
+  b.give(0, through_softmax(b.output(), b.gradient(), competing_axes(b.site())));
+}
+
+void log_softmax_gradient(Backward& b) {
+  const Symbol total = b.sum(b.gradient(), competing_axes(b.site()), true);
+  b.give(0, b.gradient() - b.op("Exp", {b.output()}) * total);
+}
+
 template <class Line>
-Operator contest(const char* name, Line) {
+Operator contest(const char* name, Line, void (*gradient)(Backward&)) {
   return {.name = name,
           .shapes =
               [](Site& site) {
@@ -50,14 +67,22 @@ Operator contest(const char* name, Line) {
                 dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
                   map_lines<T>(call.output(), call.input(0), softmax_split(call), library_call_ns, Line{});
                 });
-              }};
+              },
+          .gradient = gradient};
 }
 
-const OperatorFamily family{
-    "Softmax",
-    {contest("Softmax", softmax), contest("LogSoftmax", log_softmax), contest("Hardmax", hardmax)}};
+const OperatorFamily family{"Softmax",
+                            {
+                                contest("Softmax", softmax, softmax_gradient),
+                                contest("LogSoftmax", log_softmax, log_softmax_gradient),
+                                contest("Hardmax", hardmax, [](Backward& b) { b.give_nothing(0); }),
+                            }};
 
 }  // namespace
+
+Symbol through_softmax(Symbol weights, Symbol gradient, const Integers& axes) {
+  return weights * (gradient - weights.composer->sum(gradient * weights, axes, true));
+}
 
 AxisSplit softmax_split(const Operands& node) {
   const AxisSplit split = split_at(to_shape(node.dims(0)), softmax_axis(node));
