@@ -1,0 +1,26 @@
+#pragma once
+
+#include "engine/train/parameters.hpp"
+
+namespace actorflow {
+
+struct GptSizes {
+  int64_t layers = 0, hidden = 0, heads = 0, sequence = 0;
+  int64_t vocabulary = 50257;
+  double dropout = 0.1;
+
+  /// Whether a model's name is a description, as opposed to a path.
+  static bool is_described_by(std::string_view name) { return name.starts_with("gpt:"); }
+  /// From `gpt:layers=L,hidden=H,heads=A,seq=S[,vocab=V][,dropout=P]`, with the keys in any order.
+  static GptSizes parse(std::string_view description);
+};
+
+/// The forward graph of a GPT as Megatron builds it, from int64 `tokens` of shape [batch, sequence] to
+/// `logits`. Its weights are Parameter nodes. The vocabulary is padded so that each of `tensor_parts` gets a
+/// multiple of 128 words.
+Graph gpt_graph(const GptSizes& sizes, int tensor_parts = 1);
+
+/// First values for the weights of such a graph, which depend only on the seed, their names and their shapes.
+NamedTensors seeded_gpt_weights(const Graph& gpt, uint64_t seed = 0);
+
+}  // namespace actorflow
