@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/runtime.hpp"
+#include "engine/collective/mpi.hpp"
 #include "engine/train/options.hpp"
 #include "engine/train/step.hpp"
 
@@ -10,12 +11,6 @@ namespace actorflow {
 /// differentiated, fused and ordered.
 std::vector<Graph> sketch_stages(const std::shared_ptr<Runtime>& runtime, Graph model,
                                  const ModelOptions& options);
-
-/// Under `mpirun`, this process's rank and how many there are.
-struct World {
-  int rank = 0, size = 1;
-};
-std::optional<World> mpi_world();
 
 /// The ranks of a training job that live in this process: all of them, or under MPI one. There, every process
 /// must make the same calls with the same arguments. One thread at a time.
@@ -34,7 +29,7 @@ class Job {
   /// optimiser, it needs no other process.
   TrainingState state(bool with_moments = true) const;
 
-  /// The graphs of this process's ranks, by rank.
+  /// The graphs of this process's ranks, by rank. The job starts no dump: its owner does, on these.
   const std::map<int, std::shared_ptr<const SupervisedGraph>>& graphs() const;
 
  private:

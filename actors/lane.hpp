@@ -9,7 +9,9 @@
 
 namespace actorflow {
 
-/// What the lanes of one graph share.
+class Collectives;
+
+/// What the lanes of one graph share, and the ranks of one stage.
 struct LoadedGraph {
   int graph_id = 0;
   Plan plan;
@@ -22,7 +24,9 @@ struct LoadedGraph {
 /// nodes are idle.
 struct Lane {
   std::shared_ptr<LoadedGraph> loaded;
-  int index = 0;
+  int index = 0, rank = 0;
+  /// Null outside training.
+  std::shared_ptr<const Collectives> collectives;
   SupervisorActor supervisor;
   /// By node id.
   std::vector<NodeActor> nodes;
@@ -33,10 +37,13 @@ struct Lane {
   uint64_t run = 0;
   Moment moment;
   int64_t due = 0;
+  /// The node at which a training run waits for its backward pass.
+  Accepts<Resume> paused;
   /// Null unless the run is being dumped.
   std::unique_ptr<DumpedRun> dump;
   /// The first node to fail sets these. The others then compute nothing.
   std::atomic<bool> has_failed = false;
+  std::mutex failing;
   std::exception_ptr error;
   std::atomic<NodeId> culprit = absent;
 };

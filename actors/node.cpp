@@ -1,11 +1,23 @@
 // A node's actor. It negotiates its kernel with its neighbours, and then fires once for each run of its lane.
 #include "actors/actor.hpp"
+#include "actors/collectives.hpp"
 #include "actors/lane.hpp"
 #include "engine/check.hpp"
+#include "engine/collective/node_exchange.hpp"
 #include "engine/ops/operator.hpp"
 
 namespace actorflow {
 namespace {
+
+// How a node's firing ends.
+enum class Manner : uint8_t { at_once, after_subgraphs, after_exchange, at_its_turn };
+
+Manner manner_of(const Node& node) {
+  const Operator& op = operator_of(node);
+  if (op.control) return Manner::after_subgraphs;
+  if (op.kind == Kind::collective) return Manner::after_exchange;
+  return node.op == "Turn" ? Manner::at_its_turn : Manner::at_once;
+}
 
 class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
  public:
@@ -14,14 +26,14 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
         lane_(std::move(lane)),
         plan_(lane_->loaded->plan),
         id_(id),
-        control_of_(operator_of(node()).control) {}
+        manner_(manner_of(node())) {}
 
   ActorRecord identity() const {
     return {.role = ActorRole::node,
             .graph = lane_->loaded->graph_id,
             .lane = lane_->index,
             .name = node().name,
-            .op = node().op};
+            .op = node().op, .rank = lane_->rank};
   }
 
   void on(Begin /*begin*/) {
@@ -45,12 +57,21 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     arrived_ = 0;
     worker().due = lane_->due;
     if (id_ == plan_.graph.output_node()) return finish_run();
-    if (control_of_) return run_subgraph({});
+    if (plan_.steps[id_].is_once_a_step && !lane_->moment.ends_step()) return pass_on();
+    if (manner_ == Manner::after_subgraphs) return run_subgraph({});
+    if (manner_ == Manner::at_its_turn)
+      return tell(lane_->supervisor, Paused{lane_->index, caf::actor_cast<Accepts<Resume>>(handle())},
+                  subject());
     attempt([&] { compute(); });
-    end_firing();
+    manner_ == Manner::after_exchange ? contribute() : finish_computing();
   }
 
-  void on(Resume resume) { run_subgraph(std::move(resume.outcome)); }
+  void on(Resume resume) {
+    worker().due = lane_->due;
+    if (manner_ == Manner::after_subgraphs) return run_subgraph(std::move(resume.outcome));
+    if (resume.outcome.error) attempt([&] { std::rethrow_exception(resume.outcome.error); });
+    finish_computing();
+  }
 
   void on(Proceed /*proceed*/) { id_ == plan_.graph.output_node() ? finish_run() : end_firing(); }
 
@@ -102,9 +123,12 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
   }
 
   void fail_run(NodeId culprit) {
-    if (lane_->has_failed.exchange(true)) return;
+    // A collective node reads the error as soon as it sees the flag.
+    const std::lock_guard lock(lane_->failing);
+    if (lane_->has_failed) return;
     lane_->error = std::current_exception();
     lane_->culprit = culprit;
+    lane_->has_failed = true;
   }
 
   // The clock only decides which thread runs what, never what is computed.
@@ -114,6 +138,24 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     const int64_t start = now_ns();
     frame().fire(id_);
     last_duration_ = now_ns() - start;
+  }
+
+  // A rank that has failed takes part all the same, so that nobody waits for it.
+  void contribute() {
+    if (!venue_) venue_ = std::make_shared<const Venue>(venue_of(node(), *lane_->moment.rank));
+    Exchange exchange{venue_, lane_->rank, lane_->moment.step, lane_->moment.micro_batch};
+    attempt([&] { fill_exchange(exchange, frame().call(id_)); });
+    if (lane_->has_failed) exchange.error = lane_->error;
+    Subject about = subject();
+    about.label = venue_->label;
+    for (const Tensor& input : exchange.inputs) about.bytes += input.byte_size();
+    tell(lane_->collectives->actor_for(*venue_),
+         Contribute{std::move(exchange), caf::actor_cast<Accepts<Resume>>(handle()), lane_->run}, about);
+  }
+
+  void finish_computing() {
+    if (!plan_.steps[id_].writes.empty()) attempt([&] { frame().commit(id_); });
+    end_firing();
   }
 
   void end_firing() {
@@ -151,7 +193,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
       lane_->dump.reset();
     }
     Outcome outcome{.step = lane_->moment.step};
-    attempt([&] { outcome.outputs = frame().take_outputs(); });
+    if (lane_->moment.ends_step() || lane_->request.parent)
+      attempt([&] { outcome.outputs = frame().take_outputs(); });
     outcome.error = lane_->error;
     frame().end();
     tell(lane_->supervisor, Finished{lane_->index, std::move(outcome)}, subject());
@@ -164,7 +207,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
       in_context([&] { return format_as(node()); },
                  [&] {
                    if (last.error) std::rethrow_exception(last.error);
-                   if (!control_) control_ = control_of_(call);
+                   if (!control_) control_ = operator_of(node()).control(call);
                    request = control_->next(call, std::move(last.outputs));
                  });
     });
@@ -190,7 +233,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
   int32_t arrived_ = 0;
   int64_t last_duration_ = 1'000'000;  // Slow until seen otherwise.
 
-  const decltype(Operator::control)& control_of_;
+  Manner manner_;
+  std::shared_ptr<const Venue> venue_;
   std::unique_ptr<Control> control_;
   uint64_t trips_ = 0;
 };

@@ -125,11 +125,12 @@ class SupervisedGraph::Admission {
   std::condition_variable has_room_;
 };
 
-SupervisedGraph::SupervisedGraph(std::shared_ptr<Runtime> runtime, std::function<Graph()> import,
-                                 ModelOptions options, std::filesystem::path file)
+SupervisedGraph::SupervisedGraph(std::shared_ptr<Runtime> runtime, Loading loading,
+                                 std::filesystem::path file)
     : runtime_(std::move(runtime)),
-      id_(options.graph_id.value_or(runtime_->next_graph_id())),
+      id_(loading.options.graph_id ? *loading.options.graph_id : runtime_->next_graph_id()),
       file_(std::move(file)) {
+  ModelOptions& options = loading.options;
   check(options.lanes >= 0 && options.max_queued >= 0, "lanes and max_queued cannot be negative");
   if (options.lanes == 0) options.lanes = runtime_->threads() + 1;
   admission_ = std::make_shared<Admission>(int64_t{options.lanes} + options.max_queued);
@@ -137,16 +138,17 @@ SupervisedGraph::SupervisedGraph(std::shared_ptr<Runtime> runtime, std::function
   Services& services = runtime_->services();
   Latch is_ready;
   std::exception_ptr failure;
-  const auto done = [&](std::shared_ptr<const Plan> plan, const std::exception_ptr& error) {
-    plan_ = std::move(plan);
+  const auto done = [&](std::shared_ptr<LoadedGraph> loaded, const std::exception_ptr& error) {
+    loaded_ = std::move(loaded);
     failure = error;
     is_ready.open();
   };
-  supervisor_ = std::make_unique<Handle>(
-      services, spawn_supervisor(services, {std::move(import), std::move(options), id_, done}));
+  supervisor_ =
+      std::make_unique<Handle>(services, spawn_supervisor(services, std::move(loading), id_, {done}));
   Stage first = first_stage;
   call(services, supervisor_->actor, first, first_stage_subject, is_ready);
   if (failure) std::rethrow_exception(failure);
+  plan_ = {loaded_, &loaded_->plan};
 }
 
 SupervisedGraph::~SupervisedGraph() = default;
@@ -163,6 +165,25 @@ Outcome SupervisedGraph::run(std::vector<Tensor> inputs, const RunOptions& optio
   call(services, supervisor_->actor, request, {}, is_done);
   admission_->leave();
   return result;
+}
+
+void Runtime::run_together(std::span<RankRun> runs) const {
+  Services& services = this->services();
+  Latch are_done;
+  std::atomic<size_t> left = runs.size();
+  services.pool.run_until(are_done, [&] {
+    Worker worker(services.scheduler(), 0);
+    for (RankRun& run : runs) {
+      const auto done = [&](Outcome outcome) {
+        run.outcome = std::move(outcome);
+        if (--left == 0) are_done.open();
+      };
+      dispatch_message(services, &worker, program_id, run.graph->supervisor_->actor,
+                       Submit{.inputs = std::move(run.inputs), .done = done, .moment = run.moment},
+                       {.step = run.moment.step});
+    }
+    worker.drive();
+  });
 }
 
 void SupervisedGraph::submit(std::vector<Tensor> inputs, const RunOptions& options,

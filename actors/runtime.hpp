@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "actors/dump_registry.hpp"
+#include "actors/loading.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/run/request.hpp"
 #include "engine/trace/tracer.hpp"
@@ -12,6 +13,15 @@
 namespace actorflow {
 
 class Services;
+class SupervisedGraph;
+
+/// One micro-batch on one rank.
+struct RankRun {
+  const SupervisedGraph* graph;
+  std::vector<Tensor> inputs;
+  Moment moment;
+  Outcome outcome;
+};
 
 /// An actor system on a pool of its own. Destroying it cancels the runs in flight, and waits for its actors.
 class Runtime {
@@ -25,6 +35,9 @@ class Runtime {
   int next_graph_id() { return next_graph_id_++; }
   /// Fails in the child of a `fork`, which has none of the pool's threads.
   Services& services() const;
+
+  /// Starts them all, and works for the pool until each has its outcome.
+  void run_together(std::span<RankRun> runs) const;
 
  private:
   Runtime(int threads, std::optional<uint64_t> shuffle_seed);
@@ -40,12 +53,17 @@ class Runtime {
 class SupervisedGraph {
  public:
   /// Returns when the graph is ready to run.
+  SupervisedGraph(std::shared_ptr<Runtime> runtime, Loading loading, std::filesystem::path file = {});
   SupervisedGraph(std::shared_ptr<Runtime> runtime, std::function<Graph()> import, ModelOptions options,
-                  std::filesystem::path file = {});
+                  std::filesystem::path file = {})
+      : SupervisedGraph(std::move(runtime), Loading{std::move(import), std::move(options)}, std::move(file)) {
+  }
   ~SupervisedGraph();
 
   int id() const { return id_; }
   const Plan& plan() const { return *plan_; }
+  /// For another rank to adopt.
+  const std::shared_ptr<LoadedGraph>& loaded() const { return loaded_; }
 
   /// The calling thread works on the run if the pool has a seat for it.
   Outcome run(std::vector<Tensor> inputs, const RunOptions& options) const;
@@ -57,6 +75,8 @@ class SupervisedGraph {
   void flush_dump() const;
 
  private:
+  friend Runtime;
+
   /// Returns the step of the next run.
   uint64_t set_dump(std::shared_ptr<Dumping> dumping) const;
 
@@ -66,6 +86,7 @@ class SupervisedGraph {
   std::shared_ptr<Runtime> runtime_;
   int id_;
   std::unique_ptr<Handle> supervisor_;
+  std::shared_ptr<LoadedGraph> loaded_;
   std::shared_ptr<const Plan> plan_;
   std::shared_ptr<Admission> admission_;
 

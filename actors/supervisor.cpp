@@ -4,6 +4,7 @@
 #include <deque>
 
 #include "actors/actor.hpp"
+#include "actors/turns.hpp"
 #include "engine/check.hpp"
 #include "engine/graph/verifier.hpp"
 #include "engine/passes/pipeline.hpp"
@@ -16,23 +17,43 @@ namespace {
 // Planning gives way to any run that is shorter than this.
 constexpr int64_t planning_patience_ns = 200'000'000;
 
+std::span<const std::string_view> stage_names(Itinerary itinerary) {
+  static const std::map<Itinerary, std::vector<std::string_view>> names{
+      {Itinerary::inference,
+       {"import", "infer-shapes", "simplify", "insert-global-step", "propose-fusions", "negotiate",
+        "insert-conversions", "order", "plan-memory", "prepare", "load-subgraphs"}},
+      {Itinerary::placing, {"import", "infer-shapes", "simplify", "attach-loss", "place"}},
+      {Itinerary::training,
+       {"import", "differentiate", "simplify", "insert-global-step", "propose-fusions", "negotiate",
+        "insert-conversions", "order", "plan-memory", "prepare", "load-subgraphs"}},
+      {Itinerary::sketching, {"import", "differentiate", "simplify", "propose-fusions", "order"}},
+      {Itinerary::adopting, {"adopt"}},
+  };
+  return names.at(itinerary);
+}
+
 class Supervisor final : public Actor<Supervisor, SupervisorActor> {
  public:
-  Supervisor(caf::actor_config& config, Services* services, Loading loading)
-      : Actor(config, *services), loading_(std::move(loading)) {
-    loaded_->graph_id = loading_.graph_id;
+  Supervisor(caf::actor_config& config, Services* services, Loading loading, int graph_id, Client client)
+      : Actor(config, *services),
+        loading_(std::move(loading)),
+        client_(std::move(client)),
+        itinerary_(stage_names(loading_.itinerary)),
+        loaded_(loading_.adopted ? loading_.adopted : std::make_shared<LoadedGraph>()) {
+    if (loading_.adopted) return;
+    loaded_->graph_id = graph_id;
     plan().options = loading_.options;
   }
 
   ActorRecord identity() const {
-    return {.role = ActorRole::supervisor, .graph = loaded_->graph_id, .name = "supervisor"};
+    return {.role = ActorRole::supervisor, .graph = loaded_->graph_id, .name = "supervisor", .rank = loading_.rank};
   }
 
   void on(Stage stage) {
     stage_ = stage.index;
     worker().due = now_ns() + planning_patience_ns;
     while_planning([&] {
-      if (stages()[stage_].begin(*this)) end_stage();
+      if (stages().at(itinerary_[stage_])(*this)) end_stage();
     });
   }
 
@@ -70,8 +91,16 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   void on(Finished finished) {
     Lane& lane = *lanes_[finished.lane];
     if (assigns_variables_) plan().variables->settle(!finished.outcome.error);
+    if (lane.moment.rank != nullptr && !lane.request.parent) turns_.end_backward(finished.outcome.error);
     idle_lanes_.push_back(finished.lane);
     reply(std::exchange(lane.request, {}), std::move(finished.outcome));
+    dispatch();
+  }
+
+  void on(Paused paused) {
+    turns_.end_forward(paused.lane);
+    lanes_[paused.lane]->paused = std::move(paused.node);
+
     dispatch();
   }
 
@@ -86,34 +115,29 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   }
 
  private:
-  struct PlanningStage {
-    std::string_view name;
-    /// Returns whether the stage is over. If not, a later message ends it.
-    std::function<bool(Supervisor&)> begin;
-  };
+  /// By name. Each returns whether it is over. If not, a later message ends it.
+  using Stages = std::map<std::string_view, std::function<bool(Supervisor&)>>;
 
-  static const std::vector<PlanningStage>& stages() {
-    static const auto all = [] {
-      const auto at_once = [](void (*stage)(Plan&)) {
+  static const Stages& stages() {
+    static const Stages all = [] {
+      const auto at_once = [](auto stage) {
         return [stage](Supervisor& self) {
           stage(self.plan());
           return true;
         };
       };
-      std::vector<PlanningStage> list{{first_stage_subject.label, &Supervisor::import}};
-      for (const PassStage& stage : pass_stages()) {
-        list.push_back({stage.name, [&stage](Supervisor& self) {
-                          run_stage(stage, self.plan().graph, self.plan().options);
-                          return true;
-                        }});
-      }
-      list.insert(list.end(), {{"negotiate", &Supervisor::negotiate},
-                               {"insert-conversions", at_once(insert_conversions)},
-                               {"order", at_once(order_nodes)},
-                               {"plan-memory", at_once(plan_memory)},
-                               {"prepare", at_once(prepare_steps)},
-                               {"load-subgraphs", &Supervisor::load_subgraphs}});
-      return list;
+      Stages found{{"import", &Supervisor::import},
+                   {"adopt", at_once([](Plan&) {})},
+                   {"place", at_once([](Plan&) {})},
+                   {"negotiate", &Supervisor::negotiate},
+                   {"insert-conversions", at_once(insert_conversions)},
+                   {"order", at_once(order_nodes)},
+                   {"plan-memory", at_once(plan_memory)},
+                   {"prepare", at_once(prepare_steps)},
+                   {"load-subgraphs", &Supervisor::load_subgraphs}};
+      for (const PassStage& stage : pass_stages())
+        found[stage.name] = at_once([&stage](Plan& plan) { run_stage(stage, plan.graph, plan.options); });
+      return found;
     }();
     return all;
   }
@@ -130,27 +154,28 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     }
   }
 
-  void go_to(size_t stage) { tell(handle(), Stage{stage}, {.label = stages()[stage].name}); }
+  void go_to(size_t stage) { tell(handle(), Stage{stage}, {.label = itinerary_[stage]}); }
 
   void end_stage() {
-    print_if_asked(stages()[stage_].name, plan().graph, plan().options);
-    if (stage_ + 1 < stages().size()) return go_to(stage_ + 1);
+    print_if_asked(itinerary_[stage_], plan().graph, plan().options);
+    if (stage_ + 1 < itinerary_.size()) return go_to(stage_ + 1);
     for (NodeId id : plan().order) assigns_variables_ |= plan().graph.node(id).op == "Assign";
-    open_lane(lanes_[0]);
+    if (!plan().steps.empty()) open_lane(lanes_.empty() ? add_lane() : lanes_[0]);
     trim_memory_pool();
     announce(nullptr);
   }
 
   void announce(const std::exception_ptr& error) {
     is_planning_ = false;
-    const Loading loading = std::exchange(loading_, {});
-    if (loading.parent) return tell(*loading.parent, Ready{error});
-    loading.done(error ? nullptr : std::shared_ptr<const Plan>(loaded_, &plan()), error);
+    loading_.import = nullptr;
+    const Client client = std::exchange(client_, {});
+    if (client.parent) return tell(*client.parent, Ready{error});
+    client.done(error ? nullptr : loaded_, error);
   }
 
   bool import() {
     std::vector<std::string_view> names;
-    for (const PlanningStage& stage : stages()) names.push_back(stage.name);
+    for (const auto& [name, stage] : stages()) names.push_back(name);
     check_pass_names(plan().options, names);
     Graph& graph = plan().graph = loading_.import();
     check(graph.output_node() != absent, "the model has no outputs");
@@ -172,11 +197,11 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
       for (const auto& [name, attribute] : plan().graph.node(id).attributes) {
         const auto* subgraph = std::get_if<Subgraph>(&attribute);
         if (subgraph == nullptr) continue;
-        const SupervisorActor child = spawn_supervisor(services, {[graph = *subgraph] { return *graph; },
-                                                                  subgraph_options(plan().options),
-                                                                  loaded_->graph_id,
-                                                                  {},
-                                                                  handle()});
+        const SupervisorActor child = spawn_supervisor(services,
+                                                       {.import = [graph = *subgraph] { return *graph; },
+                                                        .options = subgraph_options(plan().options),
+                                                        .rank = loading_.rank},
+                                                       loaded_->graph_id, {.parent = handle()});
         loaded_->subgraphs.emplace(std::pair(id, name), child);
         tell(child, first_stage, first_stage_subject);
       }
@@ -197,6 +222,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     lane->loaded = loaded_;
     lane->index = static_cast<int>(lanes_.size());
     lane->supervisor = handle();
+    lane->rank = loading_.rank;
+    lane->collectives = loading_.collectives;
     return lanes_.emplace_back(std::move(lane));
   }
 
@@ -224,6 +251,25 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   }
 
   void dispatch() {
+    plan().options.training ? take_turn() : admit_runs();
+    if (is_closing_ && queue_.empty() && std::ranges::none_of(lanes_, is_running)) close();
+  }
+
+  // The schedule bounds the lanes. Other ranks wait for this one, so none of its runs is turned away.
+  void take_turn() {
+    if (const auto index = turns_.begin_backward()) {
+      Lane& lane = *lanes_[*index];
+      worker().due = lane.due;
+      tell(std::exchange(lane.paused, nullptr), Resume{{.error = turns_.error}},
+           {lane.run, lane.moment.step});
+    } else if (!queue_.empty() && turns_.begin_forward(queue_.front().moment.value())) {
+      if (idle_lanes_.empty()) open_lane(add_lane());
+      start(std::move(queue_.front()));
+      queue_.pop_front();
+    }
+  }
+
+  void admit_runs() {
     while (!queue_.empty() && has_room()) {
       Submit request = std::move(queue_.front());
       queue_.pop_front();
@@ -239,7 +285,6 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
       }
       start(std::move(request));
     }
-    if (is_closing_ && queue_.empty() && std::ranges::none_of(lanes_, is_running)) close();
   }
 
   static bool is_running(const std::shared_ptr<Lane>& lane) {
@@ -252,7 +297,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     idle_lanes_.pop_back();
     const auto& parent = request.parent;
     lane.run = parent ? parent->run : ++services.last_run_id;
-    lane.moment = parent ? parent->moment : Moment{plan().options.seed, next_step_++};
+    lane.moment = parent ? parent->moment : request.moment.value_or(Moment{plan().options.seed, next_step_});
+    next_step_ = lane.moment.step + 1;
     // Earliest due first: a small run overtakes large ones, and a large one still gets its turn.
     worker().due = lane.due = parent ? parent->due : now_ns() + 2 * plan().agreement.cost;
     lane.request = std::move(request);
@@ -269,15 +315,20 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   }
 
   void close() {
-    for (const auto& [place, subgraph] : std::exchange(loaded_->subgraphs, {})) tell(subgraph, Close{});
+    if (!loading_.adopted) {
+      for (const auto& [place, subgraph] : std::exchange(loaded_->subgraphs, {})) tell(subgraph, Close{});
+    }
     for (const auto& lane : std::exchange(lanes_, {})) tell_nodes(*lane, Close{});
     moderator_.reset();
     dumping_.reset();
+    loading_ = {};
     quit();
   }
 
   Loading loading_;
-  std::shared_ptr<LoadedGraph> loaded_ = std::make_shared<LoadedGraph>();
+  Client client_;
+  std::span<const std::string_view> itinerary_;
+  std::shared_ptr<LoadedGraph> loaded_;
   bool is_planning_ = true;
   size_t stage_ = 0;
   std::optional<Moderator> moderator_;
@@ -287,6 +338,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   std::vector<std::shared_ptr<Lane>> lanes_;
   std::vector<int> idle_lanes_;
   std::deque<Submit> queue_;
+  TurnKeeper turns_;
   uint64_t next_step_ = 0;
   std::shared_ptr<Dumping> dumping_;
   bool assigns_variables_ = false;
@@ -295,8 +347,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
 
 }  // namespace
 
-SupervisorActor spawn_supervisor(Services& services, Loading loading) {
-  return services.spawn<Supervisor>(std::move(loading));
+SupervisorActor spawn_supervisor(Services& services, Loading loading, int graph_id, Client client) {
+  return services.spawn<Supervisor>(std::move(loading), graph_id, std::move(client));
 }
 
 }  // namespace actorflow

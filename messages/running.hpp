@@ -5,6 +5,11 @@
 //   node        --Data-->     node         once per edge; a node fires when it has them all
 //   output node --Finished--> supervisor   which tells the caller
 //
+// In training, a run pauses between its two passes:
+//
+//   turn node   --Paused-->   supervisor   which keeps the pipeline's schedule
+//   supervisor  --Resume-->   turn node
+//
 // A node with subgraphs is the caller of their supervisors, and is told by Resume. A run that fails still
 // sends every Data message, with nothing computed, so its lane is clean for the next.
 #pragma once
@@ -55,6 +60,8 @@ struct Submit {
     std::shared_ptr<const DumpContext> dump;
   };
   std::optional<Parent> parent;
+  /// For a micro-batch of a training step.
+  std::optional<Moment> moment;
 };
 
 struct Finished {
@@ -63,6 +70,12 @@ struct Finished {
   Outcome outcome;
 };
 
-using RunHost = Accepts<Submit, Finished>;
+struct Paused {
+  static constexpr auto kind = MessageKind::finished;
+  int lane;
+  Accepts<Resume> node;
+};
+
+using RunHost = Accepts<Submit, Finished, Paused>;
 
 }  // namespace actorflow

@@ -6,12 +6,32 @@
 #include "engine/graph/listing.hpp"
 #include "engine/graph/verifier.hpp"
 #include "engine/passes/passes.hpp"
+#include "engine/train/backward_pass.hpp"
+#include "engine/train/loss.hpp"
 
 namespace actorflow {
 namespace {
 
 Pass pass(std::string_view name, bool (*run)(Graph&), bool is_optional = true) {
   return {name, [run](Graph& graph, const ModelOptions&) { return run(graph); }, is_optional};
+}
+
+Pass training_pass(std::string_view name, void (*run)(Graph&, const ModelOptions&)) {
+  const auto in_training = [run](Graph& graph, const ModelOptions& options) {
+    if (options.training) run(graph, options);
+    return options.training != nullptr;
+  };
+  return {name, in_training, false};
+}
+
+void add_loss(Graph& graph, const ModelOptions& options) {
+  attach_loss(graph, *options.training);
+  remove_dead_nodes(graph);
+}
+
+void add_gradients(Graph& graph, const ModelOptions& options) {
+  add_update(graph, add_backward_pass(graph, *options.training), options);
+  remove_dead_nodes(graph);
 }
 
 bool run_pass(const Pass& pass, Graph& graph, const ModelOptions& options) {
@@ -37,6 +57,8 @@ const std::vector<PassStage>& pass_stages() {
            pass("chain-concats", chain_concats),
        },
        4},
+      {"attach-loss", {training_pass("loss", add_loss)}},
+      {"differentiate", {training_pass("gradients", add_gradients)}},
       {"insert-global-step", {{"global-step", insert_global_step, false}}},
       {"propose-fusions",
        {

@@ -15,7 +15,7 @@ bool is_unused(const Graph& graph, ValueId value) {
 }
 
 bool has_effect(const Node& node) {
-  return node.op == "Assign" || node.op == "Variable" || node.op == "Send" ||
+  return node.op == "Assign" || node.op == "Variable" || node.outputs.empty() ||
          !operator_of(node).writes.empty();
 }
 

@@ -49,18 +49,26 @@ class SlotPlanner {
  private:
   // A view shares the memory of the tensor at the root of its chain, so its readers are that tensor's too.
   void find_readers() {
+    // Whether a tensor is in the arena, and only its one user will read that memory again.
+    std::vector<bool> is_exclusive(graph_.value_limit());
     for (int32_t position = 0; NodeId id : plan_.order) {
       positions_[id] = position++;
       const Node& node = graph_.node(id);
       for (ValueId input : node.inputs) {
         if (input != absent && roots_[input] != absent) readers_[roots_[input]].push_back(id);
       }
-      const Storage storage = plan_.kernel(id).storage;
-      if (storage == Storage::view) roots_[node.outputs[0]] = roots_[node.inputs[0]];
-      for (ValueId output : node.outputs) {
-        if (output == absent || storage != Storage::filled) continue;
-        roots_[output] = output;
-        readers_[output].push_back(id);
+      const Candidate& kernel = plan_.kernel(id);
+      for (size_t port = 0; port < node.outputs.size(); ++port) {
+        const ValueId output = node.outputs[port];
+        if (output == absent || kernel.storage == Storage::supplied) continue;
+        const bool shares =
+            kernel.storage == Storage::view
+                ? port == 0
+                : kernel.may_overwrite && port < node.inputs.size() && is_exclusive[node.inputs[port]];
+        roots_[output] = shares ? roots_[node.inputs[port]] : output;
+        is_exclusive[output] =
+            graph_.value(output).uses.size() == 1 && (!shares || is_exclusive[node.inputs[port]]);
+        if (!shares) readers_[output].push_back(id);
       }
     }
   }

@@ -22,6 +22,10 @@ struct Step {
   /// How many messages it waits for, and whom it tells when it is done. A control edge has no port.
   int32_t waits = 0;
   std::vector<Use> successors;
+  /// It computes only after the last micro-batch of a training step.
+  bool is_once_a_step = false;
+  /// The inputs that it changes, each with the name of the parameter that it stands for.
+  std::vector<std::pair<size_t, std::string>> writes;
 };
 
 /// Which tensors share memory. Sizes come later, with the real shapes.

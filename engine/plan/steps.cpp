@@ -1,14 +1,38 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/plan/node_candidates.hpp"
 #include "engine/plan/plan.hpp"
+#include "engine/train/phases.hpp"
 
 namespace actorflow {
+namespace {
+
+void mark_updates(Plan& plan) {
+  const std::vector<Phase> phases = phases_of(plan.graph);
+  for (NodeId id : plan.order) {
+    const Node& node = plan.graph.node(id);
+    plan.steps[id].is_once_a_step = phases[id] == Phase::update;
+    for (size_t port : operator_of(node).writes) {
+      if (port < node.inputs.size())
+        plan.steps[id].writes.emplace_back(
+            port, plan.graph.producer(parameter_behind(plan.graph, node.inputs[port]))->name);
+    }
+  }
+}
+
+}  // namespace
 
 void order_nodes(Plan& plan) {
   Graph& graph = plan.graph;
+  if (plan.options.training) {
+    order_training(graph, [&](NodeId id) {
+      return plan.agreement.choices.empty() ? operator_of(graph.node(id)).kind == Kind::view
+                                            : plan.kernel(id).storage == Storage::view;
+    });
+  }
   std::vector<bool> has_successor(graph.node_limit());
   const auto nodes = graph.order();
   for (NodeId id : nodes) {
@@ -41,6 +65,7 @@ void prepare_steps(Plan& plan) {
     }
     for (NodeId earlier : node.after) wait_for(earlier, absent);
   }
+  if (plan.options.training) mark_updates(plan);
   // A worker takes the last that it woke first. Cheap nodes go there, so that none is left to wake a thread
   // for.
   for (Step& step : plan.steps) {

@@ -63,7 +63,7 @@ class Binder {
       return defer(id);
     }
     Site site = infer(node, std::move(inputs));
-    bool is_known = true, is_empty = true;
+    bool is_known = !node.outputs.empty(), is_empty = is_known;
     for (size_t port = 0; port < node.outputs.size(); ++port) {
       if (!site.has_output(port)) continue;
       if (!site.output(port).has_fixed_shape()) return defer(id);

@@ -7,6 +7,7 @@
 #include "engine/ops/inference.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/memory.hpp"
+#include "engine/train/rank.hpp"
 
 namespace actorflow {
 
@@ -116,6 +117,14 @@ void Frame::fire_late(NodeId id) {
     for (const Tensor* output : call.outputs())
       check(output == nullptr || *output, "its kernel did not supply an output");
   });
+}
+
+void Frame::commit(NodeId id) const {
+  moment_.rank->has_written = true;
+  for (const auto& [port, name] : plan_.steps[id].writes) {
+    const Tensor &written = *ports_[id].inputs[port], &parameter = moment_.rank->parameter(name);
+    if (written.bytes() != parameter.bytes()) convert_into(parameter, written);
+  }
 }
 
 void Frame::release_inputs(NodeId id) {

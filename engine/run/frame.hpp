@@ -23,6 +23,8 @@ class Frame {
 
   /// Computes a node's outputs. An error names the node and its inputs.
   void fire(NodeId id);
+  /// For a node that changes parameters: stores them, where it was given a converted copy.
+  void commit(NodeId id) const;
   /// Frees those of a node's inputs that nobody else will read.
   void release_inputs(NodeId id);
 

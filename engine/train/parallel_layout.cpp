@@ -60,7 +60,7 @@ std::vector<int> ParallelLayout::members(Group group, int rank) const {
 
 int64_t ParallelLayout::micro_batches(int64_t batch) const {
   const int64_t share = divide_up(batch, data());
-  return micro_batch > 0 ? divide_up(share, micro_batch) : std::min<int64_t>(share, pipeline);
+  return divide_up(share, micro_batch > 0 ? micro_batch : divide_up(share, pipeline));
 }
 
 void ParallelLayout::validate(int layers) const {

@@ -60,4 +60,12 @@ std::vector<NodeId> parameter_nodes(const Graph& graph) {
   return nodes;
 }
 
+std::vector<ValueId> trained_values(const Graph& graph) {
+  std::vector<ValueId> values;
+  for (NodeId id : parameter_nodes(graph)) {
+    if (ParameterInfo(graph.node(id)).role == Role::trained) values.push_back(graph.node(id).outputs[0]);
+  }
+  return values;
+}
+
 }  // namespace actorflow

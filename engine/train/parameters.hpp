@@ -43,6 +43,9 @@ struct ParameterInfo {
 /// A graph's Parameter nodes, in order.
 std::vector<NodeId> parameter_nodes(const Graph& graph);
 
+/// The outputs of those that the optimiser moves.
+std::vector<ValueId> trained_values(const Graph& graph);
+
 /// A model as a trainer takes it.
 struct TrainingModel {
   /// In training mode. Axis 0 of each input is the batch, and they all have the same `Dim` there.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
@@ -11,8 +12,8 @@ namespace actorflow {
 /// What a rank has of its own. The ranks of a stage share everything else.
 class Rank {
  public:
-  Rank(const ParallelLayout& layout, int index)
-      : layout(layout), index(index), coordinates(layout.coordinates(index)) {}
+  Rank(const ParallelLayout& layout, int index, bool is_a_process = false)
+      : layout(layout), index(index), coordinates(layout.coordinates(index)), is_a_process(is_a_process) {}
 
   /// By the name of its Parameter node, in that node's negotiated form.
   const Tensor& parameter(const std::string& name) const { return parameters.at(name); }
@@ -22,6 +23,9 @@ class Rank {
   const ParallelLayout layout;
   const int index;
   const Coordinates coordinates;
+  const bool is_a_process;
+  /// Whether this step has reached a node that changes a parameter.
+  std::atomic<bool> has_written = false;
   /// Filled in before the first run.
   std::unordered_map<std::string, Tensor> parameters;
 

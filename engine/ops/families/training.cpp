@@ -1,6 +1,9 @@
 // What a training job keeps from step to step, and what orders its micro-batches.
-#include "engine/ops/operator.hpp"
-#include "engine/train/parameters.hpp"
+#include <cmath>
+
+#include "engine/ops/elementwise.hpp"
+#include "engine/threads/parallel.hpp"
+#include "engine/train/rank_state.hpp"
 
 namespace actorflow {
 namespace {
@@ -18,18 +21,86 @@ Operator own(std::string name, Arity inputs, Arity outputs, std::function<void(S
 void parameter_shapes(Site& site) {
   const ParameterInfo info(site.node());
   site.set_dtype(0, info.dtype);
-  site.set_dims(0,
-                info.pieces > 1 ? Dims{divide_up(count_of(info.shape), info.pieces)} : to_dims(info.shape));
+  site.set_dims(0, to_dims(held_shape(info)));
+}
+
+template <class T>
+void add_weighted(const Tensor& result, const Tensor* earlier, const Tensor& term, T weight) {
+  parallel_for(term.stored_count(), 0.25, [&](int64_t begin, int64_t end) {
+    T* to = result.data<T>() + begin;
+    const T* from = term.data<T>() + begin;
+    if (earlier == nullptr) return vector_loop(end - begin, [=](int64_t i) { to[i] = weight * from[i]; });
+    vector_loop(end - begin,
+                [=, sum = earlier->data<T>() + begin](int64_t i) { to[i] = sum[i] + weight * from[i]; });
+  });
+}
+
+void accumulate(const Call& call) {
+  const Moment& moment = call.moment();
+  const Tensor& term = call.input(0);
+  if (moment.micro_batches == 1 && !call.has_input(1) && term.bytes() == call.output().bytes()) return;
+  Tensor& sum = moment.rank->running_sum(call.node().name);
+  if (!sum && !moment.ends_step()) sum = Tensor(term.form(), term.shape());
+  dispatch<dtypes::floats>(term.dtype(), [&]<class T>() {
+    add_weighted(moment.ends_step() ? call.output() : sum, moment.micro_batch == 0 ? nullptr : &sum, term,
+                 static_cast<T>(call.real(1, 1)));
+  });
+}
+
+// The sum over a step's micro-batches, each times input 1. What follows it runs only after the last.
+Operator accumulation() {
+  Operator op = own("Accumulate", {1, 2}, {1}, rules::same_shape);
+  op.compute = accumulate;
+  return op;
+}
+
+void no_outputs(Site& /*site*/) {}
+
+// From the loss's sum and count, what undoes the seed, and the sum of the gradients' squares: what to
+// multiply the gradients by, and their true norm. A factor that is not finite leaves the parameters alone.
+Operator gradient_factor() {
+  Operator op = own("GradientFactor", {3, 4}, {2},
+                    [](Site& site) { site.outputs = {{DType::float32, Dims{}}, {DType::float64, Dims{}}}; });
+  op.compute = [](const Call& call) {
+    const double to_mean = call.real(2) / call.real(1), norm = to_mean * std::sqrt(call.real(3, 0));
+    const double limit = call.attributes().real("clip_norm"),
+                 clip = limit > 0 ? std::min(1.0, limit / (norm + 1e-6)) : 1;
+    *call.output(0).data<float>() =
+        std::isfinite(call.real(0) + norm) ? static_cast<float>(to_mean * clip) : NAN;
+    *call.output(1).data<double>() = norm;
+  };
+  return op;
+}
+
+// Moves a statistic toward input 1, unless the gradients' factor at input 2 is not finite.
+Operator moving_average() {
+  Operator op = own("MovingAverage", {2, 3}, {1}, rules::same_shape);
+  op.dtypes = dtypes::floats;
+  op.writes = {0};
+  op.compute = [](const Call& call) {
+    dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
+      const auto blend = [kept = static_cast<T>(call.attributes().real("momentum"))](T old, T seen) {
+        return kept * old + (1 - kept) * seen;
+      };
+      if (std::isfinite(call.real(2, 1)))
+        map_elements<T, T, T>(call.input(0), {&call.input(0), &call.input(1)}, blend);
+    });
+    call.output().copy_from(call.input(0));
+  };
+  return op;
 }
 
 const OperatorFamily family{
     "Training",
     {
         own("Parameter", {0}, {1}, parameter_shapes),
-        // The sum over a step's micro-batches. What follows it runs only after the last.
-        own("Accumulate", {1}, {1}, rules::same_shape),
-        // Parts the forward pass from the backward one, and holds that until its turn.
-        own("Turn", {0}, {0}, [](Site&) {}),
+        accumulation(),
+// Parts the forward pass from the backward one, and holds that until its turn.
+        own("Turn", {0}, {0}, no_outputs),
+        own("Fault", {0}, {0}, no_outputs),
+        own("Corrupt", {1}, {1}, rules::same_shape),
+        gradient_factor(),
+        moving_average(),
     }};
 
 }  // namespace

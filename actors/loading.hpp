@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/graph/graph.hpp"
+#include "engine/options.hpp"
+
+namespace actorflow {
+
+class Collectives;
+struct LoadedGraph;
+
+/// Which stages a supervisor takes a graph through.
+enum class Itinerary : uint8_t {
+  inference,
+  /// A whole model, until it has its loss and its tensor-parallel shapes. It cannot be run.
+  placing,
+  /// One pipeline stage of that, until it can be run.
+  training,
+  /// The same with no kernels, for virtual time. It cannot be run.
+  sketching,
+  /// None: it runs another rank's plan.
+  adopting,
+};
+
+/// What a supervisor is to load.
+struct Loading {
+  std::function<Graph()> import;
+  ModelOptions options;
+  Itinerary itinerary = Itinerary::inference;
+  int rank = 0;
+  std::shared_ptr<const Collectives> collectives;
+  std::shared_ptr<LoadedGraph> adopted;
+};
+
+}  // namespace actorflow

@@ -1,0 +1,98 @@
+#include "engine/collective/exchange.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "engine/check.hpp"
+#include "engine/ops/elementwise.hpp"
+#include "engine/threads/parallel.hpp"
+
+namespace actorflow {
+namespace {
+
+std::string ranks_text(const std::vector<int>& ranks) {
+  constexpr size_t shown = 8;
+  const std::string more = ranks.size() > shown ? fmt::format(" and {} more", ranks.size() - shown) : "";
+  return fmt::format("rank{} {}{}", ranks.size() == 1 ? "" : "s",
+                     fmt::join(std::span(ranks).first(std::min(shown, ranks.size())), ", "), more);
+}
+
+std::exception_ptr error_saying(const std::string& message) {
+  return std::make_exception_ptr(Abandoned(message));
+}
+
+// A block at a time, so that each term and each result crosses the memory bus once.
+template <class T>
+void sum_blocks(int64_t count, std::span<const std::byte* const> terms, std::span<std::byte* const> results) {
+  static constexpr int64_t block = 2048;
+  const double block_ns = 0.15 * block * static_cast<double>(terms.size() + results.size());
+  parallel_for(divide_up(count, block), block_ns, [&](int64_t begin, int64_t end) {
+    std::array<T, block> sums;
+    for (int64_t at = begin * block; at < std::min(end * block, count); at += block) {
+      const int64_t length = std::min(block, count - at);
+      std::copy_n(reinterpret_cast<const T*>(terms[0]) + at, length, sums.data());
+      for (const std::byte* term : terms.subspan(1))
+        vector_loop(length, [to = sums.data(), from = reinterpret_cast<const T*>(term) + at](int64_t i) {
+          to[i] += from[i];
+        });
+      for (std::byte* result : results) std::copy_n(sums.data(), length, reinterpret_cast<T*>(result) + at);
+    }
+  });
+}
+
+}  // namespace
+
+std::string_view format_as(Pattern pattern) {
+  constexpr std::string_view names[] = {"all-reduce", "reduce-scatter", "all-gather",
+                                        "all-to-all", "broadcast",      "transfer"};
+  return names[static_cast<size_t>(pattern)];
+}
+
+Venue::Venue(Pattern pattern, std::string name, std::vector<int> members)
+    : pattern(pattern),
+      name(std::move(name)),
+      members(std::move(members)),
+      label(fmt::format("{} @{}", this->name, fmt::join(this->members, ","))) {}
+
+std::string format_as(const Venue& venue) { return fmt::format("{} '{}'", venue.pattern, venue.name); }
+
+std::exception_ptr abandoned(const Venue& venue, int culprit, const std::exception_ptr& cause,
+                             const std::vector<int>& waiting) {
+  try {
+    std::rethrow_exception(cause);
+  } catch (const Abandoned&) {
+    return cause;
+  } catch (const std::exception& error) {
+    return error_saying(fmt::format("rank {}: {}; that left {} waiting for rank {} in {}", culprit,
+                                    error.what(), ranks_text(waiting), culprit, venue));
+  }
+}
+
+std::exception_ptr overdue(const Exchange& exchange, const std::vector<int>& waiting,
+                           const std::vector<int>& missing, double seconds) {
+  return error_saying(fmt::format("{} waited over {} s for {} in {} at step {}", ranks_text(waiting), seconds,
+                                  ranks_text(missing), *exchange.venue, exchange.step));
+}
+
+std::exception_ptr mismatched(const Venue& venue, int rank, const std::string& signature, int other,
+                              const std::string& others) {
+  return error_saying(
+      fmt::format("the ranks do not match in '{}': rank {} waits with {}, and rank {} with {}", venue.name,
+                  rank, signature, other, others));
+}
+
+std::string signature_of(const Exchange& exchange) {
+  std::string text(format_as(exchange.venue->pattern));
+  const bool goes_by_inputs = exchange.outputs.empty() || exchange.venue->pattern == Pattern::reduce_scatter;
+  for (const Tensor& tensor : goes_by_inputs ? exchange.inputs : exchange.outputs)
+    fmt::format_to(std::back_inserter(text), " {}[{}]", tensor.dtype(), tensor.stored_count());
+  return text;
+}
+
+void sum_in_order(DType dtype, int64_t count, std::span<const std::byte* const> terms,
+                  std::span<std::byte* const> results) {
+  dispatch<dtypes::floats | DTypeSet{DType::int32, DType::int64}>(
+      dtype, [&]<class T>() { sum_blocks<T>(count, terms, results); });
+}
+
+}  // namespace actorflow

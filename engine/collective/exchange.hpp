@@ -1,0 +1,89 @@
+#pragma once
+
+#include <exception>
+#include <functional>
+
+#include "engine/error.hpp"
+#include "engine/tensor/tensor.hpp"
+
+namespace actorflow {
+
+/// What a collective does with each input and the output at the same place. Tensors count as flat lists of
+/// their stored elements, and sums run in the order of the members.
+enum class Pattern : uint8_t {
+  /// The sum of the members' inputs. The output may be the input.
+  all_reduce,
+  /// Member `i` gets piece `i` of that sum. Pieces have the output's length, and are zero past the input's
+  /// end.
+  reduce_scatter,
+  /// The members' inputs one after another, cut off at the output's length.
+  all_gather,
+  /// Part `j` of member `i`'s input becomes part `i` of member `j`'s output.
+  all_to_all,
+  /// The first member's input. The others need give none.
+  broadcast,
+  /// From the first of two members to the second. The sender has no outputs and does not wait, and the
+  /// receiver has no inputs.
+  transfer,
+};
+std::string_view format_as(Pattern pattern);
+
+/// Which collective a rank takes part in. It is the same at each step.
+struct Venue {
+  Venue(Pattern pattern, std::string name, std::vector<int> members);
+
+  Pattern pattern;
+  std::string name;
+  std::vector<int> members;
+  /// The name, and the members after an `@`. Exchanges meet by this, their step and their micro-batch.
+  std::string label;
+};
+/// Such as `all-reduce 'gradients_0'`.
+std::string format_as(const Venue& venue);
+
+/// One rank's part in one collective.
+struct Exchange {
+  std::shared_ptr<const Venue> venue;
+  int rank = 0;
+  uint64_t step = 0;
+  int32_t micro_batch = 0;
+  /// The rank leaves them alone until `done`.
+  std::vector<Tensor> inputs, outputs;
+  /// A rank that has failed still comes, with this in place of tensors, so that nobody waits for it.
+  std::exception_ptr error;
+  /// Called once, from any thread, with an error or with none.
+  std::function<void(std::exception_ptr)> done;
+};
+
+/// A rank's failure that is due to another's, or to one that never came. The message names both.
+class Abandoned : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The errors that transports give.
+std::exception_ptr abandoned(const Venue& venue, int culprit, const std::exception_ptr& cause,
+                             const std::vector<int>& waiting);
+std::exception_ptr overdue(const Exchange& exchange, const std::vector<int>& waiting,
+                           const std::vector<int>& missing, double seconds);
+std::exception_ptr mismatched(const Venue& venue, int rank, const std::string& signature, int other,
+                              const std::string& others);
+
+/// What the members must agree on: the pattern, and the dtypes and sizes of the tensors.
+std::string signature_of(const Exchange& exchange);
+
+/// Adds `count` elements at each term in order, and writes the sum to each result. A result may be a term.
+void sum_in_order(DType dtype, int64_t count, std::span<const std::byte* const> terms,
+                  std::span<std::byte* const> results);
+
+/// Carries exchanges between ranks. One thread at a time.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+  /// Never waits for another rank.
+  virtual void start(Exchange exchange) = 0;
+  /// Fails the exchanges that have waited for longer than this.
+  virtual void expire(double seconds) = 0;
+};
+
+}  // namespace actorflow

@@ -1,0 +1,133 @@
+#include "engine/collective/local_transport.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/threads/clock.hpp"
+
+namespace actorflow {
+namespace {
+
+using Members = std::vector<Exchange>;
+
+std::exception_ptr find_fault(const Members& members) {
+  const Exchange& first = members[0];
+  if (const auto failed =
+          std::ranges::find_if(members, [](const Exchange& member) { return member.error != nullptr; });
+      failed != members.end()) {
+    std::vector<int> waiting;
+    for (const Exchange& member : members) {
+      if (!member.error) waiting.push_back(member.rank);
+    }
+    return waiting.empty() ? failed->error : abandoned(*first.venue, failed->rank, failed->error, waiting);
+  }
+  const std::string expected = signature_of(first);
+  for (const Exchange& member : members) {
+    if (const std::string own = signature_of(member); own != expected)
+      return mismatched(*first.venue, first.rank, expected, member.rank, own);
+  }
+  return nullptr;
+}
+
+void sum(const Members& members, size_t port, int64_t first, int64_t count,
+         std::span<std::byte* const> results) {
+  const DType dtype = members[0].inputs[port].dtype();
+  std::vector<const std::byte*> terms;
+  for (const Exchange& member : members)
+    terms.push_back(member.inputs[port].bytes() + first * size_of(dtype));
+  sum_in_order(dtype, count, terms, results);
+}
+
+void all_reduce(const Members& members, size_t port) {
+  std::vector<std::byte*> results;
+  for (const Exchange& member : members) results.push_back(member.outputs[port].bytes());
+  sum(members, port, 0, members[0].inputs[port].stored_count(), results);
+}
+
+// Fills the output of the member at `seat`.
+void deliver(const Members& members, size_t port, int64_t seat) {
+  const Tensor& output = members[seat].outputs[port];
+  const Tensor& first = members[0].inputs[port];
+  const Pattern pattern = members[0].venue->pattern;
+  if (pattern == Pattern::reduce_scatter) {
+    const int64_t start = std::min(seat * output.count(), first.count()),
+                  count = std::min(output.count(), first.count() - start);
+    if (count < output.count()) output.fill_with_zeros();
+    sum(members, port, start, count, std::array{output.bytes()});
+  } else if (pattern == Pattern::all_gather || pattern == Pattern::all_to_all) {
+    const int64_t part = first.byte_size() / (pattern == Pattern::all_gather ? 1 : std::ssize(members));
+    for (int64_t other = 0; other < std::ssize(members) && other * part < output.byte_size(); ++other) {
+      const std::byte* from =
+          members[other].inputs[port].bytes() + (pattern == Pattern::all_gather ? 0 : seat * part);
+      std::byte* to = output.bytes() + other * part;
+      if (from != to) std::copy_n(from, std::min(part, output.byte_size() - other * part), to);
+    }
+  } else if (output.bytes() != first.bytes()) {
+    output.copy_from(first);
+  }
+}
+
+std::exception_ptr carry_out(const Members& members) try {
+  if (std::exception_ptr fault = find_fault(members)) return fault;
+  for (size_t port = 0; port < members[0].inputs.size(); ++port) {
+    if (members[0].venue->pattern == Pattern::all_reduce) {
+      all_reduce(members, port);
+      continue;
+    }
+    for (int64_t seat = 0; seat < std::ssize(members); ++seat) {
+      if (!members[seat].outputs.empty()) deliver(members, port, seat);
+    }
+  }
+  return nullptr;
+} catch (...) {
+  return std::current_exception();
+}
+
+// Stages would deadlock if a sender waited, so it leaves a copy.
+void leave_copy(Exchange& sender) {
+  try {
+    for (Tensor& input : sender.inputs) input = input.clone();
+  } catch (...) {
+    sender.error = std::current_exception();
+  }
+  std::exchange(sender.done, nullptr)(sender.error);
+}
+
+}  // namespace
+
+void LocalTransport::Meeting::answer(const std::exception_ptr& outcome) {
+  for (Exchange& seat : seats) {
+    if (seat.done) std::exchange(seat.done, nullptr)(outcome);
+  }
+}
+
+void LocalTransport::start(Exchange exchange) {
+  const std::shared_ptr<const Venue> venue = exchange.venue;
+  const auto entry = meetings_.try_emplace({exchange.step, exchange.micro_batch, venue->label}).first;
+  Meeting& meeting = entry->second;
+  meeting.seats.resize(venue->members.size());
+  meeting.last_arrival = now_ns();
+  const auto seat = std::ranges::find(venue->members, exchange.rank) - venue->members.begin();
+  const bool is_last = ++meeting.arrived == meeting.seats.size();
+  if (venue->pattern == Pattern::transfer && seat == 0 && !is_last) leave_copy(exchange);
+  meeting.seats[seat] = std::move(exchange);
+
+  if (meeting.error || is_last) meeting.answer(meeting.error ? meeting.error : carry_out(meeting.seats));
+  if (is_last) meetings_.erase(entry);
+}
+
+void LocalTransport::expire(double seconds) {
+  for (auto& [key, meeting] : meetings_) {
+    const auto first =
+        std::ranges::find_if(meeting.seats, [](const Exchange& seat) { return seat.done != nullptr; });
+    if (first == meeting.seats.end() || static_cast<double>(now_ns() - meeting.last_arrival) < seconds * 1e9)
+      continue;
+    std::vector<int> waiting, missing;
+    for (size_t seat = 0; seat < meeting.seats.size(); ++seat)
+      (meeting.seats[seat].venue ? waiting : missing).push_back(first->venue->members[seat]);
+    meeting.error = overdue(*first, waiting, missing, seconds);
+    meeting.answer(meeting.error);
+  }
+}
+
+}  // namespace actorflow

@@ -1,0 +1,38 @@
+#include "engine/collective/node_exchange.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/check.hpp"
+#include "engine/train/rank.hpp"
+
+namespace actorflow {
+
+Venue venue_of(const Node& node, const Rank& rank) {
+  static const std::map<std::string_view, Pattern> patterns{
+      {"AllReduce", Pattern::all_reduce}, {"ReduceScatter", Pattern::reduce_scatter},
+      {"AllGather", Pattern::all_gather}, {"AllGatherParameter", Pattern::all_gather},
+      {"AllToAll", Pattern::all_to_all},  {"Broadcast", Pattern::broadcast},
+      {"Send", Pattern::transfer},        {"Receive", Pattern::transfer}};
+  std::vector<int> members = rank.layout.members(group_named(node.attributes.text("group")), rank.index);
+  if (node.attributes.has("stages")) {
+    const std::vector<int> all = std::exchange(members, {});
+    for (int64_t stage : node.attributes.integers("stages")) members.push_back(all.at(stage));
+  }
+  check(
+      std::ssize(members) == node.attributes.integer("size") && std::ranges::count(members, rank.index) == 1,
+      "{} is for a group of {}, but rank {} has the group {}", node, node.attributes.integer("size"),
+      rank.index, members);
+  return {patterns.at(node.op), node.attributes.text("key", node.name), std::move(members)};
+}
+
+void fill_exchange(Exchange& exchange, const Call& call) {
+  if (call.node().op == "AllGatherParameter") {
+    exchange.inputs = {call.input(1)};
+  } else if (call.node().op != "Receive") {
+    for (const Tensor* input : call.inputs()) exchange.inputs.push_back(*input);
+  }
+  for (const Tensor* output : call.outputs()) exchange.outputs.push_back(*output);
+}
+
+}  // namespace actorflow

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "engine/collective/exchange.hpp"
+#include "engine/ops/call.hpp"
+
+namespace actorflow {
+
+/// Where a collective node of one rank meets the others'.
+Venue venue_of(const Node& node, const Rank& rank);
+
+/// Gives an exchange the tensors of a collective node that has fired.
+void fill_exchange(Exchange& exchange, const Call& call);
+
+}  // namespace actorflow

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "engine/graph/graph.hpp"
+
+namespace actorflow {
+
+/// A run of a forward graph's nodes from which a single activation goes on, such as a transformer's block.
+struct Layer {
+  /// In order. They compute activations: what follows from the weights and the samples together. The rest,
+  /// such as a mask or a transposed weight, belongs to whichever layers use it.
+  std::vector<NodeId> nodes;
+  /// The activation that it hands to the next layer, if there is one.
+  ValueId result = absent;
+  /// Arithmetic operations at nominal sizes.
+  double work = 0;
+};
+
+/// A model with skip connections has a layer for each residual block, an attention and the block after it
+/// being one. Any other has a layer for each product or convolution.
+std::vector<Layer> find_layers(const Graph& graph);
+
+}  // namespace actorflow

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "engine/options.hpp"
+#include "engine/train/feed.hpp"
+
+namespace actorflow {
+
+/// The counters of a `TrainingState`, and the rules by which a step moves them.
+class Progress {
+ public:
+  Progress(const TrainingState& start, const ModelOptions& options);
+
+  /// With no tensors.
+  const TrainingState& state() const { return state_; }
+  /// For the next step, on these parts of a global batch with so many samples.
+  StepSettings settings(const std::vector<Batch>& parts, int64_t samples) const;
+  /// Takes the outputs of any rank's last run. Fails, and stays where it is, if the loss is not finite.
+  StepReport advance(const std::vector<Tensor>& outputs);
+
+ private:
+  ModelOptions options_;
+  TrainingState state_;
+};
+
+}  // namespace actorflow

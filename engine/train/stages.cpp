@@ -1,0 +1,201 @@
+#include "engine/train/stages.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "engine/check.hpp"
+#include "engine/ops/composer.hpp"
+#include "engine/ops/operator.hpp"
+#include "engine/train/differentiate.hpp"
+#include "engine/train/layers.hpp"
+#include "engine/train/parameters.hpp"
+
+namespace actorflow {
+namespace {
+
+// Where each stage ends. The least sum of squared loads is nearly always the least greatest load, and unlike
+// that it also evens out the other stages.
+std::vector<size_t> balanced_ends(const std::vector<Layer>& layers, size_t stages) {
+  const size_t count = layers.size();
+  std::vector<double> before{0};
+  for (const Layer& layer : layers) before.push_back(before.back() + layer.work);
+  std::vector<double> best(count + 1, std::numeric_limits<double>::infinity());
+  best[0] = 0;
+  std::vector starts(stages, std::vector<size_t>(count + 1));
+  for (size_t stage = 0; stage < stages; ++stage) {
+    for (size_t end = count; end > stage; --end) {
+      best[end] = std::numeric_limits<double>::infinity();
+      for (size_t start = stage; start < end; ++start) {
+        const double load = before[end] - before[start];
+        if (best[start] + load * load >= best[end]) continue;
+        best[end] = best[start] + load * load;
+        starts[stage][end] = start;
+      }
+    }
+  }
+  std::vector<size_t> ends(stages, count);
+  for (size_t stage = stages - 1; stage > 0; --stage) ends[stage - 1] = starts[stage][ends[stage]];
+  return ends;
+}
+
+// What all the stages' builders know.
+struct Cut {
+  const Graph& whole;
+  std::vector<bool> varies;
+  /// By node, the stage that computes an activation. Other nodes are `absent`, and go wherever they are used.
+  std::vector<int32_t> stage_of;
+  std::vector<int32_t> positions;
+};
+
+class StageBuilder {
+ public:
+  StageBuilder(const Cut& cut, int32_t stage) : cut_(cut), whole_(cut.whole), stage_(stage) {
+    graph.name = whole_.name;
+    for (ValueId input : whole_.inputs())
+      copies_[input] = graph.add_input(whole_.value(input).name, whole_.value(input).facts);
+  }
+
+  void receive(ValueId id) {
+    const Value& value = whole_.value(id);
+    Attributes attributes = link(stage_ - 1, id);
+    attributes.set("dtype", onnx_code(value.facts.dtype));
+    Composer composer(graph, value.name);
+    const Symbol shape = value.facts.has_fixed_shape()
+                             ? composer.integers(value.facts.nominal_shape())
+                             : composer.op("Shape", {composer.symbol(shape_input(id))}, {{"start", 1}});
+    graph.add_node({value.name + "/Receive", "Receive", {shape.id}, {copy_of(id)}, std::move(attributes)});
+    received_ = id;
+  }
+
+  void copy(std::vector<NodeId> nodes) {
+    std::set<NodeId> seen(nodes.begin(), nodes.end());
+    for (size_t next = 0; next < nodes.size(); ++next) {
+      for (NodeId earlier : whole_.predecessors(nodes[next])) {
+        if (cut_.stage_of[earlier] == absent && earlier != whole_.input_node() && seen.insert(earlier).second)
+          nodes.push_back(earlier);
+      }
+    }
+    std::ranges::sort(nodes, {}, [&](NodeId id) { return cut_.positions[id]; });
+    for (NodeId id : nodes) copy_node(id);
+  }
+
+  void send(ValueId id) {
+    graph.add_node({whole_.value(id).name + "/Send", "Send", {copy_of(id)}, {}, link(stage_, id)});
+    for (const std::string& name : whole_.output_names())
+      graph.add_output(name, graph.add_constant(name, Tensor::scalar(0.0F)));
+  }
+
+  Graph graph;
+
+ private:
+  Attributes link(int64_t from, ValueId id) const {
+    return {{"group", "pipeline"},
+            {"size", 2},
+            {"stages", Integers{from, from + 1}},
+            {"key", whole_.value(id).name},
+            {"varies", cut_.varies[id] ? 1 : 0}};
+  }
+
+  ValueId copy_of(ValueId id) {
+    const auto [entry, is_new] = copies_.try_emplace(id);
+    if (is_new) entry->second = graph.add_value(whole_.value(id).name, whole_.value(id).facts);
+    return entry->second;
+  }
+
+  ValueId shape_input(ValueId id) {
+    const Value& value = whole_.value(id);
+    const std::string name = std::string(shape_input_prefix) + value.name;
+    if (const ValueId found = graph.find_value(name); found != absent) return found;
+    check<Unsupported>(value.facts.dims.has_value(),
+                       "'{}' cannot pass between stages, since its rank is not known", value.name);
+    Dims dims = *value.facts.dims;
+    dims.insert(dims.begin(), 0);
+    return graph.add_input(name, {DType::float32, std::move(dims)});
+  }
+
+  bool is_remote(ValueId id) const {
+    if (whole_.producer(id) == nullptr || id == received_) return false;
+    const int32_t stage = cut_.stage_of[whole_.value(id).producer];
+    return stage != absent && stage != stage_;
+  }
+
+  void copy_node(NodeId id) {
+    Node node = whole_.node(id);
+    node.after.clear();
+    if (id == whole_.output_node()) {
+      for (size_t port = 0; port < node.inputs.size(); ++port)
+        graph.add_output(whole_.output_names()[port], copy_of(node.inputs[port]));
+      return;
+    }
+    for (ValueId& input : node.inputs)
+      input = is_remote(input) ? read_remote_shape(node, input) : copy_of(input);
+    for (ValueId& output : node.outputs) output = copy_of(output);
+    graph.add_node(std::move(node));
+  }
+
+  ValueId read_remote_shape(Node& node, ValueId remote) {
+    check<Unsupported>(node.op == "Shape", "{} needs '{}' from another stage", node,
+                       whole_.value(remote).name);
+    const ValueId input = shape_input(remote);
+    const int64_t rank = std::ssize(*whole_.value(remote).facts.dims);
+    for (const auto& [name, fallback] : {std::pair("start", int64_t{0}), {"end", rank}}) {
+      const int64_t axis = node.attributes.integer(name, fallback);
+      node.attributes.set(name, 1 + std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank));
+    }
+    return input;
+  }
+
+  const Cut& cut_;
+  const Graph& whole_;
+  int32_t stage_;
+  ValueId received_ = absent;
+  std::map<ValueId, ValueId> copies_{{absent, absent}};
+};
+
+void mark_shared_parameters(std::vector<Graph>& stages) {
+  std::map<std::string, Integers> users;
+  for (int64_t stage = 0; stage < std::ssize(stages); ++stage) {
+    for (NodeId id : parameter_nodes(stages[stage])) users[stages[stage].node(id).name].push_back(stage);
+  }
+  for (const auto& [name, sharing] : users) {
+    if (sharing.size() == 1) continue;
+    for (int64_t stage : sharing) {
+      Attributes& attributes = stages[stage].attributes(stages[stage].find_node(name));
+      attributes.set("stages", sharing);
+      attributes.set("is_copy", stage != sharing[0] ? 1 : 0);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Graph> cut_stages(const Graph& graph, const ParallelLayout& layout) {
+  if (layout.pipeline == 1) return {graph};
+  const std::vector<Layer> layers = find_layers(graph);
+  layout.validate(static_cast<int>(layers.size()));
+  const std::vector<size_t> ends = balanced_ends(layers, layout.pipeline);
+
+  Cut cut{graph, varying_with(graph, trained_values(graph)), std::vector(graph.node_limit(), absent),
+          std::vector(graph.node_limit(), 0)};
+  for (int32_t position = 0; NodeId id : graph.order()) cut.positions[id] = position++;
+  std::vector<std::vector<NodeId>> members(layout.pipeline);
+  for (size_t layer = 0, stage = 0; layer < layers.size(); ++layer) {
+    stage += layer == ends[stage] ? 1 : 0;
+    for (NodeId id : layers[layer].nodes)
+      cut.stage_of[members[stage].emplace_back(id)] = static_cast<int32_t>(stage);
+  }
+  members.back().push_back(graph.output_node());
+
+  std::vector<Graph> stages;
+  for (int32_t stage = 0; stage < layout.pipeline; ++stage) {
+    StageBuilder builder(cut, stage);
+    if (stage > 0) builder.receive(layers[ends[stage - 1] - 1].result);
+    builder.copy(std::move(members[stage]));
+    if (stage + 1 < layout.pipeline) builder.send(layers[ends[stage] - 1].result);
+    stages.push_back(std::move(builder.graph));
+  }
+  mark_shared_parameters(stages);
+  return stages;
+}
+
+}  // namespace actorflow

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "engine/graph/graph.hpp"
+#include "engine/train/parallel_layout.hpp"
+
+namespace actorflow {
+
+/// An input with this in front of a tensor's name stands for that tensor's shape, on a stage that does not
+/// compute it. It has an extra first axis of size 0, and so no elements.
+inline constexpr std::string_view shape_input_prefix = "actorflow/shape/";
+
+/// Cuts a forward graph with its loss attached into stages of about equal work, joined by Send and Receive.
+/// All have the graph's inputs, and the loss's sum and count as outputs, which are zero except on the last. A
+/// parameter that several use says which in its attribute `stages`.
+std::vector<Graph> cut_stages(const Graph& graph, const ParallelLayout& layout);
+
+}  // namespace actorflow
