@@ -11,12 +11,6 @@
 namespace actorflow::test {
 namespace {
 
-std::vector<Tensor> inputs_in_order(const TestGraph& test) {
-  std::vector<Tensor> inputs;
-  for (ValueId id : test.graph().inputs()) inputs.push_back(test.inputs.at(test.graph().value(id).name));
-  return inputs;
-}
-
 void check_engine(const TestGraph& test, const ModelOptions& options, double tolerance) {
   const auto expected = evaluate(test.graph(), inputs_in_order(test));
   std::vector<Tensor> first;
@@ -55,6 +49,12 @@ Wire TestGraph::weight(const Shape& shape, double scale) { return constant(noise
 TestGraph& TestGraph::gives(const std::vector<Wire>& wires) {
   for (Wire wire : wires) output(fmt::format("y{}", graph().outputs().size()), wire);
   return *this;
+}
+
+std::vector<Tensor> inputs_in_order(const TestGraph& test) {
+  std::vector<Tensor> inputs;
+  for (ValueId id : test.graph().inputs()) inputs.push_back(test.inputs.at(test.graph().value(id).name));
+  return inputs;
 }
 
 Graph proposed(const GraphBuilder& builder, ModelOptions options) {

@@ -27,6 +27,8 @@ class TestGraph : public GraphBuilder {
   uint64_t seed_ = 0;
 };
 
+std::vector<Tensor> inputs_in_order(const TestGraph& test);
+
 /// The graph as negotiation meets it, after all the passes.
 Graph proposed(const GraphBuilder& builder, ModelOptions options = {});
 
