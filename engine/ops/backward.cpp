@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/inference.hpp"
 
 namespace actorflow {
@@ -37,7 +38,7 @@ Symbol Backward::require_output(size_t port) {
 
 Symbol Backward::gradient(size_t port) {
   if (has_gradient(port)) return symbol(gradients_[port]);
-  return op("Expand", {scalar(0, output(port).dtype()), shape_of(output(port))});
+  return zeros_like(output(port));
 }
 
 void Backward::give(size_t port, Symbol gradient) {

@@ -46,11 +46,16 @@ class ReverseWalk {
       return;
     }
     Backward backward(graph_, id, std::move(arrived), std::move(wanted));
-    const auto results = in_context([&] { return "differentiating " + backward.site().describe(); },
-                                    [&] {
-                                      rule(backward);
-                                      return backward.take_results();
-                                    });
+    const auto results = in_context(
+        [&] { return "differentiating " + backward.site().describe(); },
+        [&] {
+          try {
+            rule(backward);
+          } catch (const Site::NotYetKnown&) {
+            fail<Unsupported>("its gradient needs a rank or a value that is only known during a run");
+          }
+          return backward.take_results();
+        });
     for (size_t port = 0; port < results.size(); ++port) add(node.inputs[port], results[port]);
   }
 

@@ -145,10 +145,12 @@ class Builder {
 }  // namespace
 
 Texts vector_operators() {
-  return {"GraphKernel", "Abs",      "Add",         "Clip",      "Cos",        "Div",   "Elu",  "Erf",
-          "Exp",         "Gelu",     "HardSigmoid", "HardSwish", "LeakyRelu",  "Max",   "Min",  "Mish",
-          "Mul",         "Neg",      "PRelu",       "Pow",       "Reciprocal", "Relu",  "Selu", "Sigmoid",
-          "Sin",         "Softplus", "Sqrt",        "Sub",       "Sum",        "Swish", "Tanh"};
+  return {"GraphKernel", "Abs", "Add", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid",
+          "HardSwish", "LeakyRelu", "Max", "Min", "Mish", "Mul", "Neg", "PRelu", "Pow", "Reciprocal", "Relu",
+          "Selu", "Sigmoid", "Sin", "Softplus", "Sqrt", "Sub", "Sum", "Swish", "Tanh",
+          // The backward passes of activations.
+          "GeluGradient", "GeluTanhGradient", "HardSwishGradient", "KeepWherePositive", "Relu6Gradient",
+          "SigmoidGradient", "SwishGradient", "TanhGradient"};
 }
 
 bool is_vector_function(const Graph& graph, const Node& node) {

@@ -11,8 +11,10 @@ namespace {
 using Term = Expression::Term;
 
 double function_ns(std::string_view name) {
-  constexpr std::string_view transcendental[] = {"Exp",      "Erf",  "Tanh",     "Sigmoid", "Swish", "Gelu",
-                                                 "GeluTanh", "Mish", "Softplus", "Selu",    "Sin",   "Cos"};
+  constexpr std::string_view transcendental[] = {
+      "Exp",  "Erf",      "Tanh",         "Sigmoid",          "Swish",
+      "Gelu", "GeluTanh", "Mish",         "Softplus",         "Selu",
+      "Sin",  "Cos",      "GeluGradient", "GeluTanhGradient", "SwishGradient"};
   return arithmetic_ns(std::ranges::count(transcendental, name) != 0 ? 36 : 5);
 }
 

@@ -111,6 +111,30 @@ HWY_INLINE V selu(V x, V alpha, V gamma) {
   return gamma * hn::IfThenElse(x < hn::Zero(d), alpha * hn::Expm1(d, clamp(x, splat(-104), hn::Zero(d))), x);
 }
 
+// The slope of x * sigmoid(u), given x * du/dx.
+HWY_INLINE V gated_slope(V u, V x_du) {
+  const V gate = over_one_plus_exp(splat(1), hn::Neg(u));
+  return hn::MulAdd(x_du * gate, splat(1) - gate, gate);
+}
+
+HWY_INLINE V gelu_slope(V x) {
+  // Further out the slope is 0 or 1, and the density would be subnormal, which is slow.
+  x = clamp(x, splat(-12), splat(12));
+  const V density = exponential(x * x * splat(-0.5F)) * splat(0.398942280F);
+  return hn::MulAdd(x, density,
+                    hn::MulAdd(error_function(x * splat(0.707106781F)), splat(0.5F), splat(0.5F)));
+}
+
+HWY_INLINE V gelu_tanh_slope(V x) {
+  return gated_slope(x * polynomial(x * x, 1.59576912F, 0.0713548163F),
+                     x * polynomial(x * x, 1.59576912F, 0.214064449F));
+}
+
+HWY_INLINE V hard_swish_gradient(V g, V x) {
+  const V sloped = hn::IfThenElse(x < splat(3), g * hn::MulAdd(x, splat(1.F / 3), splat(0.5F)), g);
+  return hn::IfThenZeroElse(x <= splat(-3), sloped);
+}
+
 // The vector code holds for moderate angles. The rare lane beyond them is done again by the C library.
 HWY_INLINE V redo_large_angles(V x, V result, float (*exact)(float)) {
   constexpr float limit = 1000;
@@ -140,6 +164,16 @@ TileFunction find_function(std::string_view name, Uniform uniform) {
       {"Max", binary(max)},
       {"Min", binary(min)},
       {"PRelu", binary([](V a, V b) HWY_ATTR { return leaky(a, b); })},
+      {"KeepWherePositive",
+       binary([](V g, V test) HWY_ATTR { return hn::IfThenElseZero(test > splat(0), g); })},
+      {"Relu6Gradient",
+       binary([](V g, V y) HWY_ATTR { return hn::IfThenElseZero(hn::And(y > splat(0), y < splat(6)), g); })},
+      {"SigmoidGradient", binary([](V g, V y) HWY_ATTR { return g * y * (splat(1) - y); })},
+      {"TanhGradient", binary([](V g, V y) HWY_ATTR { return g * hn::NegMulAdd(y, y, splat(1)); })},
+      {"SwishGradient", binary([](V g, V x) HWY_ATTR { return g * gated_slope(x, x); })},
+      {"HardSwishGradient", binary([](V g, V x) HWY_ATTR { return hard_swish_gradient(g, x); })},
+      {"GeluGradient", binary([](V g, V x) HWY_ATTR { return g * gelu_slope(x); })},
+      {"GeluTanhGradient", binary([](V g, V x) HWY_ATTR { return g * gelu_tanh_slope(x); })},
       {"Identity", unary([](V x, V, V) HWY_ATTR { return x; })},
       {"Neg", unary([](V x, V, V) HWY_ATTR { return hn::Neg(x); })},
       {"Abs", unary([](V x, V, V) HWY_ATTR { return hn::Abs(x); })},

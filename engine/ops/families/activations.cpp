@@ -4,13 +4,19 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/arithmetic.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/tensor/cast.hpp"
 
 namespace actorflow {
 namespace {
 
-constexpr Parameter alpha(double fallback) { return {"alpha", fallback}; }
+constexpr Parameter unit_alpha{"alpha", 1}, leaky_alpha{"alpha", 0.01F}, selu_alpha{"alpha", 1.6732632F},
+    selu_gamma{"gamma", 1.050701F}, hard_alpha{"alpha", 0.2F}, shrink_lambda{"lambd", 0.5};
+
+double value_of(Parameter parameter, const Point& p) {
+  return p.attributes.real(parameter.name, parameter.fallback);
+}
 
 // With the bounds crossed, everything becomes `high`. NaN stays.
 template <class T>
@@ -48,8 +54,12 @@ constexpr auto tanh_gelu = []<class T>(T x) {
   return x * sigmoid(factor * (x + static_cast<T>(0.044715) * x * x * x));
 };
 
+bool is_exact_gelu(const Attributes& attributes) {
+  return attributes.choice("approximate", {"none", "tanh"}) == 0;
+}
+
 void compute_gelu(const Call& call) {
-  const bool is_exact = call.attributes().choice("approximate", {"none", "tanh"}) == 0;
+  const bool is_exact = is_exact_gelu(call.attributes());
   dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
     if (is_exact) return map_input<T>(call, exact_gelu, library_call_ns);
     map_input<T>(call, tanh_gelu, library_call_ns);
@@ -90,27 +100,116 @@ Operator parametric_relu() {
   return op;
 }
 
+// The gradient, with that of the elements where `test` is not positive scaled by `slope`.
+Symbol sloped_below_zero(Symbol g, Symbol test, Symbol slope) {
+  const Symbol above = keep_where_positive(g, test);
+  return above + (g - above) * slope;
+}
+
+Symbol leaky_relu_gradient(const Point& p) {
+  const double slope = value_of(leaky_alpha, p);
+  return sloped_below_zero(p.g, slope >= 0 ? p.y : p.x, number_like(p.g, slope));
+}
+
+Symbol thresholded_relu_gradient(const Point& p) {
+  return keep_where_positive(p.g, p.x - value_of(unit_alpha, p));
+}
+
+Symbol elu_gradient(const Point& p) { return sloped_below_zero(p.g, p.x, p.y + value_of(unit_alpha, p)); }
+
+Symbol selu_gradient(const Point& p) {
+  const double gamma = value_of(selu_gamma, p);
+  return sloped_below_zero(p.g, p.x, p.y / gamma + value_of(selu_alpha, p)) * gamma;
+}
+
+Symbol celu_gradient(const Point& p) {
+  return sloped_below_zero(p.g, p.x, p.y / value_of(unit_alpha, p) + 1);
+}
+
+Symbol swish_gradient(const Point& p) { return applied("SwishGradient", p.g, p.x * value_of(unit_alpha, p)); }
+
+Symbol hard_sigmoid_gradient(const Point& p) {
+  return keep_where_positive(p.g, p.y * (1 - p.y)) * value_of(hard_alpha, p);
+}
+
+Symbol softsign_gradient(const Point& p) {
+  const Symbol divisor = applied("Abs", p.x) + 1;
+  return p.g / (divisor * divisor);
+}
+
+Symbol mish_gradient(const Point& p) {
+  const Symbol gate = applied("Tanh", applied("Softplus", p.x));
+  return p.g * (gate + applied("TanhGradient", applied("Swish", p.x), gate));
+}
+
+Symbol shrink_gradient(const Point& p) {
+  return keep_where_positive(p.g, applied("Abs", p.x) - value_of(shrink_lambda, p));
+}
+
+Symbol gelu_gradient(const Point& p) {
+  return applied(is_exact_gelu(p.attributes) ? "GeluGradient" : "GeluTanhGradient", p.g, p.x);
+}
+
+void parametric_relu_gradient(Backward& b) {
+  const Symbol g = b.gradient(), x = b.input(0);
+  b.give(0, sloped_below_zero(g, x, b.input(1)));
+  b.give_broadcast(1, g * applied("Min", x, number_like(x, 0)));
+}
+
+// A scalar, or no symbol where that side is open.
+Symbol bound_symbol(Backward& b, size_t port, std::string_view attribute) {
+  if (b.attributes().has(attribute)) return number_like(b.input(0), b.attributes().real(attribute));
+  const Symbol bound = b.input(port);
+  return !bound || bound.rank() == 0 ? bound : applied("Reshape", bound, b.integers({}));
+}
+
+bool is_number(Symbol x, double value) {
+  return x && x.facts().is_constant() && to_reals(x.facts().value) == Reals{value};
+}
+
+// At a bound, PyTorch's ReLU6 stops the gradient and its clamp lets it through. Both export as Clip.
+void clip_gradient(Backward& b) {
+  const Symbol x = b.input(0), low = bound_symbol(b, 1, "min"), high = bound_symbol(b, 2, "max");
+  Symbol g = b.gradient();
+  if (is_number(low, 0) && is_number(high, 6)) return b.give(0, applied("Relu6Gradient", g, b.output()));
+  const auto divert = [&](size_t port, Symbol excess) {
+    const Symbol share = keep_where_positive(g, excess);
+    if (b.wants(port)) b.give(port, b.reshape_like(b.sum_all(share), b.input(port)));
+    g = g - share;
+  };
+  if (high) divert(2, (low ? applied("Max", x, low) : x) - high);
+  if (low) divert(1, low - x);
+  b.give(0, g);
+}
+
 const OperatorFamily family{
     "Activations",
     {
-        unary<dtypes::floats | dtypes::signed_integers>("Relu", arithmetic_ns, relu),
-        unary("LeakyRelu", arithmetic_ns, leaky_relu, alpha(0.01F)),
-        unary("ThresholdedRelu", arithmetic_ns, thresholded_relu, alpha(1)),
-        unary("Elu", library_call_ns, elu, alpha(1)),
-        unary("Selu", library_call_ns, selu, alpha(1.6732632F), Parameter{"gamma", 1.050701F}),
-        unary("Celu", library_call_ns, celu, alpha(1)),
-        unary("Sigmoid", library_call_ns, sigmoid),
-        unary("Swish", library_call_ns, swish, alpha(1)),
-        unary("HardSigmoid", arithmetic_ns, hard_sigmoid, alpha(0.2F), Parameter{"beta", 0.5}),
-        unary("HardSwish", arithmetic_ns, hard_swish),
-        unary("Softplus", library_call_ns, softplus),
-        unary("Softsign", arithmetic_ns, softsign),
-        unary("Mish", library_call_ns, mish),
-        unary<dtypes::numbers>("Shrink", arithmetic_ns, shrink, Parameter{"bias", 0},
-                               Parameter{"lambd", 0.5}),
-        elementwise("Gelu", {1}, dtypes::floats, compute_gelu),
-        clip_operator(),
-        parametric_relu(),
+        with_derivative(unary<dtypes::floats | dtypes::signed_integers>("Relu", arithmetic_ns, relu),
+                        [](const Point& p) { return keep_where_positive(p.g, p.y); }),
+        with_derivative(unary("LeakyRelu", arithmetic_ns, leaky_relu, leaky_alpha), leaky_relu_gradient),
+        with_derivative(unary("ThresholdedRelu", arithmetic_ns, thresholded_relu, unit_alpha),
+                        thresholded_relu_gradient),
+        with_derivative(unary("Elu", library_call_ns, elu, unit_alpha), elu_gradient),
+        with_derivative(unary("Selu", library_call_ns, selu, selu_alpha, selu_gamma), selu_gradient),
+        with_derivative(unary("Celu", library_call_ns, celu, unit_alpha), celu_gradient),
+        with_derivative(unary("Sigmoid", library_call_ns, sigmoid),
+                        [](const Point& p) { return applied("SigmoidGradient", p.g, p.y); }),
+        with_derivative(unary("Swish", library_call_ns, swish, unit_alpha), swish_gradient),
+        with_derivative(unary("HardSigmoid", arithmetic_ns, hard_sigmoid, hard_alpha, Parameter{"beta", 0.5}),
+                        hard_sigmoid_gradient),
+        with_derivative(unary("HardSwish", arithmetic_ns, hard_swish),
+                        [](const Point& p) { return applied("HardSwishGradient", p.g, p.x); }),
+        with_derivative(unary("Softplus", library_call_ns, softplus),
+                        [](const Point& p) { return p.g * applied("Sigmoid", p.x); }),
+        with_derivative(unary("Softsign", arithmetic_ns, softsign), softsign_gradient),
+        with_derivative(unary("Mish", library_call_ns, mish), mish_gradient),
+        with_derivative(
+            unary<dtypes::numbers>("Shrink", arithmetic_ns, shrink, Parameter{"bias", 0}, shrink_lambda),
+            shrink_gradient),
+        with_derivative(elementwise("Gelu", {1}, dtypes::floats, compute_gelu), gelu_gradient),
+        with_gradient(clip_operator(), clip_gradient),
+        with_gradient(parametric_relu(), parametric_relu_gradient),
     }};
 
 }  // namespace

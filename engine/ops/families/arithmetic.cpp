@@ -2,6 +2,7 @@
 #include "engine/ops/arithmetic.hpp"
 
 #include "engine/check.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -102,25 +103,103 @@ Dim divide_sizes(Dim a, Dim b) {
   return a.is_fixed() && b.is_fixed() ? quotient : Dim::unknown(quotient);
 }
 
-Operator on_sizes(Operator op, Dim (*symbolic)(Dim, Dim)) {
-  op.symbolic = symbolic;
-  return op;
+void share_gradient(Backward& b, Symbol gradient) {
+  for (size_t port = 0; port < b.site().input_count(); ++port) b.give_broadcast(port, gradient);
+}
+
+void sum_gradient(Backward& b) { share_gradient(b, b.gradient()); }
+
+void mean_gradient(Backward& b) {
+  share_gradient(b, b.gradient() / static_cast<double>(b.site().input_count()));
+}
+
+// Negating last does it on fewer elements.
+void give_negated(Backward& b, size_t port, Symbol gradient) {
+  if (b.wants(port)) b.give(port, -b.sum_to(gradient, b.input(port)));
+}
+
+void difference_gradient(Backward& b) {
+  b.give_broadcast(0, b.gradient());
+  give_negated(b, 1, b.gradient());
+}
+
+// Exporters write SiLU as x * Sigmoid(x). Taken as one function, it need not keep the sigmoid.
+bool gives_silu_gradient(Backward& b, size_t port) {
+  const Node* gate = b.graph().producer(b.input(1 - port).id);
+  if (gate == nullptr || gate->op != "Sigmoid" || gate->inputs[0] != b.input(port).id || !b.wants(port))
+    return false;
+  b.give(port, applied("SwishGradient", b.gradient(), b.input(port)));
+  b.give_nothing(1 - port);
+  return true;
+}
+
+void product_gradient(Backward& b) {
+  if (gives_silu_gradient(b, 0) || gives_silu_gradient(b, 1)) return;
+  for (size_t port : {0, 1}) {
+    if (b.wants(port)) b.give_broadcast(port, b.gradient() * b.input(1 - port));
+  }
+}
+
+void quotient_gradient(Backward& b) {
+  const Symbol scaled = b.gradient() / b.input(1);
+  b.give_broadcast(0, scaled);
+  give_negated(b, 1, scaled * b.output());
+}
+
+void remainder_gradient(Backward& b) {
+  b.give_broadcast(0, b.gradient());
+  give_negated(b, 1, b.gradient() * applied("Round", (b.input(0) - b.output()) / b.input(1)));
+}
+
+// Inputs that tie share the gradient equally.
+void extreme_gradient(Backward& b) {
+  std::vector<Symbol> hits(b.site().input_count());
+  for (size_t port = 0; port < hits.size(); ++port) hits[port] = matches(b.input(port), b.output());
+  const Symbol share = b.gradient() / b.op("Sum", hits);
+  for (size_t port = 0; port < hits.size(); ++port) b.give_broadcast(port, share * hits[port]);
+}
+
+Symbol base_gradient(Backward& b) {
+  const Symbol g = b.gradient(), x = b.input(0), exponent = b.cast(b.input(1), x.dtype());
+  const bool is_scalar = exponent.facts().is_constant() && exponent.facts().value.count() == 1;
+  const double only = is_scalar ? b.site().real(1) : 0;
+  if (only == 2) return g * x * 2;
+  if (only == 3) return g * x * x * 3;
+  // An exponent of 0 stays, since 0 to the power of -1 would make the slope NaN.
+  const Symbol lowered = exponent - 1 + matches(exponent, number_like(x, 0));
+  return g * applied("Pow", x, lowered) * exponent;
+}
+
+void power_gradient(Backward& b) {
+  if (b.wants(0)) b.give_broadcast(0, base_gradient(b));
+  if (!b.wants(1)) return;
+  // A base of 0 gives its exponent nothing.
+  const Symbol x = b.input(0), logarithm = applied("Log", x + matches(x, number_like(x, 0)));
+  b.give_broadcast(1, b.cast(b.gradient() * b.output() * logarithm, b.input(1).dtype()));
+}
+
+Operator with_rules(Operator op, void (*gradient)(Backward&), Dim (*on_sizes)(Dim, Dim)) {
+  op.symbolic = on_sizes;
+  return with_gradient(std::move(op), gradient);
 }
 
 const OperatorFamily family{
     "Arithmetic",
     {
-        on_sizes(binary<dtypes::numbers>("Add", add), [](Dim a, Dim b) { return a + b; }),
-        on_sizes(binary<dtypes::numbers>("Sub", subtract), [](Dim a, Dim b) { return a - b; }),
-        on_sizes(binary<dtypes::numbers>("Mul", multiply), [](Dim a, Dim b) { return a * b; }),
-        on_sizes(binary<dtypes::numbers>("Div", divide), divide_sizes),
-        on_sizes(binary<dtypes::numbers>("Min", smaller, one_or_more),
-                 [](Dim a, Dim b) { return min(a, b); }),
-        on_sizes(binary<dtypes::numbers>("Max", larger, one_or_more), [](Dim a, Dim b) { return max(a, b); }),
-        binary<dtypes::floats>("Sum", add, one_or_more),
-        elementwise("Mean", one_or_more, dtypes::floats, compute_mean),
-        elementwise("Mod", {2}, dtypes::numbers, compute_mod),
-        power(),
+        with_rules(binary<dtypes::numbers>("Add", add), sum_gradient, [](Dim a, Dim b) { return a + b; }),
+        with_rules(binary<dtypes::numbers>("Sub", subtract), difference_gradient,
+                   [](Dim a, Dim b) { return a - b; }),
+        with_rules(binary<dtypes::numbers>("Mul", multiply), product_gradient,
+                   [](Dim a, Dim b) { return a * b; }),
+        with_rules(binary<dtypes::numbers>("Div", divide), quotient_gradient, divide_sizes),
+        with_rules(binary<dtypes::numbers>("Min", smaller, one_or_more), extreme_gradient,
+                   [](Dim a, Dim b) { return min(a, b); }),
+        with_rules(binary<dtypes::numbers>("Max", larger, one_or_more), extreme_gradient,
+                   [](Dim a, Dim b) { return max(a, b); }),
+        with_gradient(binary<dtypes::floats>("Sum", add, one_or_more), sum_gradient),
+        with_gradient(elementwise("Mean", one_or_more, dtypes::floats, compute_mean), mean_gradient),
+        with_gradient(elementwise("Mod", {2}, dtypes::numbers, compute_mod), remainder_gradient),
+        with_gradient(power(), power_gradient),
     }};
 
 }  // namespace

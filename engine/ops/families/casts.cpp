@@ -1,5 +1,6 @@
 // Operators that change a tensor's dtype.
 #include "engine/check.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -24,6 +25,11 @@ void cast_shapes(Site& site) {
 
 void cast_elements(const Call& call) { cast_into(call.output(), call.input(0)); }
 
+void cast_gradient(Backward& b) {
+  b.give(0, b.cast(b.gradient(), b.input(0).dtype()));
+  b.give_nothing(1);
+}
+
 const OperatorFamily family{"Casts",
                             {
                                 {.name = "Cast",
@@ -31,13 +37,15 @@ const OperatorFamily family{"Casts",
                                  .dtypes = dtypes::all,
                                  .types = target_dtype,
                                  .shapes = cast_shapes,
-                                 .compute = cast_elements},
+                                 .compute = cast_elements,
+                                 .gradient = cast_gradient},
                                 {.name = "CastLike",
                                  .inputs = {2},
                                  .dtypes = dtypes::all,
                                  .types = [](Site& site) { site.set_dtype(0, site.dtype(1)); },
                                  .shapes = cast_shapes,
-                                 .compute = cast_elements},
+                                 .compute = cast_elements,
+                                 .gradient = cast_gradient},
                                 {.name = "BitCast",
                                  .dtypes = dtypes::all,
                                  .types =

@@ -1,58 +1,131 @@
-// Operators that read a tensor at given indices.
+// Operators that read a tensor at given indices, and their gradients, which add to one there.
+#include "engine/check.hpp"
+#include "engine/ops/derivatives.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "engine/ops/indices.hpp"
-#include "engine/ops/operator.hpp"
+#include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
 
-void gather_shapes(Site& site) {
-  Dims dims = site.dims(0);
-  const Dims indices = site.dims(1);
-  dims.insert(dims.erase(dims.begin() + site.axis(0)), indices.begin(), indices.end());
-  site.set_dims(0, std::move(dims));
+// The data is `tables` equal runs of rows, and the node reads the same rows of each.
+struct Picks {
+  Integers positions;
+  int64_t tables = 1;
+};
+
+// How an operator reads data of a given shape, at the indices in input 1.
+struct Indexing {
+  const char* name;
+  Dims (*result_dims)(const Site&, Dims data);
+  Picks (*picks)(const Call&, const Shape& data);
+};
+
+size_t axis_in(const Operands& node, size_t rank) {
+  return resolve_axis(node.attributes().integer("axis", 0), rank);
 }
 
-void gather(const Call& call) {
-  const AxisSplit split = split_at(call.input(0).shape(), call.axis(0));
-  gather_rows(call.output(), call.input(0), resolve_indices(call.input(1), split.size), split.outer);
-}
+int64_t batch_axes(const Operands& node) { return node.attributes().integer("batch_dims", 0); }
 
-void gather_elements_shapes(Site& site) {
-  check_element_indices(site.dims(0), site.dims(1), site.axis(0));
-  site.set_dims(0, site.dims(1));
-}
+constexpr Indexing by_axis{"Gather",
+                           [](const Site& site, Dims data) {
+                             const Dims indices = site.dims(1);
+                             data.insert(data.erase(data.begin() + axis_in(site, data.size())),
+                                         indices.begin(), indices.end());
+                             return data;
+                           },
+                           [](const Call& call, const Shape& data) {
+                             const AxisSplit split = split_at(data, axis_in(call, data.size()));
+                             return Picks{resolve_indices(call.input(1), split.size), split.outer};
+                           }};
 
-void gather_elements(const Call& call) {
-  gather_rows(call.output(), call.input(0),
-              element_positions(call.input(0).shape(), call.input(1), call.axis(0)));
-}
+constexpr Indexing by_element{
+    "GatherElements",
+    [](const Site& site, Dims data) {
+      check_element_indices(data, site.dims(1), axis_in(site, data.size()));
+      return site.dims(1);
+    },
+    [](const Call& call, const Shape& data) {
+      return Picks{element_positions(data, call.input(1), axis_in(call, data.size()))};
+    }};
 
-void gather_slices_shapes(Site& site) {
-  site.set_dims(0, slices_dims(site.dims(0), site.dims(1), site.attributes().integer("batch_dims", 0)));
-}
+constexpr Indexing by_slice{
+    "GatherND", [](const Site& site, Dims data) { return slices_dims(data, site.dims(1), batch_axes(site)); },
+    [](const Call& call, const Shape& data) {
+      return Picks{slice_positions(data, call.input(1), batch_axes(call))};
+    }};
 
-void gather_slices(const Call& call) {
-  gather_rows(
-      call.output(), call.input(0),
-      slice_positions(call.input(0).shape(), call.input(1), call.attributes().integer("batch_dims", 0)));
-}
+std::string gradient_name(const Indexing& indexing) { return std::string(indexing.name) + "Gradient"; }
 
-Operator gathering(std::string name, void (*shapes)(Site&), void (*compute)(const Call&)) {
-  return {.name = std::move(name),
+void index_types(Site& site) { require_indices(site, 1); }
+
+Operator gathering(const Indexing& indexing) {
+  return {.name = indexing.name,
           .inputs = {2},
           .kind = Kind::moves_data,
           .dtypes = dtypes::all,
-          .types = [](Site& site) { require_indices(site, 1); },
-          .shapes = shapes,
-          .compute = compute};
+          .types = index_types,
+          .shapes = [&](Site& site) { site.set_dims(0, indexing.result_dims(site, site.dims(0))); },
+          .compute =
+              [&](const Call& call) {
+                const Picks picks = indexing.picks(call, call.input(0).shape());
+                gather_rows(call.output(), call.input(0), picks.positions, picks.tables);
+              },
+          .gradient =
+              [&](Backward& b) {
+                b.give(0, b.op(gradient_name(indexing), {b.gradient(), b.input(1), b.shape_of(b.input(0))},
+                               b.attributes()));
+              }};
 }
 
-const OperatorFamily family{"Indexing",
-                            {
-                                gathering("Gather", gather_shapes, gather),
-                                gathering("GatherElements", gather_elements_shapes, gather_elements),
-                                gathering("GatherND", gather_slices_shapes, gather_slices),
-                            }};
+// Each thread takes some of the output's rows and looks through all the picks, so a row's sum has one order.
+template <class T>
+void add_rows(const Tensor& output, const Tensor& gradient, const Picks& picks) {
+  const int64_t count = std::ssize(picks.positions), width = gradient.count() / (picks.tables * count);
+  const int64_t rows = output.count() / width, height = rows / picks.tables;
+  // With short rows, looking through the picks is all the work, and sharing would repeat it.
+  const bool is_worth_sharing = width >= 16 || picks.tables > 1;
+  const double row_ns =
+      arithmetic_ns * static_cast<double>(output.count() + gradient.count()) / static_cast<double>(rows);
+  T* sums = output.data<T>();
+  parallel_for(rows, is_worth_sharing ? row_ns : 0, [&](int64_t begin, int64_t end) {
+    std::fill(sums + begin * width, sums + end * width, T{0});
+    for (int64_t table = begin / height; table * height < end; ++table) {
+      for (int64_t pick = 0; pick < count; ++pick) {
+        const int64_t row = table * height + picks.positions[pick];
+        if (row < begin || row >= end) continue;
+        const T* from = gradient.data<T>() + (table * count + pick) * width;
+        vector_loop(width, [to = sums + row * width, from](int64_t i) { to[i] += from[i]; });
+      }
+    }
+  });
+}
+
+// It takes the gradient, the indices and the data's shape.
+Operator gathering_gradient(const Indexing& indexing) {
+  return {.name = gradient_name(indexing),
+          .inputs = {3},
+          .in_onnx = false,
+          .types = index_types,
+          .shapes =
+              [&](Site& site) {
+                site.set_dims(0, site.elements(2));
+                const Dims result = indexing.result_dims(site, site.elements(2));
+                check(may_equal(site.dims(0), result), "the gradient must have the shape {}", result);
+              },
+          .compute =
+              [&](const Call& call) {
+                if (call.input(0).count() == 0) return call.output().fill_with_zeros();
+                const Picks picks = indexing.picks(call, call.output().shape());
+                dispatch<dtypes::floats>(
+                    call.dtype(0), [&]<class T>() { add_rows<T>(call.output(), call.input(0), picks); });
+              }};
+}
+
+const OperatorFamily family{"Indexing", {gathering(by_axis), gathering(by_element), gathering(by_slice)}};
+
+const OperatorFamily gradients{
+    "Gradients", {gathering_gradient(by_axis), gathering_gradient(by_element), gathering_gradient(by_slice)}};
 
 }  // namespace
 }  // namespace actorflow

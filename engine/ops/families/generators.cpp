@@ -3,6 +3,7 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
@@ -102,7 +103,8 @@ const OperatorFamily family{"Generators",
                                  .dtypes = dtypes::all,
                                  .types = eye_types,
                                  .shapes = eye_shapes,
-                                 .compute = eye},
+                                 .compute = eye,
+                                 .gradient = no_gradient},
                             }};
 
 }  // namespace

@@ -4,6 +4,7 @@
 // stored in another axis order.
 #include "engine/check.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
 
@@ -105,6 +106,22 @@ void split(const Call& call) {
       });
 }
 
+void concat_gradient(Backward& b) {
+  const auto axis = static_cast<int64_t>(b.site().axis());
+  std::vector<Symbol> sizes(b.site().input_count());
+  for (size_t port = 0; port < sizes.size(); ++port) sizes[port] = axis_size(b.input(port), axis);
+  const auto parts =
+      b.op_with_outputs(sizes.size(), "Split", {b.gradient(), joined_sizes(sizes)}, {{"axis", axis}});
+  for (size_t port = 0; port < parts.size(); ++port) b.give(port, parts[port]);
+}
+
+void split_gradient(Backward& b) {
+  std::vector<Symbol> parts(b.site().output_count());
+  for (size_t port = 0; port < parts.size(); ++port)
+    parts[port] = b.has_gradient(port) ? b.gradient(port) : zeros_like(b.require_output(port));
+  b.give(0, b.op("Concat", parts, {{"axis", b.attributes().integer("axis", 0)}}));
+}
+
 const OperatorFamily family{"Data movement",
                             {
                                 {.name = "Concat",
@@ -114,7 +131,8 @@ const OperatorFamily family{"Data movement",
                                  .data_inputs = Arity::any,
                                  .types = rules::same_dtypes,
                                  .shapes = concat_shapes,
-                                 .compute = concat},
+                                 .compute = concat,
+                                 .gradient = concat_gradient},
                                 {.name = "Split",
                                  .inputs = {1, 2},
                                  .outputs = {1, Arity::any},
@@ -122,7 +140,8 @@ const OperatorFamily family{"Data movement",
                                  .dtypes = dtypes::all,
                                  .types = [](Site& site) { require_indices(site, 1); },
                                  .shapes = split_shapes,
-                                 .compute = split},
+                                 .compute = split,
+                                 .gradient = split_gradient},
                             }};
 
 }  // namespace

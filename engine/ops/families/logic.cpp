@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "engine/check.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/elementwise.hpp"
 
 namespace actorflow {
@@ -58,6 +59,12 @@ void compute_shift(const Call& call) {
   });
 }
 
+void where_gradient(Backward& b) {
+  const Symbol condition = b.input(0), g = b.gradient(), zero = number_like(g, 0);
+  b.give_broadcast(1, applied("Where", condition, g, zero));
+  b.give_broadcast(2, applied("Where", condition, zero, g));
+}
+
 Operator where() {
   Operator op = elementwise("Where", {3}, dtypes::all, [](const Call& call) {
     dispatch_size(size_of(call.dtype(1)), [&]<class T>() {
@@ -91,7 +98,7 @@ const OperatorFamily family{"Logic and bits",
                                 bitwise<std::bit_or<>>("BitwiseOr", dtypes::integers),
                                 bitwise<std::bit_xor<>>("BitwiseXor", dtypes::integers),
                                 elementwise("BitShift", {2}, dtypes::unsigned_integers, compute_shift),
-                                where(),
+                                with_gradient(where(), where_gradient),
                             }};
 
 }  // namespace

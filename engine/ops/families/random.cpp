@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
 #include "engine/tensor/cast.hpp"
@@ -68,7 +69,8 @@ Operator generator_like(const char* name, void (*draw)(const Call&)) {
           .dtypes = dtypes::numbers | dtypes::booleans,
           .types = chosen_dtype(any_float),
           .shapes = rules::same_shape,
-          .compute = draw};
+          .compute = draw,
+          .gradient = no_gradient};
 }
 
 void draw_bernoulli(const Call& call) {
@@ -129,6 +131,11 @@ void compute_dropout(const Call& call) {
   });
 }
 
+// A backward node draws what its forward node drew, so no mask is kept.
+void dropout_gradient(Backward& b) {
+  b.give(0, b.op("Dropout", {b.gradient(), b.input(1), b.input(2)}, b.attributes()));
+}
+
 const OperatorFamily family{
     "Random numbers",
     {
@@ -140,7 +147,8 @@ const OperatorFamily family{
          .kind = Kind::random,
          .types = chosen_dtype(dtypes::all),
          .shapes = rules::same_shape,
-         .compute = draw_bernoulli},
+         .compute = draw_bernoulli,
+         .gradient = no_gradient},
         {.name = "Multinomial",
          .kind = Kind::random,
          .types = chosen_dtype({DType::int32, DType::int64}, DType::int32),
@@ -152,7 +160,8 @@ const OperatorFamily family{
          .kind = Kind::random,
          .types = [](Site& site) { site.set_dtype(1, site.opset() < 10 ? site.dtype(0) : DType::boolean); },
          .shapes = dropout_shapes,
-         .compute = compute_dropout},
+         .compute = compute_dropout,
+         .gradient = dropout_gradient},
     }};
 
 }  // namespace

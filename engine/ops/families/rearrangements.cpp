@@ -1,6 +1,7 @@
 // Operators that reorder or repeat a tensor's elements.
 #include "engine/ops/axes.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/ops/transposition.hpp"
@@ -40,11 +41,20 @@ void transpose_shapes(Site& site) { site.set_dims(0, permuted(site.dims(0), tran
 
 void transpose(const Call& call) { transpose_as(call, call.input(0).shape(), transpose_permutation(call)); }
 
+void transpose_gradient(Backward& b) {
+  const Integers permutation = transpose_permutation(b.site());
+  Integers inverse(permutation.size());
+  for (int64_t place = 0; int64_t axis : permutation) inverse[axis] = place++;
+  b.give(0, b.op("Transpose", {b.gradient()}, {{"perm", inverse}}));
+}
+
 void expand_shapes(Site& site) { site.set_dims(0, broadcast(site.dims(0), site.elements(1))); }
 
 void expand(const Call& call) {
   rearrange(call, call.output().shape(), broadcast_strides(call.input(0).shape(), call.output().shape()));
 }
+
+void expand_gradient(Backward& b) { b.give_broadcast(0, b.gradient()); }
 
 void tile_shapes(Site& site) {
   Dims dims = site.dims(0);
@@ -66,6 +76,17 @@ void tile(const Call& call) {
   rearrange(call, shape, std::move(strides));
 }
 
+void tile_gradient(Backward& b) {
+  const Symbol x = b.input(0), sizes = joined_sizes({b.cast(b.input(1), DType::int64), b.shape_of(x)});
+  Integers interleaving, copies;
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    interleaving.insert(interleaving.end(), {axis, x.rank() + axis});
+    copies.push_back(2 * axis);
+  }
+  const Symbol shape = applied("Gather", sizes, b.integers(interleaving));
+  b.give(0, b.sum(b.op("Reshape", {b.gradient(), shape}, {{"allowzero", 1}}), copies));
+}
+
 int64_t block_size(const Operands& node) {
   const int64_t block = node.attributes().integer("blocksize");
   check(block > 0, "blocksize {} must be positive", block);
@@ -84,14 +105,28 @@ void depth_to_space_shapes(Site& site) {
   site.set_dims(0, {dims[0], whole_blocks(dims[1], block * block), dims[2] * block, dims[3] * block});
 }
 
+bool has_channels_innermost(const Operands& node) {
+  return node.attributes().choice("mode", {"DCR", "CRD"}) == 0;
+}
+
 void depth_to_space(const Call& call) {
   const int64_t block = block_size(call), channels = call.output().shape()[1];
   const Shape& in = call.input(0).shape();
-  if (call.attributes().choice("mode", {"DCR", "CRD"}) == 0) {
+  if (has_channels_innermost(call)) {
     transpose_as(call, {in[0], block, block, channels, in[2], in[3]}, {0, 3, 4, 1, 5, 2});
   } else {
     transpose_as(call, {in[0], channels, block, block, in[2], in[3]}, {0, 1, 4, 2, 5, 3});
   }
+}
+
+void depth_to_space_gradient(Backward& b) {
+  const int64_t block = block_size(b.site());
+  const Symbol g = b.gradient(), deep = b.op("SpaceToDepth", {g}, {{"blocksize", block}});
+  if (has_channels_innermost(b.site())) return b.give(0, deep);
+  const Symbol shape = joined_sizes({b.integers({0, block * block}), axis_size(g, 1), b.integers({-1})});
+  const Symbol swapped =
+      b.op("Transpose", {applied("Reshape", deep, shape)}, {{"perm", Integers{0, 2, 1, 3}}});
+  b.give(0, b.reshape_like(swapped, b.input(0)));
 }
 
 void space_to_depth_shapes(Site& site) {
@@ -105,6 +140,10 @@ void space_to_depth(const Call& call) {
   const int64_t block = block_size(call);
   const Shape& in = call.input(0).shape();
   transpose_as(call, {in[0], in[1], in[2] / block, block, in[3] / block, block}, {0, 3, 5, 1, 2, 4});
+}
+
+void space_to_depth_gradient(Backward& b) {
+  b.give(0, b.op("DepthToSpace", {b.gradient()}, {{"blocksize", block_size(b.site())}}));
 }
 
 size_t batch_axis(const Operands& node) {
@@ -142,25 +181,32 @@ void reverse_sequence(const Call& call) {
   });
 }
 
-Operator rearrangement(std::string name, size_t inputs, void (*shapes)(Site&), void (*compute)(const Call&)) {
+void reverse_sequence_gradient(Backward& b) {
+  b.give(0, b.op("ReverseSequence", {b.gradient(), b.input(1)}, b.attributes()));
+}
+
+Operator rearrangement(std::string name, size_t inputs, void (*shapes)(Site&), void (*compute)(const Call&),
+                       void (*gradient)(Backward&)) {
   return {.name = std::move(name),
           .inputs = {inputs},
           .kind = Kind::moves_data,
           .dtypes = dtypes::all,
           .types = [](Site& site) { require_indices(site, 1); },
           .shapes = shapes,
-          .compute = compute};
+          .compute = compute,
+          .gradient = gradient};
 }
 
 const OperatorFamily family{
     "Data movement",
     {
-        rearrangement("Transpose", 1, transpose_shapes, transpose),
-        rearrangement("Expand", 2, expand_shapes, expand),
-        rearrangement("Tile", 2, tile_shapes, tile),
-        rearrangement("DepthToSpace", 1, depth_to_space_shapes, depth_to_space),
-        rearrangement("SpaceToDepth", 1, space_to_depth_shapes, space_to_depth),
-        rearrangement("ReverseSequence", 2, reverse_sequence_shapes, reverse_sequence),
+        rearrangement("Transpose", 1, transpose_shapes, transpose, transpose_gradient),
+        rearrangement("Expand", 2, expand_shapes, expand, expand_gradient),
+        rearrangement("Tile", 2, tile_shapes, tile, tile_gradient),
+        rearrangement("DepthToSpace", 1, depth_to_space_shapes, depth_to_space, depth_to_space_gradient),
+        rearrangement("SpaceToDepth", 1, space_to_depth_shapes, space_to_depth, space_to_depth_gradient),
+        rearrangement("ReverseSequence", 2, reverse_sequence_shapes, reverse_sequence,
+                      reverse_sequence_gradient),
     }};
 
 }  // namespace

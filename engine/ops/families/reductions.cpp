@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/lines.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/ops/reduction.hpp"
@@ -46,18 +47,51 @@ void reduce_shapes(Site& site) {
   set_reduced_dims(site, reduced_axes(site));
 }
 
-template <DTypeSet Allowed = summable, class Reduce>
-Operator reduction(const char* name, Reduce, double element_ns = 0.3) {
-  const auto compute = [element_ns](const Call& call) {
-    const auto [input, split] = reduced_lines(call.input(0), reduced_axes(call));
-    dispatch<Allowed>(input.dtype(), [&]<class T>() {
-      map_lines<T>(call.output(), input, split, element_ns,
-                   [](T* result, std::span<const T> line) { *result = cast_number<T>(Reduce{}(line)); });
-    });
-  };
-  return {.name = name, .inputs = {1, 2}, .dtypes = Allowed, .shapes = reduce_shapes, .compute = compute};
+template <DTypeSet Allowed, class Reduce>
+void reduce_lines(const Call& call, const std::vector<bool>& reduced, Reduce /*reduce*/, double element_ns) {
+  const auto [input, split] = reduced_lines(call.input(0), reduced);
+  dispatch<Allowed>(input.dtype(), [&]<class T>() {
+    map_lines<T>(call.output(), input, split, element_ns,
+                 [](T* result, std::span<const T> line) { *result = cast_number<T>(Reduce{}(line)); });
+  });
 }
 
+// A reduction, where it was applied. `y` and `g` have the reduced axes, at size 1.
+struct Reduced {
+  Symbol x, y, g;
+  Integers axes;
+
+  Symbol spread(Symbol per_line) const { return applied("Expand", per_line, x.composer->shape_of(x)); }
+  Symbol sum(Symbol values) const { return x.composer->sum(values, axes, true); }
+};
+using Chain = Symbol (*)(const Reduced&);
+
+void reduction_gradient(Backward& b, Chain chain) {
+  const std::vector<bool> reduced = reduced_axes(b.site());
+  Integers axes;
+  for (int64_t axis = 0; axis < std::ssize(reduced); ++axis) {
+    if (reduced[axis]) axes.push_back(axis);
+  }
+  const auto with_axes = [&](Symbol result) {
+    return keeps_dims(b.site()) || axes.empty() ? result : applied("Unsqueeze", result, b.integers(axes));
+  };
+  b.give(0, chain({b.input(0), with_axes(b.output()), with_axes(b.gradient()), axes}));
+}
+
+template <DTypeSet Allowed = summable, class Reduce>
+Operator reduction(const char* name, Reduce, Chain chain, double element_ns = 0.3) {
+  const auto compute = [element_ns](const Call& call) {
+    reduce_lines<Allowed>(call, reduced_axes(call), Reduce{}, element_ns);
+  };
+  return {.name = name,
+          .inputs = {1, 2},
+          .dtypes = Allowed,
+          .shapes = reduce_shapes,
+          .compute = compute,
+          .gradient = [chain](Backward& b) { reduction_gradient(b, chain); }};
+}
+
+constexpr auto line_sum = [](auto line) { return sum_of(line); };
 constexpr auto mean = []<class T>(std::span<const T> line) {
   return std::is_integral_v<T> && line.empty() ? 0 : sum_of(line) / static_cast<Wide<T>>(line.size());
 };
@@ -74,6 +108,26 @@ constexpr auto log_sum_exp = [](auto line) {
   if (std::isinf(peak)) return peak;
   return peak + std::log(sum_of(line, [peak](double x) { return std::exp(x - peak); }));
 };
+
+Symbol mean_gradient(const Reduced& r) {
+  Symbol count = r.x.composer->scalar(1, DType::int64);
+  for (int64_t axis : r.axes) count = count * axis_size(r.x, axis);
+  return r.spread(r.g / r.x.composer->cast(count, r.g.dtype()));
+}
+
+// Each element gets the product of the others, which a division gives only where none is zero.
+Symbol product_gradient(const Reduced& r) {
+  if (r.axes.empty()) return r.g;
+  const Symbol is_zero = matches(r.x, number_like(r.x, 0)), nonzero = r.x + is_zero;
+  const Symbol others = applied("ReduceProd", nonzero, r.x.composer->integers(r.axes)) / nonzero;
+  return r.g * others * matches(r.sum(is_zero), is_zero);
+}
+
+// Elements that tie share the gradient equally.
+Symbol extreme_gradient(const Reduced& r) {
+  const Symbol hits = matches(r.x, r.y);
+  return r.g / r.sum(hits) * hits;
+}
 
 void search_shapes(Site& site) {
   const size_t axis = site.axis(0);
@@ -122,22 +176,61 @@ Operator scan(const char* name, int identity, Combine) {
   return {.name = name, .inputs = {2}, .dtypes = summable, .shapes = rules::same_shape, .compute = compute};
 }
 
+void running_sum_gradient(Backward& b) {
+  Attributes backwards = b.attributes();
+  backwards.set("reverse", b.attributes().flag("reverse") ? 0 : 1);
+  b.give(0, b.op("CumSum", {b.gradient(), b.input(1)}, backwards));
+}
+
+// SumTo undoes broadcasting where only the real shapes tell which axes were repeated.
+void sum_to_shapes(Site& site) {
+  const Dims from = site.dims(0), to = site.elements(1);
+  check(may_equal(broadcast(from, to), from), "shape {} does not broadcast to {}", to, from);
+  site.set_dims(0, to);
+}
+
+void sum_to(const Call& call) {
+  const Tensor &input = call.input(0), &output = call.output();
+  if (input.count() == output.count()) return output.copy_from(input);
+  std::vector<bool> reduced(input.rank(), true);
+  std::transform(output.shape().rbegin(), output.shape().rend(), reduced.rbegin(),
+                 [](int64_t size) { return size == 1; });
+  reduce_lines<dtypes::floats>(call, reduced, line_sum, 0.3);
+}
+
+const OperatorFamily gradients{
+    "Gradients",
+    {
+        {.name = "SumTo", .inputs = {2}, .in_onnx = false, .shapes = sum_to_shapes, .compute = sum_to},
+    }};
+
 const OperatorFamily family{
     "Reductions",
     {
-        reduction("ReduceSum", [](auto line) { return sum_of(line); }),
-        reduction("ReduceMean", mean),
-        reduction("ReduceProd", product_of),
-        reduction<ordered>("ReduceMax", [](auto line) { return largest_of(line); }),
-        reduction<ordered>("ReduceMin", smallest_of),
-        reduction("ReduceSumSquare", [](auto line) { return sum_of(line, square); }),
-        reduction("ReduceL1", [](auto line) { return sum_of(line, magnitude); }),
-        reduction("ReduceL2", [](auto line) { return std::sqrt(sum_of_squares(line)); }),
-        reduction("ReduceLogSum", [](auto line) { return std::log(sum_of(line)); }),
-        reduction("ReduceLogSumExp", log_sum_exp, 8),
+        reduction("ReduceSum", line_sum, [](const Reduced& r) { return r.spread(r.g); }),
+        reduction("ReduceMean", mean, mean_gradient),
+        reduction("ReduceProd", product_of, product_gradient),
+        reduction<ordered>(
+            "ReduceMax", [](auto line) { return largest_of(line); }, extreme_gradient),
+        reduction<ordered>("ReduceMin", smallest_of, extreme_gradient),
+        reduction(
+            "ReduceSumSquare", [](auto line) { return sum_of(line, square); },
+            [](const Reduced& r) { return r.g * r.x * 2; }),
+        reduction(
+            "ReduceL1", [](auto line) { return sum_of(line, magnitude); },
+            [](const Reduced& r) { return r.g * applied("Sign", r.x); }),
+        reduction(
+            "ReduceL2", [](auto line) { return std::sqrt(sum_of_squares(line)); },
+            [](const Reduced& r) { return keep_where_positive(r.g / r.y, r.y) * r.x; }),
+        reduction(
+            "ReduceLogSum", [](auto line) { return std::log(sum_of(line)); },
+            [](const Reduced& r) { return r.spread(r.g / applied("Exp", r.y)); }),
+        reduction(
+            "ReduceLogSumExp", log_sum_exp, [](const Reduced& r) { return r.g * applied("Exp", r.x - r.y); },
+            8),
         search<std::greater<>>("ArgMax"),
         search<std::less<>>("ArgMin"),
-        scan("CumSum", 0, add),
+        with_gradient(scan("CumSum", 0, add), running_sum_gradient),
         scan("CumProd", 1, multiply),
     }};
 

@@ -4,6 +4,7 @@
 #include "engine/check.hpp"
 #include "engine/ops/arithmetic.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
@@ -12,6 +13,10 @@ namespace actorflow {
 namespace {
 
 enum class Reduction : uint8_t { none, add, mul, max, min };
+
+Reduction reduction_of(const Operands& node) {
+  return static_cast<Reduction>(node.attributes().choice("reduction", {"none", "add", "mul", "max", "min"}));
+}
 
 template <class T>
 T reduce(Reduction reduction, T a, T b) {
@@ -48,8 +53,7 @@ void replace_rows(const Tensor& output, const Tensor& updates, const Integers& p
 // The output is input 0 with one row of `updates` applied at each position.
 void scatter_rows(const Call& call, const Tensor& updates, const Integers& positions) {
   const Tensor& output = call.output();
-  const auto reduction =
-      static_cast<Reduction>(call.attributes().choice("reduction", {"none", "add", "mul", "max", "min"}));
+  const Reduction reduction = reduction_of(call);
   copy_into(output, call.input(0).bytes(), row_major_strides(output.shape()));
   if (updates.count() == 0) return;
   if (reduction == Reduction::none) return replace_rows(output, updates, positions);
@@ -77,7 +81,30 @@ void scatter_slices(const Call& call) {
   scatter_rows(call, call.input(2), slice_positions(call.input(0).shape(), call.input(1), 0));
 }
 
-Operator scattering(std::string name, void (*check_shapes)(Site&), void (*compute)(const Call&)) {
+// `gather` is the operator that reads where the node writes.
+void scatter_gradient(Backward& b, const char* gather) {
+  const Reduction reduction = reduction_of(b.site());
+  check<Unsupported>(reduction != Reduction::mul, "the reduction 'mul' has no gradient");
+  const Symbol g = b.gradient(), indices = b.input(1), updates = b.input(2);
+  const auto read = [&](Symbol from) { return b.op(gather, {from, indices}, b.attributes()); };
+  const auto write = [&](Symbol to, Symbol values, const char* how) {
+    Attributes attributes = b.attributes();
+    attributes.set("reduction", how);
+    return b.op(b.site().node().op, {to, indices, values}, attributes);
+  };
+  if (reduction == Reduction::none || reduction == Reduction::add) {
+    b.give(0, reduction == Reduction::add ? g : write(g, zeros_like(updates), "none"));
+    return b.give(2, read(g));
+  }
+  // Values that tie share the gradient equally.
+  const Symbol stayed = matches(b.input(0), b.output()), won = matches(updates, read(b.output()));
+  const Symbol share = g / write(stayed, won, "add");
+  b.give(0, share * stayed);
+  b.give(2, read(share) * won);
+}
+
+Operator scattering(std::string name, void (*check_shapes)(Site&), void (*compute)(const Call&),
+                    const char* gather) {
   return {.name = std::move(name),
           .inputs = {3},
           .dtypes = dtypes::all,
@@ -91,7 +118,8 @@ Operator scattering(std::string name, void (*check_shapes)(Site&), void (*comput
                 rules::same_shape(site);
                 check_shapes(site);
               },
-          .compute = compute};
+          .compute = compute,
+          .gradient = [gather](Backward& b) { scatter_gradient(b, gather); }};
 }
 
 void update_cache_types(Site& site) {
@@ -162,26 +190,27 @@ void one_hot(const Call& call) {
   }
 }
 
-const OperatorFamily family{"Indexing",
-                            {
-                                scattering("Scatter", scatter_elements_shapes, scatter_elements),
-                                scattering("ScatterElements", scatter_elements_shapes, scatter_elements),
-                                scattering("ScatterND", scatter_slices_shapes, scatter_slices),
-                                {.name = "TensorScatter",
-                                 .inputs = {2, 3},
-                                 .kind = Kind::moves_data,
-                                 .dtypes = dtypes::all,
-                                 .data_inputs = 2,
-                                 .types = update_cache_types,
-                                 .shapes = update_cache_shapes,
-                                 .compute = update_cache},
-                                {.name = "OneHot",
-                                 .inputs = {3},
-                                 .dtypes = dtypes::numbers | dtypes::halves,
-                                 .types = [](Site& site) { site.set_dtype(0, site.dtype(2)); },
-                                 .shapes = one_hot_shapes,
-                                 .compute = one_hot},
-                            }};
+const OperatorFamily family{
+    "Indexing",
+    {
+        scattering("Scatter", scatter_elements_shapes, scatter_elements, "GatherElements"),
+        scattering("ScatterElements", scatter_elements_shapes, scatter_elements, "GatherElements"),
+        scattering("ScatterND", scatter_slices_shapes, scatter_slices, "GatherND"),
+        {.name = "TensorScatter",
+         .inputs = {2, 3},
+         .kind = Kind::moves_data,
+         .dtypes = dtypes::all,
+         .data_inputs = 2,
+         .types = update_cache_types,
+         .shapes = update_cache_shapes,
+         .compute = update_cache},
+        {.name = "OneHot",
+         .inputs = {3},
+         .dtypes = dtypes::numbers | dtypes::halves,
+         .types = [](Site& site) { site.set_dtype(0, site.dtype(2)); },
+         .shapes = one_hot_shapes,
+         .compute = one_hot},
+    }};
 
 }  // namespace
 }  // namespace actorflow

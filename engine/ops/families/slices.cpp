@@ -1,6 +1,7 @@
 // Operators that keep a regular part of a tensor.
 #include "engine/ops/axes.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
 
@@ -41,11 +42,11 @@ AxisSlice slice_axis(size_t axis, Dim size, Dim start, Dim end, Dim step) {
   return {axis, start, step, ceil_divide(distance, stride)};
 }
 
-std::vector<AxisSlice> axis_slices(const Operands& node) {
+std::vector<AxisSlice> axis_slices(const Operands& node, const Dims& dims) {
   const auto bounds = [&](std::string_view attribute, size_t port) {
     return node.opset() < 10 ? to_dims(node.attributes().integers(attribute)) : node.elements(port);
   };
-  const Dims dims = node.dims(0), starts = bounds("starts", 1), ends = bounds("ends", 2);
+  const Dims starts = bounds("starts", 1), ends = bounds("ends", 2);
   const Dims steps = node.has_input(4) ? node.elements(4) : Dims(starts.size(), 1);
   const Integers axes = distinct_axes(node.integers("axes", 3), starts.size(), dims.size());
   check(ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
@@ -60,21 +61,56 @@ void index_types(Site& site) {
   for (size_t port = 1; port < site.input_count(); ++port) require_indices(site, port);
 }
 
-void slice_shapes(Site& site) {
-  Dims dims = site.dims(0);
-  for (const AxisSlice& slice : axis_slices(site)) dims[slice.axis] = slice.count;
-  site.set_dims(0, std::move(dims));
+Dims sliced_dims(const Site& site, Dims dims) {
+  for (const AxisSlice& slice : axis_slices(site, dims)) dims[slice.axis] = slice.count;
+  return dims;
+}
+
+void slice_shapes(Site& site) { site.set_dims(0, sliced_dims(site, site.dims(0))); }
+
+// The part of a tensor that the node keeps.
+struct Part {
+  std::byte* first;
+  Strides strides;
+};
+
+Part part_of(const Tensor& whole, const Call& call) {
+  Part part{whole.bytes(), row_major_strides(whole.shape())};
+  for (const AxisSlice& slice : axis_slices(call, to_dims(whole.shape()))) {
+    part.first += slice.start.size() * part.strides[slice.axis] * size_of(whole.dtype());
+    if (slice.count.size() > 1) part.strides[slice.axis] *= slice.step.size();
+  }
+  return part;
 }
 
 void slice(const Call& call) {
-  const Tensor& input = call.input(0);
-  Strides strides = row_major_strides(input.shape());
-  int64_t first = 0;
-  for (const AxisSlice& slice : axis_slices(call)) {
-    first += slice.start.size() * strides[slice.axis];
-    if (slice.count.size() > 1) strides[slice.axis] *= slice.step.size();
-  }
-  copy_into(call.output(), input.bytes() + first * size_of(input.dtype()), std::move(strides));
+  Part part = part_of(call.input(0), call);
+  copy_into(call.output(), part.first, std::move(part.strides));
+}
+
+void slice_gradient(Backward& b) {
+  const auto list = [&](std::string_view attribute, size_t port) {
+    return b.attributes().has(attribute) ? b.integers(b.attributes().integers(attribute)) : b.input(port);
+  };
+  b.give(0, b.op("SliceGradient", {b.gradient(), list("starts", 1), list("ends", 2), list("axes", 3),
+                                   b.input(4), b.shape_of(b.input(0))}));
+}
+
+// SliceGradient has a Slice's inputs, and then the shape of the whole.
+void unslice_shapes(Site& site) {
+  const Dims whole = site.elements(5);
+  site.set_dims(0, whole);
+  const Dims part = sliced_dims(site, whole);
+  check(may_equal(site.dims(0), part), "the gradient must have the shape {}", part);
+}
+
+void unslice(const Call& call) {
+  const Tensor& gradient = call.input(0);
+  call.output().fill_with_zeros();
+  if (gradient.count() == 0) return;
+  Part part = part_of(call.output(), call);
+  copy_strided(part.first, std::move(part.strides), gradient.bytes(), row_major_strides(gradient.shape()),
+               gradient.shape(), size_of(gradient.dtype()));
 }
 
 void triangle_shapes(Site& site) {
@@ -100,6 +136,20 @@ void triangle(const Call& call) {
   });
 }
 
+void triangle_gradient(Backward& b) { b.give(0, b.op("Trilu", {b.gradient(), b.input(1)}, b.attributes())); }
+
+const OperatorFamily gradients{"Gradients",
+                               {
+                                   {.name = "SliceGradient",
+                                    .inputs = {6},
+                                    .kind = Kind::moves_data,
+                                    .dtypes = dtypes::all,
+                                    .in_onnx = false,
+                                    .types = index_types,
+                                    .shapes = unslice_shapes,
+                                    .compute = unslice},
+                               }};
+
 const OperatorFamily family{"Data movement",
                             {
                                 {.name = "Slice",
@@ -108,14 +158,16 @@ const OperatorFamily family{"Data movement",
                                  .dtypes = dtypes::all,
                                  .types = index_types,
                                  .shapes = slice_shapes,
-                                 .compute = slice},
+                                 .compute = slice,
+                                 .gradient = slice_gradient},
                                 {.name = "Trilu",
                                  .inputs = {1, 2},
                                  .kind = Kind::moves_data,
                                  .dtypes = dtypes::all,
                                  .types = index_types,
                                  .shapes = triangle_shapes,
-                                 .compute = triangle},
+                                 .compute = triangle,
+                                 .gradient = triangle_gradient},
                             }};
 
 }  // namespace

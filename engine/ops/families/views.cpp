@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/ops/backward.hpp"
 #include "engine/ops/operator.hpp"
 
 namespace actorflow {
@@ -13,7 +14,8 @@ Operator view(std::string name, Arity inputs, std::function<void(Site&)> shapes)
           .kind = Kind::view,
           .dtypes = dtypes::all,
           .shapes = std::move(shapes),
-          .compute = [](const Call& call) { call.output().copy_from(call.input(0)); }};
+          .compute = [](const Call& call) { call.output().copy_from(call.input(0)); },
+          .gradient = [](Backward& b) { b.give(0, b.reshape_like(b.gradient(), b.input(0))); }};
 }
 
 // A size that turns out to be 0 copies the input's, and with a -1 to take up the difference nothing fails.
