@@ -44,6 +44,8 @@ add_executable(actorflow_command cli/main.cpp)
 set_target_properties(actorflow_command PROPERTIES OUTPUT_NAME actorflow)
 target_link_libraries(actorflow_command PRIVATE actorflow cli_headers)
 
+add_subdirectory(mpi)
+
 if(ACTORFLOW_PYTHON)
   add_subdirectory(python)
 endif()

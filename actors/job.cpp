@@ -1,19 +1,14 @@
 #include "actors/job.hpp"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include <algorithm>
-#include <numeric>
 
-#include "actors/collectives.hpp"
-#include "actors/supervisor.hpp"
+#include "actors/ranks.hpp"
 #include "engine/check.hpp"
-#include "engine/collective/local_transport.hpp"
+#include "engine/collective/exchange.hpp"
+#include "engine/train/fingerprint.hpp"
 #include "engine/train/progress.hpp"
 #include "engine/train/rank_state.hpp"
 #include "engine/train/stages.hpp"
-#include "engine/train/update.hpp"
 
 namespace actorflow {
 namespace {
@@ -31,15 +26,6 @@ ModelOptions checked(ModelOptions options, Runtime& runtime) {
   options.training->validate();
   if (!options.graph_id) options.graph_id = runtime.next_graph_id();
   return options;
-}
-
-std::vector<std::unique_ptr<Transport>> transports_for(const std::optional<World>& world, int ranks,
-                                                       int threads) {
-  std::vector<std::unique_ptr<Transport>> transports;
-  if (world) transports.push_back(mpi_transport());
-  while (!world && std::ssize(transports) < std::min(ranks, threads))
-    transports.push_back(std::make_unique<LocalTransport>());
-  return transports;
 }
 
 // An error that says who waited for whom tells the most.
@@ -60,12 +46,6 @@ void raise_any(const std::vector<RankRun>& runs, int ranks) {
              [&] { std::rethrow_exception(first->outcome.error); });
 }
 
-// A parameter, as the ranks of one stage hold it.
-struct Holding {
-  ParameterInfo info;
-  std::vector<int> stages;
-};
-
 }  // namespace
 
 std::vector<Graph> sketch_stages(const std::shared_ptr<Runtime>& runtime, Graph model,
@@ -82,41 +62,31 @@ struct Job::State {
       : runtime(std::move(given)),
         options(checked(wanted, *runtime)),
         layout(options.training->layout),
-        world(layout.ranks > 1 ? mpi_world() : std::nullopt),
+        ranks(*runtime, *options.training),
         progress(start, options),
-        feed(planned_graph(runtime, std::move(model), options, Itinerary::placing, world ? world->rank : 0)),
-        collectives(std::make_shared<Collectives>(runtime->services(),
-                                                  transports_for(world, layout.ranks, runtime->threads()),
-                                                  options.training->timeout_seconds)) {
-    check(!world || world->size == layout.ranks, "the job has {} ranks, but MPI started {}", layout.ranks,
-          world.value_or(World{}).size);
+        feed(planned_graph(runtime, std::move(model), options, Itinerary::placing,
+                           ranks.local.begin()->first)) {
+    if (ranks.are_processes())
+      ranks.require_same("model, weights or options", fingerprint(feed.whole(), start, options));
     std::vector<Graph> stages = cut_stages(feed.whole(), layout);
-    for (int stage = 0; stage < layout.pipeline; ++stage) {
-      for (NodeId id : parameter_nodes(stages[stage]))
-        holdings.try_emplace(stages[stage].node(id).name, ParameterInfo(stages[stage].node(id)))
-            .first->second.stages.push_back(stage);
-    }
-    for (int index = 0; index < layout.ranks; ++index) {
-      if (!world || world->rank == index) add_rank(index, stages, start.tensors);
-    }
+    ranks.note_parameters(stages);
+    for (auto& [index, rank] : ranks.local) load(rank, stages[rank.coordinates.stage], start.tensors);
+    if (ranks.are_processes()) ranks.require_same("plan", fingerprint(graphs.begin()->second->plan()), true);
     for (const auto& [name, tensor] : start.tensors) {
-      if (!holdings.contains(name.substr(0, name.rfind("::"))) && !holdings.contains(name))
-        unused.emplace(name, tensor);
+      if (!ranks.hold(name) && !ranks.hold(name.substr(0, name.rfind("::")))) unused.emplace(name, tensor);
     }
   }
 
   // The first rank of a stage plans for them all.
-  void add_rank(int index, std::vector<Graph>& stages, const NamedTensors& tensors) {
-    Rank& rank = ranks.try_emplace(index, layout, index, world.has_value()).first->second;
-    Loading loading{
-        .options = options, .itinerary = Itinerary::training, .rank = index, .collectives = collectives};
+  void load(Rank& rank, Graph& stage, const NamedTensors& tensors) {
+    Loading loading{[&] { return std::move(stage); }, options, Itinerary::training, rank.index,
+                    ranks.collectives};
     if (const auto first = graphs.find(layout.rank_at({rank.coordinates.stage})); first != graphs.end()) {
       loading.itinerary = Itinerary::adopting;
       loading.adopted = first->second->loaded();
-    } else {
-      loading.import = [&] { return std::move(stages[rank.coordinates.stage]); };
     }
-    const auto& graph = graphs[index] = std::make_shared<const SupervisedGraph>(runtime, std::move(loading));
+    const auto& graph = graphs[rank.index] =
+        std::make_shared<const SupervisedGraph>(runtime, std::move(loading));
     load_parameters(rank, graph->plan().graph, tensors);
   }
 
@@ -124,7 +94,7 @@ struct Job::State {
     const auto shares = deal(parts, feed.whole(), layout);
     const StepSettings settings = progress.settings(parts, shares[0][0].samples.total);
     std::vector<RankRun> runs;
-    for (auto& [index, rank] : ranks) {
+    for (auto& [index, rank] : ranks.local) {
       const SupervisedGraph& graph = *graphs.at(index);
       const auto& share = shares[rank.coordinates.data];
       for (int32_t number = 0; const MicroBatch& micro_batch : share) {
@@ -137,64 +107,6 @@ struct Job::State {
     return runs;
   }
 
-  // What `make` gives on one rank. Under MPI, that rank tells the others of `audience`, who must all ask.
-  Tensor fetch(int source, std::vector<int> audience, const std::string& name, DType dtype,
-               const Shape& shape, const std::function<Tensor(const Rank&)>& make) const {
-    const auto local = ranks.find(source);
-    Tensor tensor = local == ranks.end() ? Tensor(dtype, shape) : make(local->second);
-    if (!world || audience.size() == 1) return tensor;
-    std::iter_swap(audience.begin(), std::ranges::find(audience, source));
-    collectives->carry({std::make_shared<const Venue>(Pattern::broadcast, name, std::move(audience)),
-                        world->rank,
-                        progress.state().step,
-                        0,
-                        {tensor},
-                        {tensor}});
-    return tensor;
-  }
-
-  std::vector<int> everyone() const {
-    std::vector<int> all(layout.ranks);
-    std::iota(all.begin(), all.end(), 0);
-    return all;
-  }
-
-  Tensor whole(const std::string& name, const ParameterInfo& info, int stage) const {
-    const Rank& own = ranks.begin()->second;
-    return assemble(info, layout.tensor, [&](int piece, int tensor) {
-      return fetch(layout.rank_at({stage, info.pieces > 1 ? piece : own.coordinates.data, tensor}),
-                   info.pieces > 1 ? everyone() : layout.members(Group::model, own.index), name, info.dtype,
-                   held_shape(info), [&](const Rank& rank) { return held_part(rank, name, info); });
-    });
-  }
-
-  void check_replicas(uint64_t step) const {
-    const auto digests_of = [&](const Rank& rank) {
-      std::vector<uint64_t> digests;
-      for (const auto& [name, holding] : holdings) {
-        const Tensor part = held_part(rank, name, holding.info);
-        digests.push_back(XXH3_64bits(part.bytes(), part.byte_size()));
-      }
-      return Tensor::list(digests);
-    };
-    std::vector<Tensor> digests;
-    for (int rank : everyone())
-      digests.push_back(
-          fetch(rank, everyone(), "replicas", DType::uint64, {std::ssize(holdings)}, digests_of));
-    for (size_t entry = 0; const auto& [name, holding] : holdings) {
-      for (int rank : everyone()) {
-        const Coordinates place = layout.coordinates(rank);
-        const int first = layout.rank_at(
-            {holding.stages[0], 0, holding.info.sharding.kind == Sharding::split ? place.tensor : 0});
-        check(std::ranges::count(holding.stages, place.stage) == 0 ||
-                  digests[rank].data<uint64_t>()[entry] == digests[first].data<uint64_t>()[entry],
-              "the replicas differ after step {}: parameter '{}' is not the same on ranks {} and {}", step,
-              name, first, rank);
-      }
-      ++entry;
-    }
-  }
-
   void require_whole() const {
     check(!is_torn, "a step failed after it had changed some weights; resume from a checkpoint");
   }
@@ -202,14 +114,12 @@ struct Job::State {
   std::shared_ptr<Runtime> runtime;
   ModelOptions options;
   ParallelLayout layout;
-  std::optional<World> world;
+  Ranks ranks;
   Progress progress;
   Feed feed;
-  std::shared_ptr<Collectives> collectives;
-  std::map<std::string, Holding> holdings;
   /// Those of the state's tensors that take no part in the loss.
   NamedTensors unused;
-  std::map<int, Rank> ranks;
+
   std::map<int, std::shared_ptr<const SupervisedGraph>> graphs;
   bool is_torn = false;
 };
@@ -224,17 +134,19 @@ StepReport Job::step(const std::vector<Batch>& parts, const RunOptions& options)
   State& job = *state_;
   job.require_whole();
   options.throw_if_stopped();
+  if (job.ranks.are_processes())
+    job.ranks.require_same(fmt::format("batch at step {}", next_step()), fingerprint(parts));
   std::vector<RankRun> runs = job.runs_for(parts);
-  for (auto& [index, rank] : job.ranks) rank.has_written = false;
+  for (auto& [index, rank] : job.ranks.local) rank.has_written = false;
   job.runtime->run_together(runs);
   job.is_torn =
       std::ranges::any_of(runs, [](const RankRun& run) { return run.outcome.error != nullptr; }) &&
-      std::ranges::any_of(job.ranks, [](const auto& entry) { return entry.second.has_written.load(); });
+      std::ranges::any_of(job.ranks.local, [](const auto& entry) { return entry.second.has_written.load(); });
   raise_any(runs, job.layout.ranks);
   const StepReport report = job.progress.advance(runs.back().outcome.outputs);
   if (job.options.training->checks_replicas) {
     job.is_torn = true;
-    job.check_replicas(report.step);
+    job.ranks.check_replicas(report.step);
     job.is_torn = false;
   }
   return report;
@@ -246,15 +158,8 @@ TrainingState Job::state(bool with_moments) const {
   const State& job = *state_;
   job.require_whole();
   TrainingState state = job.progress.state();
+  state.tensors = job.ranks.gather(with_moments);
   for (const auto& [name, tensor] : job.unused) state.tensors[name] = tensor.clone();
-  for (const auto& [name, holding] : job.holdings) {
-    state.tensors[name] = job.whole(name, holding.info, holding.stages[0]);
-    if (!with_moments || holding.info.role != Role::trained) continue;
-    ParameterInfo moment = holding.info;
-    moment.pieces = job.layout.shard_optimizer ? job.layout.data() : 1;
-    for (const std::string& moment_name : moment_names(name, *job.options.training))
-      state.tensors[moment_name] = job.whole(moment_name, moment, holding.stages[0]);
-  }
   return state;
 }
 

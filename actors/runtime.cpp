@@ -7,6 +7,7 @@
 #include "actors/actor.hpp"
 #include "actors/supervisor.hpp"
 #include "engine/check.hpp"
+#include "engine/collective/mpi.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -21,6 +22,13 @@ int fork_generation() {
   static std::atomic<int> generation = 0;
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
   return generation.load(std::memory_order_relaxed);
+}
+
+// Processes that `mpirun` has not bound to cores of their own share the machine.
+int default_threads() {
+  const int own_share =
+      static_cast<int>(std::thread::hardware_concurrency()) / mpi_world().value_or(World{}).on_this_host;
+  return std::clamp(own_share, 1, available_cores());
 }
 
 // Work that the program has no way to wait for: the end of a callback, and the end of an engine that a
@@ -70,7 +78,7 @@ Runtime::Runtime(int threads, std::optional<uint64_t> shuffle_seed) : fork_gener
   check(fork_generation_ == 0,
         "this process was forked from one that had started an engine, so it cannot start its own; spawn it "
         "instead");
-  services_ = std::make_unique<Services>(threads == 0 ? available_cores() : threads, shuffle_seed);
+  services_ = std::make_unique<Services>(threads == 0 ? default_threads() : threads, shuffle_seed);
 }
 
 Runtime::~Runtime() {

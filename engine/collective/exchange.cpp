@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "engine/check.hpp"
 #include "engine/ops/elementwise.hpp"
@@ -54,6 +55,8 @@ Venue::Venue(Pattern pattern, std::string name, std::vector<int> members)
       members(std::move(members)),
       label(fmt::format("{} @{}", this->name, fmt::join(this->members, ","))) {}
 
+size_t Venue::seat_of(int rank) const { return std::ranges::find(members, rank) - members.begin(); }
+
 std::string format_as(const Venue& venue) { return fmt::format("{} '{}'", venue.pattern, venue.name); }
 
 std::exception_ptr abandoned(const Venue& venue, int culprit, const std::exception_ptr& cause,
@@ -74,19 +77,42 @@ std::exception_ptr overdue(const Exchange& exchange, const std::vector<int>& wai
                                   ranks_text(missing), *exchange.venue, exchange.step));
 }
 
-std::exception_ptr mismatched(const Venue& venue, int rank, const std::string& signature, int other,
-                              const std::string& others) {
-  return error_saying(
-      fmt::format("the ranks do not match in '{}': rank {} waits with {}, and rank {} with {}", venue.name,
-                  rank, signature, other, others));
-}
-
-std::string signature_of(const Exchange& exchange) {
+Arrival arrival_of(const Exchange& exchange) {
   std::string text(format_as(exchange.venue->pattern));
   const bool goes_by_inputs = exchange.outputs.empty() || exchange.venue->pattern == Pattern::reduce_scatter;
-  for (const Tensor& tensor : goes_by_inputs ? exchange.inputs : exchange.outputs)
+  for (const Tensor& tensor : goes_by_inputs ? exchange.inputs : exchange.outputs) {
     fmt::format_to(std::back_inserter(text), " {}[{}]", tensor.dtype(), tensor.stored_count());
-  return text;
+    if (!tensor.layout().is_default()) text += format_as(tensor.layout());
+  }
+  return {exchange.rank, std::move(text), exchange.error};
+}
+
+std::exception_ptr find_fault(const Venue& venue, const std::vector<Arrival>& arrivals) {
+  std::vector<int> waiting;
+  for (const Arrival& arrival : arrivals) {
+    if (!arrival.error) waiting.push_back(arrival.rank);
+  }
+  const Arrival& first = arrivals[0];
+  for (const Arrival& arrival : arrivals) {
+    if (arrival.error)
+      return waiting.empty() ? arrival.error : abandoned(venue, arrival.rank, arrival.error, waiting);
+  }
+  for (const Arrival& other : arrivals) {
+    if (other.signature == first.signature) continue;
+    return error_saying(
+        fmt::format("the ranks do not match in '{}': rank {} waits with {}, and rank {} with {}", venue.name,
+                    first.rank, first.signature, other.rank, other.signature));
+  }
+  return nullptr;
+}
+
+void leave_copy(Exchange& sender) {
+  try {
+    for (Tensor& input : sender.inputs) input = input.clone();
+  } catch (...) {
+    sender.error = std::current_exception();
+  }
+  std::exchange(sender.done, nullptr)(sender.error);
 }
 
 void sum_in_order(DType dtype, int64_t count, std::span<const std::byte* const> terms,

@@ -37,6 +37,9 @@ struct Venue {
   std::vector<int> members;
   /// The name, and the members after an `@`. Exchanges meet by this, their step and their micro-batch.
   std::string label;
+
+  /// A rank's place among the members.
+  size_t seat_of(int rank) const;
 };
 /// Such as `all-reduce 'gradients_0'`.
 std::string format_as(const Venue& venue);
@@ -66,11 +69,20 @@ std::exception_ptr abandoned(const Venue& venue, int culprit, const std::excepti
                              const std::vector<int>& waiting);
 std::exception_ptr overdue(const Exchange& exchange, const std::vector<int>& waiting,
                            const std::vector<int>& missing, double seconds);
-std::exception_ptr mismatched(const Venue& venue, int rank, const std::string& signature, int other,
-                              const std::string& others);
 
-/// What the members must agree on: the pattern, and the dtypes and sizes of the tensors.
-std::string signature_of(const Exchange& exchange);
+/// What one member's exchange says to the others.
+struct Arrival {
+  int rank;
+  /// What they must agree on: the pattern, and the forms and sizes of the tensors.
+  std::string signature;
+  std::exception_ptr error;
+};
+Arrival arrival_of(const Exchange& exchange);
+/// Why the members cannot go on, if one has failed or they do not match.
+std::exception_ptr find_fault(const Venue& venue, const std::vector<Arrival>& arrivals);
+
+/// Lets the sender of a transfer go on at once, since stages would deadlock if it waited.
+void leave_copy(Exchange& sender);
 
 /// Adds `count` elements at each term in order, and writes the sum to each result. A result may be a term.
 void sum_in_order(DType dtype, int64_t count, std::span<const std::byte* const> terms,

@@ -10,25 +10,6 @@ namespace {
 
 using Members = std::vector<Exchange>;
 
-std::exception_ptr find_fault(const Members& members) {
-  const Exchange& first = members[0];
-  if (const auto failed =
-          std::ranges::find_if(members, [](const Exchange& member) { return member.error != nullptr; });
-      failed != members.end()) {
-    std::vector<int> waiting;
-    for (const Exchange& member : members) {
-      if (!member.error) waiting.push_back(member.rank);
-    }
-    return waiting.empty() ? failed->error : abandoned(*first.venue, failed->rank, failed->error, waiting);
-  }
-  const std::string expected = signature_of(first);
-  for (const Exchange& member : members) {
-    if (const std::string own = signature_of(member); own != expected)
-      return mismatched(*first.venue, first.rank, expected, member.rank, own);
-  }
-  return nullptr;
-}
-
 void sum(const Members& members, size_t port, int64_t first, int64_t count,
          std::span<std::byte* const> results) {
   const DType dtype = members[0].inputs[port].dtype();
@@ -68,7 +49,9 @@ void deliver(const Members& members, size_t port, int64_t seat) {
 }
 
 std::exception_ptr carry_out(const Members& members) try {
-  if (std::exception_ptr fault = find_fault(members)) return fault;
+  std::vector<Arrival> arrivals(members.size());
+  std::ranges::transform(members, arrivals.begin(), arrival_of);
+  if (std::exception_ptr fault = find_fault(*members[0].venue, arrivals)) return fault;
   for (size_t port = 0; port < members[0].inputs.size(); ++port) {
     if (members[0].venue->pattern == Pattern::all_reduce) {
       all_reduce(members, port);
@@ -81,16 +64,6 @@ std::exception_ptr carry_out(const Members& members) try {
   return nullptr;
 } catch (...) {
   return std::current_exception();
-}
-
-// Stages would deadlock if a sender waited, so it leaves a copy.
-void leave_copy(Exchange& sender) {
-  try {
-    for (Tensor& input : sender.inputs) input = input.clone();
-  } catch (...) {
-    sender.error = std::current_exception();
-  }
-  std::exchange(sender.done, nullptr)(sender.error);
 }
 
 }  // namespace
@@ -107,7 +80,7 @@ void LocalTransport::start(Exchange exchange) {
   Meeting& meeting = entry->second;
   meeting.seats.resize(venue->members.size());
   meeting.last_arrival = now_ns();
-  const auto seat = std::ranges::find(venue->members, exchange.rank) - venue->members.begin();
+  const size_t seat = venue->seat_of(exchange.rank);
   const bool is_last = ++meeting.arrived == meeting.seats.size();
   if (venue->pattern == Pattern::transfer && seat == 0 && !is_last) leave_copy(exchange);
   meeting.seats[seat] = std::move(exchange);

@@ -9,6 +9,7 @@ namespace actorflow {
 /// Under `mpirun`, this process's rank and how many there are.
 struct World {
   int rank = 0, size = 1;
+  int on_this_host = 1;
 };
 std::optional<World> mpi_world();
 

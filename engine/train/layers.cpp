@@ -8,7 +8,10 @@
 namespace actorflow {
 namespace {
 
-bool reads_elements(const Node& node) { return operator_of(node).kind != Kind::reads_shape; }
+// A running statistic's update is no part of the way to the loss.
+bool passes_elements_on(const Node& node) {
+  return operator_of(node).kind != Kind::reads_shape && operator_of(node).writes.empty();
+}
 
 bool is_product(const Node& node) {
   return node.op == "MatMul" || node.op == "Gemm" || node.op == "Conv" || node.op == "ConvTranspose" ||
@@ -21,9 +24,10 @@ std::vector<NodeId> activation_nodes(const Graph& graph) {
   std::vector<NodeId> nodes;
   for (NodeId id : graph.order()) {
     const Node& node = graph.node(id);
-    if (id == graph.output_node() || !reads_elements(node)) continue;
+    if (node.outputs.empty() || !passes_elements_on(node)) continue;
     if (id == graph.input_node()) sources[id] = samples;
     if (node.op == "Parameter" || is_product(node)) sources[id] = weights;
+    if (node.op == "Receive") sources[id] = samples | weights;
     for (NodeId earlier : graph.predecessors(id)) sources[id] |= sources[earlier];
     if (sources[id] == (samples | weights)) nodes.push_back(id);
   }
@@ -59,7 +63,7 @@ std::vector<Segment> find_segments(const Graph& graph) {
     for (ValueId output : node.outputs) {
       if (output == absent) continue;
       const auto readers = std::ranges::count_if(
-          graph.value(output).uses, [&](Use use) { return reads_elements(graph.node(use.node)); });
+          graph.value(output).uses, [&](Use use) { return passes_elements_on(graph.node(use.node)); });
       if (readers > 0) readers_left[output] = readers;
     }
     if (readers_left.size() != 1) continue;

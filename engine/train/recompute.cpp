@@ -7,7 +7,7 @@ namespace {
 void repeat(Graph& graph, const Layer& layer) {
   std::map<ValueId, ValueId> copies;
   for (NodeId id : layer.nodes) {
-    if (!graph.contains(id) || graph.node(id).op == "Receive" || graph.node(id).outputs.empty()) continue;
+    if (graph.node(id).op == "Receive") continue;
     Node node = graph.node(id);
     node.forward = node.name;
     node.name = "Recomputed/" + node.name;

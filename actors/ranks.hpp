@@ -1,0 +1,46 @@
+#pragma once
+
+#include "actors/runtime.hpp"
+#include "engine/train/options.hpp"
+#include "engine/train/rank.hpp"
+
+namespace actorflow {
+
+/// A job's ranks between its steps: who holds what, and what they say when asked. Under MPI, all processes
+/// must ask the same things in the same order.
+class Ranks {
+ public:
+  Ranks(Runtime& runtime, const TrainOptions& options);
+
+  bool are_processes() const { return local.begin()->second.is_a_process; }
+
+  void note_parameters(const std::vector<Graph>& stages);
+  bool hold(const std::string& parameter) const { return holdings_.contains(parameter); }
+  /// Whole copies of what they hold.
+  NamedTensors gather(bool with_moments) const;
+
+  /// Fails, naming two ranks, unless all processes give the same hash, or all those of each stage.
+  void require_same(std::string_view what, uint64_t own, bool by_stage = false) const;
+  /// Fails, naming the first parameter and two ranks, unless all copies have the same bits.
+  void check_replicas(uint64_t step) const;
+
+  /// This process's, by index.
+  std::map<int, Rank> local;
+  std::shared_ptr<const Collectives> collectives;
+
+ private:
+  struct Holding {
+    ParameterInfo info;
+    std::vector<int> stages;
+  };
+
+  Tensor whole(const std::string& name, const ParameterInfo& info, int stage) const;
+  /// A row for each rank.
+  Tensor hashes_of_all(const std::function<std::vector<uint64_t>(const Rank&)>& hashes) const;
+
+  const TrainOptions& options_;
+  std::vector<int> everyone_;
+  std::map<std::string, Holding> holdings_;
+};
+
+}  // namespace actorflow

@@ -1,0 +1,134 @@
+#include "engine/collective/traffic.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace actorflow {
+namespace {
+
+// MPI counts in 32 bits.
+constexpr size_t max_message_bytes = size_t{1} << 30;
+
+// What there is of a range of a tensor's stored elements.
+std::span<std::byte> range_of(const Tensor& tensor, int64_t first, int64_t count) {
+  const int64_t begin = std::min(first, tensor.stored_count()),
+                end = std::min(first + count, tensor.stored_count());
+  return {tensor.bytes() + begin * size_of(tensor.dtype()),
+          static_cast<size_t>((end - begin) * size_of(tensor.dtype()))};
+}
+
+}  // namespace
+
+Traffic::Traffic(Link& link, const Exchange& exchange, std::vector<int> tags)
+    : link_(link),
+      exchange_(exchange),
+      tags_(std::move(tags)),
+      seat_(exchange.venue->seat_of(exchange.rank)) {
+  const Pattern pattern = exchange.venue->pattern;
+  if (pattern == Pattern::all_reduce || pattern == Pattern::reduce_scatter) {
+    cut_slices();
+    collect_terms();
+    return;
+  }
+  for (size_t port = 0; port < std::max(exchange.inputs.size(), exchange.outputs.size()); ++port)
+    move_parts(port);
+}
+
+bool Traffic::advance() {
+  while (!requests_.empty() && link_.is_done(requests_.back())) requests_.pop_back();
+  if (!requests_.empty() || slices_.empty()) return requests_.empty();
+  add_terms();
+  if (exchange_.venue->pattern == Pattern::all_reduce) share_sums();
+  slices_.clear();
+  return advance();
+}
+
+// An all-reduce cuts all its tensors as one list, so that a small tensor travels whole.
+void Traffic::cut_slices() {
+  int64_t total = 0, before = 0;
+  for (const Tensor& input : exchange_.inputs) total += input.stored_count();
+  const bool scatters = exchange_.venue->pattern == Pattern::reduce_scatter;
+  for (size_t port = 0; port < exchange_.inputs.size(); ++port) {
+    const int64_t count = exchange_.inputs[port].stored_count();
+    const int64_t length = scatters ? exchange_.outputs[port].count() : divide_up(total, std::ssize(tags_));
+    for (int64_t first = 0; first < count; first += slices_.back().count)
+      slices_.push_back({port, first, std::min(count - first, length - (before + first) % length),
+                         static_cast<size_t>((before + first) / length)});
+    scatters ? exchange_.outputs[port].fill_with_zeros() : void(before += count);
+  }
+}
+
+void Traffic::collect_terms() {
+  for (Slice& slice : slices_) {
+    const Tensor& input = exchange_.inputs[slice.port];
+    const auto own = range_of(input, slice.first, slice.count);
+    if (slice.owner != seat_) {
+      send(own, slice.owner);
+      continue;
+    }
+    for (size_t member = 0; member < tags_.size(); ++member) {
+      slice.terms.push_back(member == seat_ ? Tensor({input.dtype()}, {slice.count}, own.data())
+                                            : Tensor(input.dtype(), {slice.count}));
+      if (member != seat_) receive(range_of(slice.terms.back(), 0, slice.count), member);
+    }
+  }
+}
+
+void Traffic::add_terms() {
+  for (const Slice& slice : slices_) {
+    if (slice.owner != seat_) continue;
+    std::vector<const std::byte*> terms(slice.terms.size());
+    std::ranges::transform(slice.terms, terms.begin(), &Tensor::bytes);
+    const Tensor& output = exchange_.outputs[slice.port];
+    const int64_t first = exchange_.venue->pattern == Pattern::all_reduce ? slice.first : 0;
+    sum_in_order(output.dtype(), slice.count, terms, std::array{range_of(output, first, slice.count).data()});
+  }
+}
+
+void Traffic::share_sums() {
+  for (const Slice& slice : slices_) {
+    const auto sums = range_of(exchange_.outputs[slice.port], slice.first, slice.count);
+    if (slice.owner != seat_) receive(sums, slice.owner);
+    for (size_t member = 0; slice.owner == seat_ && member < tags_.size(); ++member) {
+      if (member != seat_) send(sums, member);
+    }
+  }
+}
+
+void Traffic::move_parts(size_t port) {
+  const Pattern pattern = exchange_.venue->pattern;
+  const auto members = std::ssize(tags_);
+  const int64_t senders = pattern == Pattern::broadcast || pattern == Pattern::transfer ? 1 : members;
+  const auto seat = static_cast<int64_t>(seat_);
+  const Tensor& like = senders == 1 && seat > 0 ? exchange_.outputs[port] : exchange_.inputs[port];
+  const int64_t part = like.stored_count() / (pattern == Pattern::all_to_all ? members : 1);
+  const auto place_of = [&](int64_t sender) {
+    return range_of(exchange_.outputs[port], sender * part, part);
+  };
+  for (int64_t member = 0; member < members; ++member) {
+    if (member != seat && member < senders) receive(place_of(member), member);
+    if (seat >= senders) continue;
+    const auto given =
+        range_of(exchange_.inputs[port], pattern == Pattern::all_to_all ? member * part : 0, part)
+            .first(exchange_.outputs.empty() ? like.byte_size() : place_of(seat).size());
+    if (member != seat) {
+      send(given, member);
+    } else if (!exchange_.outputs.empty() && place_of(seat).data() != given.data()) {
+      std::ranges::copy(given, place_of(seat).begin());
+    }
+  }
+}
+
+void Traffic::send(std::span<const std::byte> bytes, size_t member) {
+  for (size_t at = 0; at < bytes.size(); at += max_message_bytes)
+    requests_.push_back(link_.send(bytes.subspan(at, std::min(max_message_bytes, bytes.size() - at)),
+                                   exchange_.venue->members[member], tags_[member]));
+}
+
+void Traffic::receive(std::span<std::byte> bytes, size_t member) {
+  for (size_t at = 0; at < bytes.size(); at += max_message_bytes)
+    requests_.push_back(link_.receive(bytes.subspan(at, std::min(max_message_bytes, bytes.size() - at)),
+                                      exchange_.venue->members[member], tags_[seat_]));
+}
+
+}  // namespace actorflow

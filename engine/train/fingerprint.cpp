@@ -1,0 +1,49 @@
+#include "engine/train/fingerprint.hpp"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "engine/check.hpp"
+#include "engine/graph/listing.hpp"
+#include "engine/train/options.hpp"
+
+namespace actorflow {
+namespace {
+
+uint64_t hash(const std::string& text) { return XXH3_64bits(text.data(), text.size()); }
+
+std::string summary(const NamedTensors& tensors) {
+  std::string text;
+  for (const auto& [name, tensor] : tensors)
+    text += fmt::format("{} {} {};", name, tensor, fingerprint(tensor));
+  return text;
+}
+
+}  // namespace
+
+uint64_t fingerprint(const Tensor& tensor) { return XXH3_64bits(tensor.bytes(), tensor.byte_size()); }
+
+uint64_t fingerprint(const std::vector<Batch>& parts) {
+  std::string text;
+  for (const Batch& part : parts) text += summary(part);
+  return hash(text);
+}
+
+uint64_t fingerprint(const Graph& graph, const TrainingState& start, const ModelOptions& options) {
+  const TrainOptions& t = *options.training;
+  return hash(listing(graph) + summary(start.tensors) +
+              fmt::format("{}", std::tuple(start.step, start.updates, start.loss_scale, options.seed,
+                                           options.precision, t.optimizer, t.learning_rate, t.momentum,
+                                           t.beta1, t.beta2, t.epsilon, t.weight_decay_or_default(),
+                                           t.clip_norm, t.warmup_steps, t.decay, t.total_steps, t.batch_norm,
+                                           t.loss_scale, t.layout, t.bucket_bytes, t.checks_replicas)));
+}
+
+uint64_t fingerprint(const Plan& plan) {
+  std::string text;
+  for (NodeId id : plan.order)
+    text += plan.graph.node(id).name + plan.kernel(id).kernel + signature_text(plan.kernel(id));
+  return hash(text);
+}
+
+}  // namespace actorflow
