@@ -1,10 +1,11 @@
 // 3x3 convolutions with fewer multiplications: transform blocks of tiles, multiply, and transform back, all
 // in cache. The weights are transformed as they are used. Stored transformed they are four times the size,
 // and reading that from memory takes longer than the arithmetic.
+#include "engine/kernels/cpu/conv_winograd.hpp"
+
 #include <algorithm>
 
 #include "engine/kernels/cpu/packed_product.hpp"
-#include "engine/kernels/product_node.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/vector/winograd.hpp"
 #include "engine/threads/parallel.hpp"
@@ -25,18 +26,6 @@ int64_t tile_count(const ImageConvolution& conv, int m) {
 // takes 32 registers, as 512-bit vectors have.
 bool transforms_in_registers(const ImageConvolution& conv, int m) {
   return m == 4 && vector_lanes() >= 16 && conv.channels % vector_lanes() == 0;
-}
-
-double winograd_ns(const ImageConvolution& conv, int m) {
-  const int64_t tiles = tile_count(conv, m), filters = round_up(conv.filters, vector_lanes());
-  // For each element of a tile. Transforming a value costs about as much as this many multiplications.
-  constexpr int64_t weight_transform = 4, tile_transform = 10;
-  const int64_t rows = transforms_in_registers(conv, m)
-                           ? round_up(tiles, winograd_group) * 5 / 4
-                           : tiles + weight_transform * divide_up(tiles, block_tiles);
-  const int64_t multiplications =
-      conv.channels * filters * rows + tile_transform * tiles * (conv.channels + filters);
-  return arithmetic_ns(2.0 * (m + 2) * (m + 2) * static_cast<double>(multiplications), 0.8);
 }
 
 class WinogradConvolution {
@@ -221,17 +210,10 @@ void offer_winograd(Query& query, int m) {
   if (!require_image_convolution(query)) return;
   const Site& site = query.site;
   const ImageConvolution conv(site);
-  const Shape ones{1, 1};
-  if (!query.require(conv.window.kernel == Shape{3, 3} && conv.window.strides == ones &&
-                         conv.window.dilations == ones && conv.groups == 1,
-                     "it is not a dense 3x3 convolution with stride 1") ||
-      !query.require(conv.channels >= vector_lanes(), "it has less than a vector of channels")) {
-    return;
-  }
+  if (!require_winograd(query, conv.window, conv.groups, conv.channels)) return;
   const auto prepare = [m](const Site& nominal) -> Bind {
-    return [m, epilogue = std::make_shared<const Epilogue>(nominal)](const Site& real) -> Launch {
-      const WinogradConvolution convolution(real, m, epilogue);
-      return convolution.fits(real) ? convolution : Launch();
+    return [m, epilogue = std::make_shared<const Epilogue>(nominal)](const Site& real) {
+      return bind_winograd(real, m, epilogue);
     };
   };
   Candidate candidate = query.in_float32(
@@ -253,4 +235,30 @@ const KernelRegistration registration{
 };
 
 }  // namespace
+
+bool require_winograd(Query& query, const Window& window, int64_t groups, int64_t channels) {
+  const Shape ones{1, 1};
+  return query.require(window.kernel == Shape{3, 3} && window.strides == ones && window.dilations == ones &&
+                           groups == 1,
+                       "it is not a dense 3x3 convolution with stride 1") &&
+         query.require(channels >= vector_lanes(), "it has less than a vector of channels");
+}
+
+double winograd_ns(const ImageConvolution& conv, int m) {
+  const int64_t tiles = tile_count(conv, m), filters = round_up(conv.filters, vector_lanes());
+  // For each element of a tile. Transforming a value costs about as much as this many multiplications.
+  constexpr int64_t weight_transform = 4, tile_transform = 10;
+  const int64_t rows = transforms_in_registers(conv, m)
+                           ? round_up(tiles, winograd_group) * 5 / 4
+                           : tiles + weight_transform * divide_up(tiles, block_tiles);
+  const int64_t multiplications =
+      conv.channels * filters * rows + tile_transform * tiles * (conv.channels + filters);
+  return arithmetic_ns(2.0 * (m + 2) * (m + 2) * static_cast<double>(multiplications), 0.8);
+}
+
+Launch bind_winograd(const Site& site, int m, const std::shared_ptr<const Epilogue>& epilogue) {
+  const WinogradConvolution convolution(site, m, epilogue);
+  return convolution.fits(site) ? convolution : Launch();
+}
+
 }  // namespace actorflow

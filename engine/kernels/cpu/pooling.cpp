@@ -28,22 +28,66 @@ void offer_windowed(Query& query) {
   query.offer(std::move(candidate));
 }
 
+// Sums runs of pixels, and then the runs. Their length follows from the shape alone.
+Launch sum_images(int64_t batch, int64_t channels, int64_t pixels, float scale) {
+  if (pixels == 0 || channels == 0) return {};
+  const int64_t run = std::max<int64_t>(32, 16384 / channels), runs = divide_up(pixels, run);
+  return [=](const Call& call) {
+    const Scratch partial(batch * runs * channels);
+    parallel_for(batch * runs, traffic_ns(4.0 * static_cast<double>(std::min(run, pixels) * channels)),
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t item = begin; item < end; ++item) {
+                     const int64_t first = item % runs * run;
+                     sum_rows(partial.data() + item * channels,
+                              call.input(0).data<float>() + (item / runs * pixels + first) * channels,
+                              std::min(run, pixels - first), channels, 1);
+                   }
+                 });
+    for (int64_t image = 0; image < batch; ++image) {
+      sum_rows(call.output().data<float>() + image * channels, partial.data() + image * runs * channels, runs,
+               channels, scale);
+    }
+  };
+}
+
 Launch bind_global(const Site& site) { return average_images(site.input(0).nominal_shape()); }
 
-void offer_global(Query& query) {
+void offer_by_channel(Query& query, const Bind& bind) {
   const Site& site = query.site;
-  if (!require_global_pooling(query)) return;
   // With one pixel, both layouts of the result are the same bytes.
   for (const Layout& layout :
-       site.output().has_rank(2) ? std::vector{Layout()} : query.layouts(site.rank(0))) {
-    Candidate candidate = query.in_float32(traffic_ns(port_bytes(site)), binds_with(bind_global));
+       site.output().has_rank(site.rank(0)) ? query.layouts(site.rank(0)) : std::vector{Layout()}) {
+    Candidate candidate = query.in_float32(traffic_ns(port_bytes(site)), binds_with(bind));
     candidate.inputs[0].layout = Layout::nhwc(site.rank(0));
     candidate.outputs[0].layout = layout;
     query.offer(std::move(candidate));
   }
 }
 
+void offer_global(Query& query) {
+  if (require_global_pooling(query)) offer_by_channel(query, bind_global);
+}
+
+// The gradient of what was broadcast over an image, such as a bias or a gate.
+void offer_sums(Query& query) {
+  const Site& site = query.site;
+  if (!query.require_float32() ||
+      !query.require(site.node().is_backward() && site.rank(0) >= 3 && site.rank(0) <= 5,
+                     "it is not an image's gradient"))
+    return;
+  const std::vector<bool> reduced = reduced_axes(site);
+  if (!query.require(!reduced[1] && std::all_of(reduced.begin() + 2, reduced.end(), std::identity{}),
+                     "it is not over the spatial axes"))
+    return;
+  offer_by_channel(query, [joins_images = reduced[0]](const Site& real) {
+    const AxisSplit split = split_at(real.input(0).nominal_shape(), 1);
+    return joins_images ? sum_images(1, split.size, split.outer * split.inner, 1)
+                        : sum_images(split.outer, split.size, split.inner, 1);
+  });
+}
+
 const KernelRegistration registration{
+    {.name = "pool.sums", .ops = {"ReduceSum"}, .target = Target::cpu, .offer = offer_sums},
     {.name = "pool.window",
      .ops = {"MaxPool", "AveragePool"},
      .target = Target::cpu,
@@ -103,27 +147,9 @@ bool require_global_pooling(Query& query) {
                        "it is not over the spatial axes");
 }
 
-// Sums runs of pixels, and then the runs. Their length follows from the shape alone.
 Launch average_images(const Shape& input) {
-  const int64_t batch = input[0], channels = input[1], pixels = split_at(input, 1).inner;
-  if (pixels == 0) return {};
-  const int64_t run = std::max<int64_t>(32, 16384 / channels), runs = divide_up(pixels, run);
-  return [=](const Call& call) {
-    const Scratch partial(batch * runs * channels);
-    parallel_for(batch * runs, traffic_ns(4.0 * static_cast<double>(std::min(run, pixels) * channels)),
-                 [&](int64_t begin, int64_t end) {
-                   for (int64_t item = begin; item < end; ++item) {
-                     const int64_t first = item % runs * run;
-                     sum_rows(partial.data() + item * channels,
-                              call.input(0).data<float>() + (item / runs * pixels + first) * channels,
-                              std::min(run, pixels - first), channels, 1);
-                   }
-                 });
-    for (int64_t image = 0; image < batch; ++image) {
-      sum_rows(call.output().data<float>() + image * channels, partial.data() + image * runs * channels, runs,
-               channels, 1 / static_cast<float>(pixels));
-    }
-  };
+  const AxisSplit split = split_at(input, 1);
+  return sum_images(split.outer, split.size, split.inner, 1 / static_cast<float>(split.inner));
 }
 
 }  // namespace actorflow

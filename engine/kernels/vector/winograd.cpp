@@ -60,6 +60,25 @@ HWY_INLINE void weight_line(V (&t)[N], const V (&g)[3]) {
   t[N - 1] = g[2];
 }
 
+HWY_INLINE void gradient_line(V (&t)[6], const V (&y)[4]) {
+  const V even1 = (y[0] + y[2]) * splat(-1.F / 6), odd1 = (y[1] + y[3]) * splat(-1.F / 6);
+  const V even2 = hn::MulAdd(splat(1.F / 6), y[2], y[0] * splat(1.F / 24)),
+          odd2 = hn::MulAdd(splat(1.F / 3), y[3], y[1] * splat(1.F / 12));
+  t[0] = y[0] * splat(0.25F);
+  t[1] = even1 + odd1;
+  t[2] = even1 - odd1;
+  t[3] = even2 + odd2;
+  t[4] = even2 - odd2;
+  t[5] = y[3];
+}
+
+HWY_INLINE void taps_line(V (&g)[3], const V (&t)[6]) {
+  const V sum1 = t[1] + t[2], sum2 = t[3] + t[4];
+  g[0] = t[0] + sum1 + sum2;
+  g[1] = hn::MulAdd(splat(2), t[3] - t[4], t[1] - t[2]);
+  g[2] = hn::MulAdd(splat(4), sum2, sum1) + t[5];
+}
+
 template <int In, int Out, class Line, class Load, class Store>
 HWY_INLINE void transform(const Line& line, const Load& load, const Store& store) {
   V half[Out][In], from[In], to[Out];
@@ -126,6 +145,31 @@ void weight_tiles(Tile to, const float* from, int64_t channels, int64_t width) {
                     [&](int y, int x, V value)
                         HWY_ATTR { hn::StoreU(value, d, to.data + (y * N + x) * to.stride); });
   }
+}
+
+void gradient_tile(Tile to, const float* image, ImageTile tile, int64_t channels) {
+  const float* corner = image + (tile.y * tile.width + tile.x) * tile.pixel_stride;
+  for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
+    transform<4, 6>(
+        [](auto& t, const auto& y) HWY_ATTR { gradient_line(t, y); },
+        [&](int y, int x) HWY_ATTR {
+          const bool exists = tile.y + y < tile.height && tile.x + x < tile.width;
+          return exists ? access.load(corner + (y * tile.width + x) * tile.pixel_stride + at) : hn::Zero(d);
+        },
+        [&](int y, int x, V value) HWY_ATTR { access.store(value, to.data + (y * 6 + x) * to.stride + at); });
+  });
+}
+
+void taps_tile(Tile to, Tile from, int64_t channels, bool adds) {
+  for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
+    transform<6, 3>([](auto& g, const auto& t) HWY_ATTR { taps_line(g, t); },
+                    [&](int y, int x)
+                        HWY_ATTR { return access.load(from.data + (y * 6 + x) * from.stride + at); },
+                    [&](int y, int x, V sum) HWY_ATTR {
+                      float* tap = to.data + (y * 3 + x) * to.stride + at;
+                      access.store(adds ? access.load(tap) + sum : sum, tap);
+                    });
+  });
 }
 
 // One line of a tile's elements, for all of a group's tiles, fills most of the registers.
@@ -203,6 +247,8 @@ namespace actorflow {
 HWY_EXPORT(any_input);
 HWY_EXPORT(any_output);
 HWY_EXPORT(any_weights);
+HWY_EXPORT(gradient_tile);
+HWY_EXPORT(taps_tile);
 HWY_EXPORT(multiply_groups);
 
 void winograd_input(int m, Tile to, const float* image, const ImageTile& tile, int64_t channels) {
@@ -216,6 +262,14 @@ void winograd_output(int m, float* image, const ImageTile& tile, Tile from, int6
 
 void winograd_weights(int m, Tile to, const float* from, int64_t channels, int64_t width) {
   HWY_DYNAMIC_DISPATCH(any_weights)(m, to, from, channels, width);
+}
+
+void winograd_gradient(Tile to, const float* image, const ImageTile& tile, int64_t channels) {
+  HWY_DYNAMIC_DISPATCH(gradient_tile)(to, image, tile, channels);
+}
+
+void winograd_taps(Tile to, Tile from, int64_t channels, bool adds) {
+  HWY_DYNAMIC_DISPATCH(taps_tile)(to, from, channels, adds);
 }
 
 void winograd_products(float* sums, const float* inputs, int64_t groups, const float* filters,

@@ -25,6 +25,11 @@ void winograd_output(int m, float* image, const ImageTile& tile, Tile from, int6
 /// to `to.data + e * to.stride + c * width`.
 void winograd_weights(int m, Tile to, const float* from, int64_t channels, int64_t width);
 
+/// For m of 4, the transposes of the last two, which the weights' gradient takes. The first reads a tile of
+/// the result's gradient. The second writes tap `t` at `to + t * stride`, or adds to what is there.
+void winograd_gradient(Tile to, const float* image, const ImageTile& tile, int64_t channels);
+void winograd_taps(Tile to, Tile from, int64_t channels, bool adds);
+
 /// The tiles that `winograd_products` takes at once.
 inline constexpr int64_t winograd_group = 4;
 

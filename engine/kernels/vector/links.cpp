@@ -1,0 +1,185 @@
+#include "engine/kernels/vector/links.hpp"
+
+#include <array>
+#include <utility>
+
+#include "engine/tensor/shape.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/kernels/vector/links.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "engine/kernels/vector/lanes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace actorflow::HWY_NAMESPACE {
+namespace {
+
+constexpr int64_t max_vectors = lanes >= 16 ? 4 : 2;
+
+// A block of sums in registers, whose last vector may be a part of one.
+template <int Height, int Vectors>
+struct Block {
+  template <class Visit>
+  HWY_INLINE void for_each(const Visit& visit) {
+    HWY_UNROLL(8)
+    for (int row = 0; row < Height; ++row) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < Vectors; ++v) visit(sums[row][v], row, v);
+    }
+  }
+
+  template <class Last>
+  static HWY_INLINE V load(const float* row, int v, Last last) {
+    return v + 1 < Vectors ? hn::LoadU(d, row + v * lanes) : last.load(row + v * lanes);
+  }
+
+  /// Adds `factor(row)` times `line` to each row.
+  template <class Factor, class Last>
+  HWY_INLINE void add(const Factor& factor, const float* line, Last last) {
+    V terms[Vectors];
+    HWY_UNROLL(4)
+    for (int v = 0; v < Vectors; ++v) terms[v] = load(line, v, last);
+    for_each([&](V& sum, int row, int v) HWY_ATTR { sum = hn::MulAdd(splat(factor(row)), terms[v], sum); });
+  }
+
+  template <class Row, class Last>
+  HWY_INLINE void store(const Row& place, Last last) {
+    for_each([&](V sum, int row, int v) HWY_ATTR {
+      v + 1 < Vectors ? hn::StoreU(sum, d, place(row) + v * lanes) : last.store(sum, place(row) + v * lanes);
+    });
+  }
+
+  V sums[Height][Vectors];
+};
+
+template <int Height, int Vectors>
+struct ProductPass {
+  static void run(const LinkProduct& product, int64_t first) {
+    const Link* links = product.links.data() + first;
+    const Part last{product.columns - (Vectors - 1) * lanes};
+    const auto target = [base = product.target, links](int row) { return base + links[row].target; };
+    Block<Height, Vectors> block;
+    if (product.continues) {
+      block.for_each([&](V& sum, int row, int v) HWY_ATTR { sum = block.load(target(row), v, last); });
+    } else {
+      block.for_each([&](V& sum, int row, int v) HWY_ATTR {
+        sum = hn::Zero(d);
+        __builtin_prefetch(target(row) + v * lanes);
+      });
+    }
+    const float* sources[Height];
+    HWY_UNROLL(8)
+    for (int row = 0; row < Height; ++row) sources[row] = product.source + links[row].source;
+    const float* line = product.panel;
+    for (int64_t k = 0, depth = product.depth, width = product.width; k < depth; ++k, line += width)
+      block.add([&](int row) { return sources[row][k]; }, line, Whole{});
+    last.count == lanes ? block.store(target, Whole{}) : block.store(target, last);
+  }
+};
+
+template <int Height, int Vectors>
+struct CorrelationPass {
+  static void run(const LinkCorrelation& correlation, int64_t first) {
+    const Part last{correlation.columns - (Vectors - 1) * lanes};
+    last.count == lanes ? correlate(correlation, first, Whole{}) : correlate(correlation, first, last);
+  }
+
+  template <class Last>
+  static HWY_INLINE void correlate(const LinkCorrelation& correlation, int64_t first, Last last) {
+    const auto place = [sums = correlation.sums, first](int row) {
+      return sums.data + (first + row) * sums.stride;
+    };
+    Block<Height, Vectors> block;
+    block.for_each([&](V& sum, int row, int v) HWY_ATTR {
+      sum = hn::Zero(d);
+      __builtin_prefetch(place(row) + v * lanes);
+    });
+    const float *source = correlation.source + first, *target = correlation.target;
+    for (const Link link : correlation.links)
+      block.add([&](int row) { return source[link.source + row]; }, target + link.target, last);
+    if (correlation.adds)
+      block.for_each([&](V& sum, int row, int v) HWY_ATTR { sum += block.load(place(row), v, last); });
+    block.store(place, last);
+  }
+};
+
+// Passes of even heights, since one of a row or two cannot keep the multipliers busy.
+template <template <int, int> class Pass, class Job>
+void run_passes(const Job& job, int64_t rows) {
+  static constexpr auto kernels = []<size_t... Index>(std::index_sequence<Index...>) {
+    return std::array{&Pass<Index % rows_per_pass + 1, Index / rows_per_pass + 1>::run...};
+  }(std::make_index_sequence<rows_per_pass * max_vectors>());
+  if (rows == 0) return;
+  const int64_t passes = divide_up(rows, rows_per_pass), tallest = divide_up(rows, passes);
+  const int64_t tall_passes = rows - passes * (tallest - 1);
+  for (int64_t pass = 0, first = 0; pass < passes; ++pass) {
+    const int64_t height = pass < tall_passes ? tallest : tallest - 1;
+    kernels[(job.columns - 1) / lanes * rows_per_pass + height - 1](job, first);
+    first += height;
+  }
+}
+
+void run_product(const LinkProduct& product) { run_passes<ProductPass>(product, std::ssize(product.links)); }
+
+void run_correlation(const LinkCorrelation& correlation) {
+  run_passes<CorrelationPass>(correlation, correlation.rows);
+}
+
+void scale_channels(Links links, const float* source, const float* weights, float* target, int64_t channels) {
+  for (const Link link : links) {
+    for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
+      float* sum = target + link.target + at;
+      access.store(
+          hn::MulAdd(access.load(source + link.source + at), access.load(weights + at), access.load(sum)),
+          sum);
+    });
+  }
+}
+
+void sum_channel_products(Links links, const float* source, const float* target, float* sums,
+                          int64_t channels) {
+  // A few links at a time, so that memory is read nearly in order.
+  constexpr size_t run = 8;
+  for (size_t first = 0; first < links.size(); first += run) {
+    const Links some = links.subspan(first, std::min(run, links.size() - first));
+    for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
+      V sum = hn::Zero(d);
+      for (const Link link : some)
+        sum = hn::MulAdd(access.load(source + link.source + at), access.load(target + link.target + at), sum);
+      access.store(access.load(sums + at) + sum, sums + at);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace actorflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace actorflow {
+
+HWY_EXPORT(run_product);
+HWY_EXPORT(run_correlation);
+HWY_EXPORT(scale_channels);
+HWY_EXPORT(sum_channel_products);
+
+void multiply_links(const LinkProduct& product) { HWY_DYNAMIC_DISPATCH(run_product)(product); }
+
+void correlate_links(const LinkCorrelation& correlation) {
+  HWY_DYNAMIC_DISPATCH(run_correlation)(correlation);
+}
+
+void multiply_channels(Links links, const float* source, const float* weights, float* target,
+                       int64_t channels) {
+  HWY_DYNAMIC_DISPATCH(scale_channels)(links, source, weights, target, channels);
+}
+
+void correlate_channels(Links links, const float* source, const float* target, float* sums,
+                        int64_t channels) {
+  HWY_DYNAMIC_DISPATCH(sum_channel_products)(links, source, target, sums, channels);
+}
+
+}  // namespace actorflow
+#endif
