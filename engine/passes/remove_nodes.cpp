@@ -42,12 +42,21 @@ bool returns_its_input(const Graph& graph, const Node& node) {
   return keeps_shape && (node.op == "Expand" || node.op == "Tile" || operator_of(node).kind == Kind::view);
 }
 
+// Exporters ask every Dropout for its mask, which costs as much to write as the result.
+bool drop_unused_mask(Graph& graph, NodeId id) {
+  Node node = graph.node(id);
+  if (node.outputs.size() < 2 || !is_unused(graph, node.outputs[1])) return false;
+  node.outputs.resize(1);
+  graph.replace_node(id, std::move(node));
+  return true;
+}
+
 }  // namespace
 
 bool remove_identities(Graph& graph) {
   return sweep(graph, [&](NodeId id) {
     const Node& node = graph.node(id);
-    bool changed = false;
+    bool changed = node.op == "Dropout" && drop_unused_mask(graph, id);
     if (node.op == "CastLike") {
       changed = rewrite(graph, id, "Cast", {node.inputs[0]},
                         {{"to", onnx_code(graph.value(node.inputs[1]).facts.dtype)}});

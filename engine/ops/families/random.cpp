@@ -1,25 +1,27 @@
-// Operators that draw random numbers. Draw i belongs to element i, so the threads' shares do not matter.
+// Operators that draw random numbers. Each element has its own draw, so the threads' shares do not matter.
 #include <algorithm>
 
 #include "engine/check.hpp"
 #include "engine/ops/derivatives.hpp"
+#include "engine/ops/draws.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
 #include "engine/tensor/cast.hpp"
-#include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
 
 constexpr DTypeSet any_float = dtypes::floats | dtypes::halves;
 
-// Sets element i of `output` to `draw(i)`, by way of `T` where the output has another dtype.
+// Sets element i of `output` to `draw(i, the index of its random number)`, by way of `T` where the output has
+// another dtype.
 template <class T, class Draw>
-void draw_into(const Tensor& output, const Draw& draw) {
+void draw_into(const Call& call, const Tensor& output, const Draw& draw) {
   const bool is_direct = output.dtype() == dtype_of<T>();
   const Tensor drawn = is_direct ? output : Tensor(dtype_of<T>(), output.shape());
-  parallel_for(drawn.count(), library_call_ns, [&draw, to = drawn.data<T>()](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) to[i] = static_cast<T>(draw(i));
+  for_each_draw_run(call, output.shape(), library_call_ns, [&draw, to = drawn.data<T>()](DrawRun run) {
+    for (int64_t i = 0; i < run.length; ++i)
+      to[run.first + i] = static_cast<T>(draw(run.first + i, run.index + i));
   });
   if (!is_direct) cast_into(output, drawn);
 }
@@ -38,7 +40,8 @@ void draw_normal(const Call& call) {
   const double mean = call.attributes().real("mean", 0), scale = call.attributes().real("scale", 1);
   const RandomStream stream = call.random();
   dispatch<dtypes::floats>(call.output().dtype(), [&]<class T>() {
-    draw_into<T>(call.output(), [&](int64_t i) { return mean + scale * stream.normal(i); });
+    draw_into<T>(call, call.output(),
+                 [&](int64_t, int64_t index) { return mean + scale * stream.normal(index); });
   });
 }
 
@@ -49,8 +52,9 @@ void draw_uniform(const Call& call) {
   dispatch<dtypes::floats>(call.output().dtype(), [&]<class T>() {
     // Rounding must not reach the open end of the range.
     const T last = std::nextafter(static_cast<T>(high), static_cast<T>(low));
-    draw_into<T>(call.output(),
-                 [&](int64_t i) { return std::min<T>(low + (high - low) * stream.uniform(i), last); });
+    draw_into<T>(call, call.output(), [&](int64_t, int64_t index) {
+      return std::min<T>(low + (high - low) * stream.uniform(index), last);
+    });
   });
 }
 
@@ -77,7 +81,8 @@ void draw_bernoulli(const Call& call) {
   const RandomStream stream = call.random();
   dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
     const T* chance = call.input(0).data<T>();
-    draw_into<bool>(call.output(), [&](int64_t i) { return stream.uniform(i) < chance[i]; });
+    draw_into<bool>(call, call.output(),
+                    [&](int64_t i, int64_t index) { return stream.uniform(index) < chance[i]; });
   });
 }
 
@@ -106,9 +111,9 @@ void draw_multinomial(const Call& call) {
   const Tensor totals = cumulative_weights(call.input(0));
   const int64_t classes = totals.shape()[1], samples = call.output().shape()[1];
   const RandomStream stream = call.random();
-  draw_into<int64_t>(call.output(), [&](int64_t i) {
+  draw_into<int64_t>(call, call.output(), [&](int64_t i, int64_t index) {
     const auto row = totals.values<double>().subspan(i / samples * classes, classes);
-    return std::ranges::lower_bound(row, (1 - stream.uniform(i)) * row.back()) - row.begin();
+    return std::ranges::lower_bound(row, (1 - stream.uniform(index)) * row.back()) - row.begin();
   });
 }
 
@@ -117,17 +122,30 @@ void dropout_shapes(Site& site) {
   site.set_dims(1, site.dims(0));
 }
 
+// Training draws far more masks than inference does, and has a cheaper source for them.
+void draw_mask(const Call& call, double ratio, const Tensor& mask) {
+  if (call.moment().samples.total == 0 && !call.attributes().has("batch_axis")) {
+    const RandomStream stream = call.random();
+    return draw_into<bool>(call, mask,
+                           [&](int64_t, int64_t index) { return stream.uniform(index) >= ratio; });
+  }
+  for_each_mask_run(call, ratio, 1, [kept = mask.data<bool>()](MaskRun run) {
+    vector_loop(run.length, [=](int64_t i) { kept[run.first + i] = run.keeps(i); });
+  });
+}
+
 void compute_dropout(const Call& call) {
+  const Tensor& input = call.input(0);
   const double ratio = call.integer(2, 0) != 0 ? call.real(1, 0.5) : 0;
   check(ratio >= 0 && ratio < 1, "the ratio {} is not in [0, 1)", ratio);
-  const RandomStream stream = call.random();
-  const auto keeps = [&](int64_t i) { return ratio == 0 || stream.uniform(i) >= ratio; };
-  if (call.has_output(1)) draw_into<bool>(call.output(1), keeps);
-  if (ratio == 0) return call.output().copy_from(call.input(0));
-  dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
-    const T* input = call.input(0).data<T>();
-    const auto scale = static_cast<T>(1 / (1 - ratio));
-    draw_into<T>(call.output(), [&](int64_t i) { return input[i] * (scale * keeps(i)); });
+  if (ratio == 0 && !call.has_output(1)) return call.output().copy_from(input);
+  const Tensor mask(DType::boolean, input.shape());
+  draw_mask(call, ratio, mask);
+  if (call.has_output(1)) cast_into(call.output(1), mask);
+  dispatch<dtypes::floats>(input.dtype(), [&]<class T>() {
+    map_elements<T, T, uint8_t>(
+        call.output(), {&input, &mask},
+        [scale = static_cast<T>(1 / (1 - ratio))](T x, uint8_t kept) { return x * (scale * kept); });
   });
 }
 

@@ -1,0 +1,78 @@
+#include "engine/train/batch_axes.hpp"
+
+#include <algorithm>
+
+#include "engine/ops/inference.hpp"
+#include "engine/ops/operator.hpp"
+
+namespace actorflow {
+namespace {
+
+constexpr int64_t no_axis = -1;
+
+std::optional<Dim> batch_of(const Graph& graph) {
+  if (graph.inputs().empty()) return std::nullopt;
+  const auto& dims = graph.value(graph.inputs()[0]).facts.dims;
+  return dims && !dims->empty() ? std::optional(dims->front()) : std::nullopt;
+}
+
+// The facts about every value, with the same symbols and another nominal batch.
+std::vector<Facts> facts_at_batch(const Graph& graph, Dim batch, int64_t nominal) {
+  std::vector<Facts> inputs;
+  for (ValueId id : graph.inputs()) {
+    Facts& input = inputs.emplace_back(graph.value(id).facts);
+    if (input.dims) std::ranges::replace(*input.dims, batch, Dim::with_symbol(nominal, batch.symbol()));
+  }
+  std::vector<const Facts*> pointers(inputs.size());
+  std::ranges::transform(inputs, pointers.begin(), [](const Facts& input) { return &input; });
+  return infer(graph, pointers);
+}
+
+// The first axis that passes the first test, or else the second.
+int64_t first_axis(size_t rank, std::initializer_list<std::function<bool(size_t)>> tests) {
+  for (const auto& passes : tests) {
+    for (size_t axis = 0; axis < rank; ++axis) {
+      if (passes(axis)) return static_cast<int64_t>(axis);
+    }
+  }
+  return no_axis;
+}
+
+// A size that inference lost track of has a new symbol each time, and may well hold the batch.
+int64_t growing_axis(const Dims& small, const Dims& large) {
+  return first_axis(small.size(), {[&](size_t axis) { return small[axis].size() != large[axis].size(); },
+                                   [&](size_t axis) { return small[axis] != large[axis]; }});
+}
+
+// With a fixed batch, only the sizes are left to go by.
+int64_t matching_axis(const Dims& dims, Dim batch) {
+  return first_axis(dims.size(), {[&](size_t axis) { return dims[axis] == batch; },
+                                  [&](size_t axis) { return dims[axis].size() % batch.size() == 0; }});
+}
+
+}  // namespace
+
+bool mark_batch_axes(Graph& graph) {
+  std::vector<NodeId> random = graph.order();
+  std::erase_if(random, [&](NodeId id) {
+    return operator_of(graph.node(id)).kind != Kind::random || graph.node(id).outputs[0] == absent;
+  });
+  const auto batch = batch_of(graph);
+  if (random.empty() || !batch || *batch == 0) return false;
+  const auto larger =
+      batch->is_fixed() ? std::vector<Facts>() : facts_at_batch(graph, *batch, batch->size() + 64);
+  for (NodeId id : random) {
+    const ValueId drawn = graph.node(id).outputs[0];
+    const auto& dims = graph.value(drawn).facts.dims;
+    int64_t axis = 0;
+    if (dims && batch->is_fixed()) {
+      axis = matching_axis(*dims, *batch);
+    } else if (dims && larger[drawn].has_rank(dims->size())) {
+      axis = growing_axis(*dims, *larger[drawn].dims);
+    }
+    graph.attributes(id).set("batch_axis", axis);
+  }
+  return true;
+}
+
+}  // namespace actorflow
