@@ -40,10 +40,12 @@ std::string operator_catalogue() {
   std::string text, family;
   for (const auto& [title, op] : registered_operators()) {
     if (std::exchange(family, title) != title)
-      text +=
-          fmt::format("\n## {}\n\n| Operator | Dtypes of input 0 | Tuned kernels |\n|---|---|---|\n", title);
-    text += fmt::format("| {} | {} | {} |\n", op->name, op->inputs.most == 0 ? "" : dtype_list(op->dtypes),
-                        tuned_kernels(op->name));
+      text += fmt::format(
+          "\n## {}\n\n| Operator | Dtypes of input 0 | Gradient | Tuned kernels |\n|---|---|---|---|\n",
+          title);
+    text +=
+        fmt::format("| {} | {} | {} | {} |\n", op->name, op->inputs.most == 0 ? "" : dtype_list(op->dtypes),
+                    op->gradient ? "yes" : "", tuned_kernels(op->name));
   }
   Texts expanded, refused;
   for (const std::string& name : onnx_operator_names()) {

@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
@@ -215,6 +216,47 @@ double einsum_work(const Site& site) {
   return work;
 }
 
+// Writes labels as letters, with one that the equation does not use for each axis under its ellipsis.
+std::string spelled(const Labels& labels, std::string_view equation) {
+  std::string spare = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ", term;
+  std::erase_if(spare, [&](char letter) { return equation.find(letter) != std::string_view::npos; });
+  for (Label label : labels) {
+    check<Unsupported>(-label <= std::ssize(spare), "its gradient would need more letters than there are");
+    term += label < 0 ? spare[-label - 1] : static_cast<char>(label);
+  }
+  return term;
+}
+
+// The operand changes places with the result. Along a label that only it has, its gradient is constant.
+Symbol operand_gradient(Backward& b, const Equation& equation, size_t port) {
+  const std::string text = b.attributes().text("equation");
+  const Labels& own = equation.inputs[port];
+  std::vector<Symbol> operands{b.gradient()};
+  Labels others = equation.output;
+  std::string terms = spelled(others, text);
+  for (size_t other = 0; other < equation.inputs.size(); ++other) {
+    if (other == port) continue;
+    operands.push_back(b.input(other));
+    others = others + equation.inputs[other];
+    terms += "," + spelled(equation.inputs[other], text);
+  }
+  Integers lone_axes;
+  for (int64_t axis = 0; axis < std::ssize(own); ++axis) {
+    check<Unsupported>(std::ranges::count(own, own[axis]) == 1, "a diagonal has no gradient");
+    if (!holds(others, own[axis])) lone_axes.push_back(axis);
+  }
+  const Symbol sums =
+      b.op("Einsum", operands, {{"equation", terms + "->" + spelled(shared_with(own, others), text)}});
+  return applied("Expand", applied("Unsqueeze", sums, b.integers(lone_axes)), b.shape_of(b.input(port)));
+}
+
+void einsum_gradient(Backward& b) {
+  const Equation equation(b.site());
+  for (size_t port = 0; port < equation.inputs.size(); ++port) {
+    if (b.wants(port)) b.give_broadcast(port, operand_gradient(b, equation, port));
+  }
+}
+
 const OperatorFamily family{"Matrix products",
                             {
                                 {.name = "Einsum",
@@ -227,7 +269,8 @@ const OperatorFamily family{"Matrix products",
                                        site.set_dims(0, equation.dims_of(equation.output));
                                      },
                                  .compute = einsum,
-                                 .work = einsum_work},
+                                 .work = einsum_work,
+                                 .gradient = einsum_gradient},
                             }};
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Pad, which adds borders to a tensor or cuts them off.
 #include "engine/ops/axes.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
@@ -18,10 +19,14 @@ struct Margins {
   Dim before, after;
 };
 
+Integers padded_axes(const Operands& node) {
+  return distinct_axes(node.integers("axes", 3), node.rank(0), node.rank(0));
+}
+
 std::vector<Margins> margins_of(const Operands& node) {
   const size_t rank = node.rank(0);
   const Dims pads = node.opset() < 11 ? to_dims(node.attributes().integers("pads")) : node.elements(1);
-  const Integers axes = distinct_axes(node.integers("axes", 3), rank, rank);
+  const Integers axes = padded_axes(node);
   check(pads.size() == 2 * axes.size(), "pads {} must have two numbers for each of {} axes", pads,
         axes.size());
   for (Dim pad : pads) {
@@ -143,6 +148,39 @@ void pad(const Call& call) {
   });
 }
 
+// Padding an axis's own positions tells which of them each place of the output copies.
+Symbol copied_border_gradient(Backward& b, Symbol pads) {
+  const Symbol x = b.input(0), zero = b.scalar(0, DType::int64), one = b.scalar(1, DType::int64);
+  const auto margins = margins_of(b.site());
+  const Integers axes = padded_axes(b.site());
+  Symbol g = b.gradient();
+  std::vector<Symbol> sizes(x.rank());
+  for (int64_t axis = 0; axis < x.rank(); ++axis) sizes[axis] = axis_size(g, axis);
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    const int64_t axis = axes[i];
+    if (margins[axis].before == 0 && margins[axis].after == 0) continue;
+    sizes[axis] = axis_size(x, axis);
+    const Symbol places = applied("Range", zero, applied("Squeeze", sizes[axis]), one);
+    const Symbol own_pads = applied("Gather", pads, b.integers({i, std::ssize(axes) + i}));
+    const Symbol sources = b.op("Pad", {places, own_pads}, {{"mode", b.attributes().text("mode")}});
+    g = b.op("GatherGradient", {g, sources, joined_sizes(sizes)}, {{"axis", axis}});
+  }
+  return g;
+}
+
+void pad_gradient(Backward& b) {
+  const Symbol pads = b.site().opset() < 11 ? b.integers(b.attributes().integers("pads")) : b.input(1);
+  if (mode_of(b.site()) != Mode::constant) {
+    b.give(0, copied_border_gradient(b, pads));
+    return b.give_nothing(2);
+  }
+  const Symbol g = b.gradient(), axes = b.input(3);
+  b.give(0, b.op("Pad", {g, 0 - pads, {}, axes}));
+  if (!b.wants(2)) return;
+  const Symbol border = b.op("Pad", {zeros_like(b.input(0)), pads, number_like(g, 1), axes});
+  b.give(2, b.reshape_like(b.sum_all(g * border), b.input(2)));
+}
+
 // Not `Kind::moves_data`: the constant is data that comes after the sizes.
 const OperatorFamily family{"Data movement",
                             {
@@ -151,7 +189,8 @@ const OperatorFamily family{"Data movement",
                                  .dtypes = dtypes::all,
                                  .types = pad_types,
                                  .shapes = pad_shapes,
-                                 .compute = pad},
+                                 .compute = pad,
+                                 .gradient = pad_gradient},
                             }};
 
 }  // namespace

@@ -1,6 +1,10 @@
 // Resize and Upsample. Every mode is separable, so they work on one axis at a time.
+#include <ranges>
+
 #include "engine/check.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
+#include "engine/ops/elementwise.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/interpolation.hpp"
 #include "engine/ops/operator.hpp"
@@ -217,13 +221,78 @@ void resize_shapes(Site& site) {
   site.set_dims(0, std::move(dims));
 }
 
+// ResizeGradient has a node's inputs, with the gradient for the first, and then the shape that was resized.
+void resize_gradient(Backward& b) {
+  Attributes attributes = b.attributes();
+  attributes.set("version", is_early_resize(b.site()) ? 10 : b.site().opset());
+  b.give(0, b.op("ResizeGradient", {b.gradient(), b.input(1), b.input(2), b.input(3), b.shape_of(b.input(0))},
+                 attributes));
+}
+
+// Adds each place of the gradient to those that the filter read for it.
+template <class T>
+void spread_pass(const Call& forward, const Pass& pass, const Tensor& output, const Tensor& gradient) {
+  const auto [outer, size, inner] = split_at(gradient.shape(), pass.axis.axis);
+  Filter<T> filter = mode_of(forward) == Mode::nearest
+                         ? Filter<T>{1, nearest_places(forward, pass), std::vector<T>(size, 1)}
+                         : filter_for<T>(forward, pass);
+  for (int64_t place : pass.sources.outside)
+    std::fill_n(filter.weights.begin() + place * filter.taps, filter.taps, 0);
+  const int64_t plane = pass.axis.input.size() * inner;
+  parallel_for(outer, 0.5 * size * inner * filter.taps, [&](int64_t begin, int64_t end) {
+    T* to = output.data<T>() + begin * plane;
+    const T* from = gradient.data<T>() + begin * size * inner;
+    std::fill_n(to, (end - begin) * plane, 0);
+    for (int64_t line = begin; line < end; ++line, to += plane) {
+      for (int64_t tap = 0; tap < size * filter.taps; from += inner) {
+        for (const int64_t last = tap + filter.taps; tap < last; ++tap)
+          vector_loop(inner, [=, sum = to + filter.places[tap] * inner,
+                              weight = filter.weights[tap]](int64_t i) { sum[i] += weight * from[i]; });
+      }
+    }
+  });
+}
+
+void spread(const Call& call) {
+  const Tensor& output = call.output();
+  Node node = call.node();
+  node.opset = static_cast<int>(call.attributes().integer("version"));
+  std::vector<const Tensor*> inputs(call.inputs().begin(), call.inputs().end());
+  inputs[0] = &output;
+  const Call forward(node, inputs, {});
+  Shape shape = output.shape();
+  for (const ResizedAxis& axis : resized_axes(forward)) shape[axis.axis] = axis.output.size();
+  Tensor current = call.input(0);
+  check(current.shape() == shape, "the gradient must have the shape {}", shape);
+  if (current.count() == 0) return output.fill_with_zeros();
+  const auto passes = plan_passes(forward, mode_of(forward));
+  if (passes.empty()) return output.copy_from(current);
+  for (const Pass& pass : passes | std::views::reverse) {
+    shape[pass.axis.axis] = pass.axis.input.size();
+    Tensor next = &pass == passes.data() ? output : Tensor(output.dtype(), shape);
+    dispatch<dtypes::floats>(output.dtype(),
+                             [&]<class T>() { spread_pass<T>(forward, pass, next, current); });
+    current = std::move(next);
+  }
+}
+
+const OperatorFamily gradients{"Gradients",
+                               {
+                                   {.name = "ResizeGradient",
+                                    .inputs = {5},
+                                    .in_onnx = false,
+                                    .shapes = [](Site& site) { site.set_dims(0, site.elements(4)); },
+                                    .compute = spread},
+                               }};
+
 Operator resizing(std::string name, Arity inputs) {
   return {.name = std::move(name),
           .inputs = inputs,
           .dtypes = dtypes::numbers | dtypes::booleans,
           .types = [](Site& site) { require_indices(site, 3); },
           .shapes = resize_shapes,
-          .compute = resize};
+          .compute = resize,
+          .gradient = resize_gradient};
 }
 
 const OperatorFamily family{"Resampling", {resizing("Resize", {2, 4}), resizing("Upsample", {1, 2})}};

@@ -1,4 +1,5 @@
 // RotaryEmbedding, which turns pairs of each head's features by angles that depend on the token's position.
+#include "engine/ops/backward.hpp"
 #include "engine/ops/heads.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/threads/parallel.hpp"
@@ -80,6 +81,13 @@ void rotate(const Call& call) {
   });
 }
 
+// Turns the gradient back by the same angles.
+void rotary_gradient(Backward& b) {
+  b.give(features,
+         b.op("RotaryEmbedding", {b.gradient(), b.input(cosines), -b.input(sines), b.input(positions)},
+              b.attributes()));
+}
+
 const OperatorFamily family{"Attention",
                             {
                                 {.name = "RotaryEmbedding",
@@ -90,7 +98,8 @@ const OperatorFamily family{"Attention",
                                      [](const Call& call) {
                                        dispatch<dtypes::floats>(call.dtype(0),
                                                                 [&]<class T>() { rotate<T>(call); });
-                                     }},
+                                     },
+                                 .gradient = rotary_gradient},
                             }};
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/copying.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
@@ -207,6 +208,18 @@ void top(const Call& call) {
   });
 }
 
+void top_gradient(Backward& b) {
+  b.give(0, b.op("GatherElementsGradient", {b.gradient(), b.require_output(1), b.shape_of(b.input(0))},
+                 {{"axis", b.attributes().integer("axis", -1)}}));
+}
+
+void compress_gradient(Backward& b) {
+  const Symbol x = b.input(0), flat = b.integers({-1});
+  const Symbol positions = applied("Reshape", applied("NonZero", b.input(1)), flat);
+  const Symbol shape = b.attributes().has("axis") ? b.shape_of(x) : applied("ReduceProd", b.shape_of(x));
+  b.give(0, b.reshape_like(b.op("GatherGradient", {b.gradient(), positions, shape}, b.attributes()), x));
+}
+
 const OperatorFamily family{
     "Selection",
     {
@@ -221,7 +234,8 @@ const OperatorFamily family{
          .dtypes = dtypes::all,
          .types = [](Site& site) { check(site.dtype(1) == DType::boolean, "the condition must be bool"); },
          .shapes = compress_shapes,
-         .compute = compress},
+         .compute = compress,
+         .gradient = compress_gradient},
         {.name = "Unique",
          .outputs = {1, 4},
          .dtypes = comparable,
@@ -234,7 +248,8 @@ const OperatorFamily family{
          .dtypes = dtypes::numbers,
          .types = index_outputs,
          .shapes = top_shapes,
-         .compute = top},
+         .compute = top,
+         .gradient = top_gradient},
     }};
 
 }  // namespace

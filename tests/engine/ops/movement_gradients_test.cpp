@@ -49,6 +49,10 @@ GradientCases indexing_cases() {
       {"an inner axis", "Gather", {block(), repeats}, {{"axis", 1}}},
       {"one index", "Gather", {block(), Tensor::scalar<int64_t>(-1)}, {{"axis", -1}}},
       {"no index", "Gather", {block(), ints({0}, {})}},
+      {"", "TopK", {block(), ints({2})}, {{"axis", 1}}, 2},
+      {"no indices", "TopK", {block(), ints({2})}},
+      {"an axis", "Compress", {block(), Tensor::list<bool>({true, false, true})}, {{"axis", 1}}},
+      {"flattened", "Compress", {block(), Tensor::list<bool>({false, true, true})}},
       {"", "GatherElements", {noise({3, 4}), repeats}},
       {"", "GatherND", {block(), repeats}},
       {"a batch", "GatherND", {block(), ints({2, 2, 1}, {1, 1, 0, 2})}, {{"batch_dims", 1}}},
@@ -84,13 +88,42 @@ GradientCases reduction_cases() {
   return cases;
 }
 
-const GradientTable movements{movement_cases}, indexing{indexing_cases}, reductions{reduction_cases};
+GradientCases product_cases() {
+  const auto einsum = [](const std::string& equation, const std::vector<Shape>& shapes) {
+    GradientCase test{equation, "Einsum", {}, {{"equation", equation}}};
+    for (const Shape& shape : shapes) test.inputs.push_back(noise(shape, test.inputs.size()));
+    return test;
+  };
+  return {
+      einsum("bij,bjk->bik", {{2, 3, 4}, {2, 4, 2}}),
+      einsum("...ij,...jk", {{2, 1, 3, 4}, {3, 4, 2}}),
+      einsum("ij->i", {{2, 3}}),
+      einsum("ij,ij->", {{2, 3}, {2, 1}}),
+      einsum("a,ab,bc->c", {{2}, {2, 3}, {3, 2}}),
+      {.op = "RotaryEmbedding",
+       .inputs = {noise({2, 2, 3, 6}), noise({5, 2}, 1), noise({5, 2}, 2), ints({2, 3}, {0, 4, 2, 1, 1, 3})},
+       .attributes = {{"rotary_embedding_dim", 4}},
+       .constants = {1, 2}},
+      {.what = "interleaved",
+       .op = "RotaryEmbedding",
+       .inputs = {noise({2, 3, 8}), noise({2, 3, 2}, 1), noise({2, 3, 2}, 2)},
+       .attributes = {{"num_heads", 2}, {"interleaved", 1}},
+       .constants = {1, 2}},
+  };
+}
+
+const GradientTable movements{movement_cases}, indexing{indexing_cases}, reductions{reduction_cases},
+    products{product_cases};
 
 TEST_CASE("the gradients of data movement match finite differences", "[gradients]") { movements.check(); }
 
 TEST_CASE("the gradients of indexing match finite differences", "[gradients]") { indexing.check(); }
 
 TEST_CASE("the gradients of reductions match finite differences", "[gradients]") { reductions.check(); }
+
+TEST_CASE("the gradients of Einsum and RotaryEmbedding match finite differences", "[gradients]") {
+  products.check();
+}
 
 TEST_CASE("a part of a Split that is not used gets zeros", "[gradients]") {
   TestGraph g;
