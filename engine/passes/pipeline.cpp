@@ -7,6 +7,7 @@
 #include "engine/graph/verifier.hpp"
 #include "engine/passes/passes.hpp"
 #include "engine/train/backward_pass.hpp"
+#include "engine/train/batch_axes.hpp"
 #include "engine/train/loss.hpp"
 
 namespace actorflow {
@@ -27,6 +28,7 @@ Pass training_pass(std::string_view name, void (*run)(Graph&, const ModelOptions
 void add_loss(Graph& graph, const ModelOptions& options) {
   attach_loss(graph, *options.training);
   remove_dead_nodes(graph);
+  mark_batch_axes(graph);
 }
 
 void add_gradients(Graph& graph, const ModelOptions& options) {
