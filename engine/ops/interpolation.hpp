@@ -19,6 +19,15 @@ inline double cubic_weight(double distance, double slope) {
   return x < 2 ? slope * (x - 1) * (x - 2) * (x - 2) : 0;
 }
 
+/// The derivative of `cubic_weight` by the distance.
+inline double cubic_weight_slope(double distance, double slope) {
+  const double x = std::abs(distance);
+  const double outward = x <= 1  ? (3 * (slope + 2) * x - 2 * (slope + 3)) * x
+                         : x < 2 ? slope * (x - 2) * (3 * x - 4)
+                                 : 0;
+  return distance < 0 ? -outward : outward;
+}
+
 /// One term of an interpolation: where the sample is, in elements, and what it counts for.
 struct Tap {
   int64_t offset;

@@ -1,6 +1,7 @@
-// Col2Im, which adds up overlapping blocks into an image.
+// Col2Im, which adds up overlapping blocks into an image, and its gradient, which cuts them out of one.
 #include "engine/check.hpp"
 #include "engine/ops/arithmetic.hpp"
+#include "engine/ops/backward.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/strided.hpp"
@@ -45,63 +46,94 @@ void fold_types(Site& site) {
   require_indices(site, 2);
 }
 
-void fold_shapes(Site& site) {
-  const Dims input = site.dims(0);
-  check(input.size() == 3, "the input must have 3 axes");
-  Dims dims{input[0], 0};
+// A block's elements, and the places that it takes.
+std::pair<Dim, Dim> block_counts(const Site& site) {
   Dim block = 1, places = 1;
   for (const FoldedAxis& axis : folded_axes(site)) {
-    dims.push_back(axis.image);
     block = block * axis.block;
     places = places * axis.places;
   }
-  dims[1] = exact_divide(input[1], block);
+  return {block, places};
+}
+
+void fold_shapes(Site& site) {
+  const Dims input = site.dims(0);
+  check(input.size() == 3, "the input must have 3 axes");
+  const auto [block, places] = block_counts(site);
+  Dims dims = site.elements(1);
+  dims.insert(dims.begin(), {input[0], exact_divide(input[1], block)});
   check(may_equal(dims[1] * block, input[1]), "axis 1 is not a multiple of the block's {} elements", block);
   check(may_equal(places, input[2]), "the image takes {} blocks, not {}", places, input[2]);
   site.set_dims(0, std::move(dims));
 }
 
-// Adds the element at `offset` of every block to the image. No two of them meet.
-void add_block_element(const Call& call, std::span<const FoldedAxis> axes, const Shape& offset,
+void unfold_shapes(Site& site) {
+  const Dims input = site.dims(0), image = site.elements(1);
+  check(input.size() >= 2 && may_equal(Dims(input.begin() + 2, input.end()), image),
+        "the gradient must be images of the shape {}", image);
+  const auto [block, places] = block_counts(site);
+  site.set_dims(0, {input[0], input[1] * block, places});
+}
+
+enum Side : uint8_t { image_side, block_side };
+
+// Adds the element at `offset` of every block to the image, or the other way round. No two of them meet.
+void add_block_element(const Call& call, Side target, std::span<const FoldedAxis> axes, const Shape& offset,
                        int64_t element) {
   const Tensor &input = call.input(0), &output = call.output();
-  Shape shape{output.shape()[0], output.shape()[1], input.shape()[1] / output.shape()[1]};
+  const Shape &image = (target == image_side ? output : input).shape(),
+              &blocks = (target == image_side ? input : output).shape();
+  Shape shape{image[0], image[1], blocks[1] / image[1]};
   for (const FoldedAxis& axis : axes) shape.push_back(axis.places.size());
-  Strides to_strides = row_major_strides(output.shape()), from_strides = row_major_strides(shape);
-  int64_t to = 0, from = element * from_strides[2];
+  std::array strides{row_major_strides(image), row_major_strides(shape)};
+  std::array<int64_t, 2> starts{0, element * strides[block_side][2]};
   shape.erase(shape.begin() + 2);
-  from_strides.erase(from_strides.begin() + 2);
+  strides[block_side].erase(strides[block_side].begin() + 2);
   for (size_t i = 0; i < axes.size(); ++i) {
     const int64_t origin = offset[i] * axes[i].dilation - axes[i].pad, stride = axes[i].stride;
     const int64_t first = std::max<int64_t>(divide_up(-origin, stride), 0);
     shape[i + 2] = std::min(divide_up(axes[i].image.size() - origin, stride), shape[i + 2]) - first;
     if (shape[i + 2] <= 0) return;
-    to += (origin + first * stride) * to_strides[i + 2];
-    from += first * from_strides[i + 2];
-    if (shape[i + 2] > 1) to_strides[i + 2] *= stride;
+    starts[image_side] += (origin + first * stride) * strides[image_side][i + 2];
+    starts[block_side] += first * strides[block_side][i + 2];
+    if (shape[i + 2] > 1) strides[image_side][i + 2] *= stride;
   }
-  const StridedLoop<2> loop(std::move(shape), {std::move(to_strides), std::move(from_strides)});
+  const StridedLoop<2> loop(std::move(shape), {std::move(strides[target]), std::move(strides[1 - target])});
   const auto steps = loop.steps();
   dispatch<dtypes::numbers | dtypes::booleans>(input.dtype(), [&]<class T>() {
-    T* image = output.data<T>() + to;
-    const T* blocks = input.data<T>() + from;
+    T* to = output.data<T>() + starts[target];
+    const T* from = input.data<T>() + starts[1 - target];
     loop.run_parallel(0.5, [=](auto at, int64_t length) {
       for (int64_t i = 0; i < length; ++i) {
-        T& pixel = image[at[0] + i * steps[0]];
-        pixel = arithmetic::add(pixel, blocks[at[1] + i * steps[1]]);
+        T& sum = to[at[0] + i * steps[0]];
+        sum = arithmetic::add(sum, from[at[1] + i * steps[1]]);
       }
     });
   });
 }
 
-void fold(const Call& call) {
+void add_blocks(Side target, const Call& call) {
   const auto axes = folded_axes(call);
   const Shape block = call.integers(2);
   call.output().fill_with_zeros();
   Shape offset(block.size());
   for (int64_t element = 0; element < count_of(block); ++element, actorflow::advance(offset, block))
-    add_block_element(call, axes, offset, element);
+    add_block_element(call, target, axes, offset, element);
 }
+
+void fold_gradient(Backward& b) {
+  b.give(0, b.op("Col2ImGradient", {b.gradient(), b.input(1), b.input(2)}, b.attributes()));
+}
+
+const OperatorFamily gradients{"Gradients",
+                               {
+                                   {.name = "Col2ImGradient",
+                                    .inputs = {3},
+                                    .in_onnx = false,
+                                    .types = fold_types,
+                                    .shapes = unfold_shapes,
+                                    .compute = std::bind_front(add_blocks, block_side)},
+                               }};
 
 const OperatorFamily family{"Resampling",
                             {
@@ -110,7 +142,8 @@ const OperatorFamily family{"Resampling",
                                  .dtypes = dtypes::numbers | dtypes::booleans,
                                  .types = fold_types,
                                  .shapes = fold_shapes,
-                                 .compute = fold},
+                                 .compute = std::bind_front(add_blocks, image_side),
+                                 .gradient = fold_gradient},
                             }};
 
 }  // namespace

@@ -51,11 +51,32 @@ GradientCases resizing_cases() {
   return cases;
 }
 
-const GradientTable padding{padding_cases}, resizing{resizing_cases};
+GradientCases sampling_cases() {
+  GradientCases cases{
+      {"overlapping", "Col2Im", {noise({2, 8, 6}), ints({3, 4}), ints({2, 2})}},
+      {"padded",
+       "Col2Im",
+       {noise({1, 4, 6}), ints({4, 3}), ints({2, 2})},
+       {{"pads", Integers{1, 0, 1, 1}}, {"strides", Integers{2, 1}}, {"dilations", Integers{1, 2}}}}};
+  for (const char* mode : {"nearest", "linear", "cubic"}) {
+    for (int64_t index = 0; const char* padding : {"zeros", "border", "reflection"})
+      cases.push_back({mode,
+                       "GridSample",
+                       {image(), noise({2, 3, 2, 2}, 1)},
+                       {{"mode", mode}, {"padding_mode", padding}, {"align_corners", index++ % 2}}});
+  }
+  return cases;
+}
+
+const GradientTable padding{padding_cases}, resizing{resizing_cases}, sampling{sampling_cases};
 
 TEST_CASE("the gradients of padding match finite differences", "[gradients]") { padding.check(); }
 
 TEST_CASE("the gradients of resizing match finite differences", "[gradients]") { resizing.check(); }
+
+TEST_CASE("the gradients of Col2Im and GridSample match finite differences", "[gradients]") {
+  sampling.check();
+}
 
 }  // namespace
 }  // namespace actorflow::test
