@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <utility>
 
 #include "engine/kernels/product_node.hpp"
@@ -109,6 +110,10 @@ TapLinks::TapLinks(const ConvGeometry& conv)
                                               : Run{run.element, run.position, run.length});
     if (std::exchange(counts_[run.tap], counts_[run.tap] + run.length) == 0) live_taps_.push_back(run.tap);
   }
+  per_target_ = conv.link_count() / static_cast<double>(targets());
+  for (const Run& run : runs_ | std::views::join) {
+    if (run.target == 0) lead_ = std::max(lead_, run.source);
+  }
   std::ranges::sort(live_taps_, {}, [&](int64_t tap) { return std::pair(-counts_[tap], tap); });
 }
 
@@ -131,6 +136,22 @@ Links TapLinks::within(int64_t tap, int64_t first, int64_t end) const {
     }
   }
   return {links.data(), next};
+}
+
+void TapLinks::fetch_sources(Fetches& fetches, const float* data, int64_t columns, int64_t first,
+                             int64_t end) const {
+  const double ratio = static_cast<double>(source_.pixels) / static_cast<double>(target_.pixels);
+  const auto source_of = [&](int64_t target) {
+    return std::min(static_cast<int64_t>(ratio * static_cast<double>(target)) + lead_,
+                    images_ * source_.pixels);
+  };
+  fetches.add(data + source_of(first) * source_.channels, source_of(end) - source_of(first), source_.channels,
+              columns);
+}
+
+void TapLinks::fetch_targets(Fetches& fetches, const float* data, int64_t columns, int64_t first,
+                             int64_t end) const {
+  fetches.add(data + first * target_.channels, std::min(end, targets()) - first, target_.channels, columns);
 }
 
 }  // namespace actorflow

@@ -52,9 +52,15 @@ class TapLinks {
   const Integers& live_taps() const { return live_taps_; }
   bool is_live(int64_t tap) const { return counts_[tap] > 0; }
   bool reaches_all(int64_t tap) const { return counts_[tap] == target_.pixels; }
+  /// Over all taps, for each target on average.
+  double per_target() const { return per_target_; }
 
   /// A tap's links whose targets are in a range, in order. They last until this thread asks again.
   Links within(int64_t tap, int64_t first, int64_t end) const;
+
+  /// Lists some channels of a range of targets, or of about the sources that they are the first to need.
+  void fetch_sources(Fetches& fetches, const float* data, int64_t columns, int64_t first, int64_t end) const;
+  void fetch_targets(Fetches& fetches, const float* data, int64_t columns, int64_t first, int64_t end) const;
 
  private:
   struct Side {
@@ -68,6 +74,9 @@ class TapLinks {
   Side source_{}, target_{};
   std::vector<std::vector<Run>> runs_;
   Integers counts_, live_taps_;
+  double per_target_ = 0;
+  /// How far the last source of a target lies ahead of its first.
+  int64_t lead_ = 0;
 };
 
 }  // namespace actorflow

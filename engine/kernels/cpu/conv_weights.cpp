@@ -10,7 +10,7 @@ namespace actorflow {
 namespace {
 
 // A block of channels by a panel, over a chunk of pixels, is read from the second-level cache.
-constexpr int64_t block_channels = 96, chunk_pixels = 192;
+constexpr int64_t block_channels = 96, chunk_pixels = 128, few_links = 48;
 constexpr int64_t depthwise_floats = 3072;
 
 double correlation_ns(const ConvGeometry& conv) {
@@ -41,43 +41,76 @@ class WeightsGradient {
   }
 
  private:
-  template <class Add>
-  void for_each_chunk(const SumPart& part, const Add& add) const {
-    for_each_piece(part.first, part.end, chunk_, [&](int64_t first, int64_t end) {
-      for (int64_t tap : links_.live_taps()) add(tap, links_.within(tap, first, end), first > part.first);
-    });
+  struct Block {
+    int64_t channel, channels, filter, filters;
+  };
+
+  // Fetches the chunk after a range, for a block that has some of the image's channels.
+  Fetches::Cursor fetch_pixels(const Call& call, int64_t first, int64_t end, Block block,
+                               double turns_a_link) const {
+    Fetches& fetches = Fetches::fresh();
+    links_.fetch_sources(fetches, call.input(0).data<float>() + block.channel, block.channels, end,
+                         2 * end - first);
+    links_.fetch_targets(fetches, call.input(1).data<float>() + block.filter, block.filters, end,
+                         2 * end - first);
+    return fetches.over(static_cast<double>(end - first) * links_.per_target() * turns_a_link);
   }
 
   void correlate_depthwise(const Call& call, const SumPart& part) const {
-    std::fill_n(part.sums, conv_.taps() * conv_.groups, 0.F);
-    for_each_chunk(part, [&](int64_t tap, Links links, bool /*adds*/) {
-      correlate_channels(links, call.input(0).data<float>(), call.input(1).data<float>(),
-                         part.sums + tap * conv_.groups, conv_.groups);
+    const int64_t channels = conv_.groups;
+    std::fill_n(part.sums, conv_.taps() * channels, 0.F);
+    for_each_piece(part.first, part.end, chunk_, [&](int64_t first, int64_t end) {
+      Fetches::Cursor upcoming =
+          fetch_pixels(call, first, end, {0, channels, 0, channels},
+                       static_cast<double>(channels) / static_cast<double>(links_per_turn * vector_lanes()));
+      for (int64_t tap : links_.live_taps()) {
+        correlate_channels(links_.within(tap, first, end), call.input(0).data<float>(),
+                           call.input(1).data<float>(), part.sums + tap * channels, channels, upcoming);
+      }
     });
   }
 
   void correlate_block(const Call& call, const SumPart& part) const {
     const int64_t per_group = blocks_ / conv_.groups, group = part.block / per_group,
-                  block = part.block % per_group;
-    const int64_t row = block * channels_ / per_group, rows = (block + 1) * channels_ / per_group - row;
-    const int64_t width = panel_width(filters_), stride = conv_.filters();
-    const auto sums_of = [&](int64_t tap) {
-      return part.sums + tap * conv_.tap_size() + row * stride + group * filters_;
-    };
+                  index = part.block % per_group;
+    const int64_t row = index * channels_ / per_group, rows = (index + 1) * channels_ / per_group - row;
+    const Block block{group * channels_ + row, rows, group * filters_, filters_};
+    const Tile sums{part.sums + row * conv_.filters() + block.filter, conv_.filters()};
     for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
-      if (!links_.is_live(tap)) clear({sums_of(tap), stride}, rows);
+      if (!links_.is_live(tap)) clear({sums.data + tap * conv_.tap_size(), sums.stride}, rows);
     }
-    for_each_chunk(part, [&](int64_t tap, Links links, bool adds) {
-      for (int64_t column = 0; column < filters_; column += width) {
-        correlate_links({links,
-                         call.input(0).data<float>() + group * channels_ + row,
-                         rows,
-                         call.input(1).data<float>() + group * filters_ + column,
-                         std::min(width, filters_ - column),
-                         {sums_of(tap) + column, stride},
-                         adds});
-      }
+    for_each_piece(part.first, part.end, chunk_, [&](int64_t first, int64_t end) {
+      add_chunk(call, block, sums, first, end, first > part.first);
     });
+  }
+
+  void add_chunk(const Call& call, Block block, Tile sums, int64_t first, int64_t end, bool adds) const {
+    const int64_t width = panel_width(filters_),
+                  passes = divide_up(block.channels, rows_per_pass) * divide_up(filters_, width);
+    Fetches::Cursor upcoming = fetch_pixels(call, first, end, block, static_cast<double>(passes));
+    for (int64_t tap : links_.live_taps()) {
+      const Links links = links_.within(tap, first, end);
+      // Few links make short work of a panel, and the sums are then best written in order.
+      const int64_t band = std::ssize(links) < few_links ? rows_per_pass : block.channels;
+      for_each_piece(0, block.channels, band, [&](int64_t top, int64_t bottom) {
+        float* corner = sums.data + tap * conv_.tap_size() + top * sums.stride;
+        if (band < block.channels) {
+          Fetches& fetches = Fetches::fresh();
+          fetches.add(corner + (bottom - top) * sums.stride, band, sums.stride, filters_);
+          upcoming = fetches.over(static_cast<double>(std::ssize(links) * divide_up(filters_, width)));
+        }
+        for (int64_t column = 0; column < filters_; column += width) {
+          correlate_links({links,
+                           call.input(0).data<float>() + block.channel + top,
+                           bottom - top,
+                           call.input(1).data<float>() + block.filter + column,
+                           std::min(width, filters_ - column),
+                           {corner + column, sums.stride},
+                           adds},
+                          upcoming);
+        }
+      });
+    }
   }
 
   void clear(Tile sums, int64_t rows) const {

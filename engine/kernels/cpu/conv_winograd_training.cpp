@@ -143,6 +143,21 @@ class WinogradCorrelation {
     return {tile / across_ % down_ * m - top, tile % across_ * m - left, shape[2], shape[3], shape[1]};
   }
 
+  // About the pixels that a range of tiles is the first to need.
+  Fetches::Cursor fetch_tiles(const Call& call, int64_t first, int64_t end, int64_t row, int64_t rows) const {
+    Fetches& fetches = Fetches::fresh();
+    for (size_t port : {0, 1}) {
+      const Shape& shape = call.input(port).shape();
+      const auto pixel_of = [&](int64_t tile) {
+        const int64_t line = std::min(divide_up(tile, across_), conv_.image[0] * down_);
+        return (line / down_ * shape[2] + std::min(line % down_ * m, shape[2])) * shape[3];
+      };
+      fetches.add(call.input(port).data<float>() + pixel_of(first) * shape[1] + (port == 0 ? row : 0),
+                  pixel_of(end) - pixel_of(first), shape[1], port == 0 ? rows : std::min(shape[1], width));
+    }
+    return fetches.over(static_cast<double>(elements * (end - first) * rows) / rows_per_pass);
+  }
+
   void add_chunk(const Call& call, const SumPart& part, int64_t first, int64_t end) const {
     const int64_t row = part.block * conv_.channels() / blocks_,
                   rows = (part.block + 1) * conv_.channels() / blocks_ - row;
@@ -154,6 +169,7 @@ class WinogradCorrelation {
                      rows);
     }
     const int64_t filters = conv_.filters(), panel = panel_width(filters);
+    Fetches::Cursor upcoming = fetch_tiles(call, end, 2 * end - first, row, rows);
     for (int64_t column = 0; column < filters; column += panel) {
       const int64_t columns = std::min(panel, filters - column);
       for (int64_t tile = first; tile < end; ++tile) {
@@ -168,13 +184,14 @@ class WinogradCorrelation {
                   gradients.data(),
                   columns,
                   {part.sums + (row + top) * filters + column, filters},
-                  first > part.first});
+                  first > part.first},
+                 upcoming);
       });
     }
   }
 
   // `band` has the first element's tiles, and the first tap's sums.
-  void add_band(const LinkCorrelation& band) const {
+  void add_band(const LinkCorrelation& band, Fetches::Cursor& upcoming) const {
     const Scratch sums(elements * sums_stride);
     for (int64_t element = 0; element < elements; ++element) {
       correlate_links({band.links,
@@ -183,7 +200,8 @@ class WinogradCorrelation {
                        band.target + element * tiles_stride,
                        band.columns,
                        {sums.data() + element * sums_stride, width},
-                       false});
+                       false},
+                      upcoming);
     }
     for (int64_t row = 0; row < band.rows; ++row) {
       winograd_taps({band.sums.data + row * band.sums.stride, conv_.tap_size()},

@@ -11,11 +11,18 @@ HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
 namespace {
 
+constexpr int64_t run = 4;
+
+// The processor does not foresee a walk in columns.
+HWY_INLINE V load_ahead(const float* from, int64_t channels, auto access) {
+  __builtin_prefetch(from + std::max<int64_t>(2 * run * channels, 1024));
+  return access.load(from);
+}
+
 // Calls `body(channel, first, end, access)` with the offsets that a vector of channels has in a few rows. So
 // what belongs to the channels stays in registers, and memory is still read nearly in order.
 template <class Body>
 HWY_INLINE void for_each_column(int64_t rows, int64_t channels, const Body& body) {
-  constexpr int64_t run = 8;
   for (int64_t row = 0; row < rows; row += run) {
     for_each_vector(channels, [&](int64_t channel, auto access) HWY_ATTR {
       body(channel, row * channels + channel, std::min(row + run, rows) * channels, access);
@@ -31,8 +38,8 @@ void map_rows(float* to, const float* x, const float* other, int64_t rows, int64
     const V centre = access.load(map.centre + channel), factor = access.load(map.factor + channel),
             offset = access.load(map.offset + channel), gain = access.load(map.gain + channel);
     for (int64_t at = first; at < end; at += channels) {
-      V y = hn::MulAdd(access.load(x + at) - centre, factor, offset);
-      if (other != nullptr) y = hn::MulAdd(access.load(other + at), gain, y);
+      V y = hn::MulAdd(load_ahead(x + at, channels, access) - centre, factor, offset);
+      if (other != nullptr) y = hn::MulAdd(load_ahead(other + at, channels, access), gain, y);
       access.store(clamp(y, low, high), to + at);
     }
   });
@@ -47,7 +54,7 @@ HWY_INLINE void sum_weighted(float* sums, const float* x, const float* centres, 
     const V centre = access.load(centres + channel);
     V plain = hn::Zero(d), weighted = hn::Zero(d);
     for (int64_t at = first; at < end; at += channels) {
-      const V deviation = access.load(x + at) - centre, term = weight(deviation, at, access);
+      const V deviation = load_ahead(x + at, channels, access) - centre, term = weight(deviation, at, access);
       plain += term;
       weighted = hn::MulAdd(term, deviation, weighted);
     }
@@ -64,9 +71,9 @@ void add_slopes(float* sums, const SlopeRows& given, int64_t rows, int64_t chann
   const SlopeRows from = given;
   const V low = splat(from.low), high = splat(from.high);
   sum_weighted(sums, from.x, from.centre, rows, channels, [&](V, int64_t at, auto access) HWY_ATTR {
-    V dy = access.load(from.dy + at);
+    V dy = load_ahead(from.dy + at, channels, access);
     if (from.y == nullptr) return dy;
-    const V y = access.load(from.y + at);
+    const V y = load_ahead(from.y + at, channels, access);
     dy = hn::IfThenZeroElse(hn::Or(y <= low, y >= high), dy);
     access.store(dy, from.passed + at);
     return dy;

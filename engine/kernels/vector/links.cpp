@@ -16,6 +16,8 @@ HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
 namespace {
 
+using Cursor = Fetches::Cursor;
+
 constexpr int64_t max_vectors = lanes >= 16 ? 4 : 2;
 
 // A block of sums in registers, whose last vector may be a part of one.
@@ -56,7 +58,7 @@ struct Block {
 
 template <int Height, int Vectors>
 struct ProductPass {
-  static void run(const LinkProduct& product, int64_t first) {
+  static void run(const LinkProduct& product, int64_t first, Cursor& upcoming) {
     const Link* links = product.links.data() + first;
     const Part last{product.columns - (Vectors - 1) * lanes};
     const auto target = [base = product.target, links](int row) { return base + links[row].target; };
@@ -73,21 +75,27 @@ struct ProductPass {
     HWY_UNROLL(8)
     for (int row = 0; row < Height; ++row) sources[row] = product.source + links[row].source;
     const float* line = product.panel;
-    for (int64_t k = 0, depth = product.depth, width = product.width; k < depth; ++k, line += width)
+    Cursor cursor = upcoming;
+    for (int64_t k = 0, depth = product.depth, width = product.width; k < depth; ++k, line += width) {
+      cursor.turn();
       block.add([&](int row) { return sources[row][k]; }, line, Whole{});
+    }
+    upcoming = cursor;
     last.count == lanes ? block.store(target, Whole{}) : block.store(target, last);
   }
 };
 
 template <int Height, int Vectors>
 struct CorrelationPass {
-  static void run(const LinkCorrelation& correlation, int64_t first) {
+  static void run(const LinkCorrelation& correlation, int64_t first, Cursor& upcoming) {
     const Part last{correlation.columns - (Vectors - 1) * lanes};
-    last.count == lanes ? correlate(correlation, first, Whole{}) : correlate(correlation, first, last);
+    last.count == lanes ? correlate(correlation, first, upcoming, Whole{})
+                        : correlate(correlation, first, upcoming, last);
   }
 
   template <class Last>
-  static HWY_INLINE void correlate(const LinkCorrelation& correlation, int64_t first, Last last) {
+  static HWY_INLINE void correlate(const LinkCorrelation& correlation, int64_t first, Cursor& upcoming,
+                                   Last last) {
     const auto place = [sums = correlation.sums, first](int row) {
       return sums.data + (first + row) * sums.stride;
     };
@@ -97,8 +105,12 @@ struct CorrelationPass {
       __builtin_prefetch(place(row) + v * lanes);
     });
     const float *source = correlation.source + first, *target = correlation.target;
-    for (const Link link : correlation.links)
+    Cursor cursor = upcoming;
+    for (const Link link : correlation.links) {
+      cursor.turn();
       block.add([&](int row) { return source[link.source + row]; }, target + link.target, last);
+    }
+    upcoming = cursor;
     if (correlation.adds)
       block.for_each([&](V& sum, int row, int v) HWY_ATTR { sum += block.load(place(row), v, last); });
     block.store(place, last);
@@ -107,7 +119,7 @@ struct CorrelationPass {
 
 // Passes of even heights, since one of a row or two cannot keep the multipliers busy.
 template <template <int, int> class Pass, class Job>
-void run_passes(const Job& job, int64_t rows) {
+void run_passes(const Job& job, int64_t rows, Cursor& upcoming) {
   static constexpr auto kernels = []<size_t... Index>(std::index_sequence<Index...>) {
     return std::array{&Pass<Index % rows_per_pass + 1, Index / rows_per_pass + 1>::run...};
   }(std::make_index_sequence<rows_per_pass * max_vectors>());
@@ -116,41 +128,56 @@ void run_passes(const Job& job, int64_t rows) {
   const int64_t tall_passes = rows - passes * (tallest - 1);
   for (int64_t pass = 0, first = 0; pass < passes; ++pass) {
     const int64_t height = pass < tall_passes ? tallest : tallest - 1;
-    kernels[(job.columns - 1) / lanes * rows_per_pass + height - 1](job, first);
+    kernels[(job.columns - 1) / lanes * rows_per_pass + height - 1](job, first, upcoming);
     first += height;
   }
 }
 
-void run_product(const LinkProduct& product) { run_passes<ProductPass>(product, std::ssize(product.links)); }
-
-void run_correlation(const LinkCorrelation& correlation) {
-  run_passes<CorrelationPass>(correlation, correlation.rows);
+void run_product(const LinkProduct& product, Cursor& upcoming) {
+  run_passes<ProductPass>(product, std::ssize(product.links), upcoming);
 }
 
-void scale_channels(Links links, const float* source, const float* weights, float* target, int64_t channels) {
-  for (const Link link : links) {
+void run_correlation(const LinkCorrelation& correlation, Cursor& upcoming) {
+  run_passes<CorrelationPass>(correlation, correlation.rows, upcoming);
+}
+
+// Calls `body(links, channel, access)` for each vector of a few links at a time.
+template <class Body>
+HWY_INLINE void for_each_run(Links links, int64_t channels, Cursor& upcoming, const Body& body) {
+  constexpr size_t run = links_per_turn;
+  Cursor cursor = upcoming;
+  const auto visit = [&](auto some) HWY_ATTR {
     for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
-      float* sum = target + link.target + at;
-      access.store(
-          hn::MulAdd(access.load(source + link.source + at), access.load(weights + at), access.load(sum)),
-          sum);
+      cursor.turn();
+      body(some, at, access);
     });
-  }
+  };
+  for (; links.size() >= run; links = links.subspan(run)) visit(links.first<run>());
+  if (!links.empty()) visit(links);
+  upcoming = cursor;
+}
+
+void scale_channels(Links links, const float* source, const float* weights, float* target, int64_t channels,
+                    Cursor& upcoming) {
+  for_each_run(links, channels, upcoming, [=](auto some, int64_t at, auto access) HWY_ATTR {
+    const V weight = access.load(weights + at);
+    HWY_UNROLL(4)
+    for (const Link link : some) {
+      float* sum = target + link.target + at;
+      access.store(hn::MulAdd(access.load(source + link.source + at), weight, access.load(sum)), sum);
+    }
+  });
 }
 
 void sum_channel_products(Links links, const float* source, const float* target, float* sums,
-                          int64_t channels) {
-  // A few links at a time, so that memory is read nearly in order.
-  constexpr size_t run = 8;
-  for (size_t first = 0; first < links.size(); first += run) {
-    const Links some = links.subspan(first, std::min(run, links.size() - first));
-    for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
-      V sum = hn::Zero(d);
-      for (const Link link : some)
-        sum = hn::MulAdd(access.load(source + link.source + at), access.load(target + link.target + at), sum);
-      access.store(access.load(sums + at) + sum, sums + at);
-    });
-  }
+                          int64_t channels, Cursor& upcoming) {
+  for_each_run(links, channels, upcoming, [=](auto some, int64_t at, auto access) HWY_ATTR {
+    V sum = hn::Zero(d);
+    HWY_UNROLL(4)
+    for (const Link link : some)
+      sum = hn::MulAdd(access.load(source + link.source + at), access.load(target + link.target + at), sum);
+    access.store(access.load(sums + at) + sum, sums + at);
+  });
 }
 
 }  // namespace
@@ -165,20 +192,22 @@ HWY_EXPORT(run_correlation);
 HWY_EXPORT(scale_channels);
 HWY_EXPORT(sum_channel_products);
 
-void multiply_links(const LinkProduct& product) { HWY_DYNAMIC_DISPATCH(run_product)(product); }
+void multiply_links(const LinkProduct& product, Fetches::Cursor& upcoming) {
+  HWY_DYNAMIC_DISPATCH(run_product)(product, upcoming);
+}
 
-void correlate_links(const LinkCorrelation& correlation) {
-  HWY_DYNAMIC_DISPATCH(run_correlation)(correlation);
+void correlate_links(const LinkCorrelation& correlation, Fetches::Cursor& upcoming) {
+  HWY_DYNAMIC_DISPATCH(run_correlation)(correlation, upcoming);
 }
 
 void multiply_channels(Links links, const float* source, const float* weights, float* target,
-                       int64_t channels) {
-  HWY_DYNAMIC_DISPATCH(scale_channels)(links, source, weights, target, channels);
+                       int64_t channels, Fetches::Cursor& upcoming) {
+  HWY_DYNAMIC_DISPATCH(scale_channels)(links, source, weights, target, channels, upcoming);
 }
 
-void correlate_channels(Links links, const float* source, const float* target, float* sums,
-                        int64_t channels) {
-  HWY_DYNAMIC_DISPATCH(sum_channel_products)(links, source, target, sums, channels);
+void correlate_channels(Links links, const float* source, const float* target, float* sums, int64_t channels,
+                        Fetches::Cursor& upcoming) {
+  HWY_DYNAMIC_DISPATCH(sum_channel_products)(links, source, target, sums, channels, upcoming);
 }
 
 }  // namespace actorflow

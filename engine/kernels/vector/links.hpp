@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/kernels/vector/fetches.hpp"
 #include "engine/kernels/vector/panels.hpp"
 
 // Arithmetic on listed pairs of pixels, of two channels-last tensors. One tap of a convolution is such a
@@ -24,7 +25,8 @@ struct LinkProduct {
   /// Or else the sums start from zero. Each runs in the order of its depth.
   bool continues;
 };
-void multiply_links(const LinkProduct& product);
+/// `upcoming` gets a turn for each channel of each pass.
+void multiply_links(const LinkProduct& product, Fetches::Cursor& upcoming);
 
 /// Sums, over the links in order, `rows` channels of the source times `columns` channels of the target. The
 /// columns are at most a panel.
@@ -38,11 +40,16 @@ struct LinkCorrelation {
   /// To what `sums` holds.
   bool adds;
 };
-void correlate_links(const LinkCorrelation& correlation);
+/// `upcoming` gets a turn for each link of each pass.
+void correlate_links(const LinkCorrelation& correlation, Fetches::Cursor& upcoming);
 
-/// The same two, where each channel meets only itself. Both add to what is there.
+inline constexpr int64_t links_per_turn = 4;
+
+/// The same two, where each channel meets only itself. Both add to what is there, and give `upcoming` a turn
+/// for each vector of `links_per_turn` links.
 void multiply_channels(Links links, const float* source, const float* weights, float* target,
-                       int64_t channels);
-void correlate_channels(Links links, const float* source, const float* target, float* sums, int64_t channels);
+                       int64_t channels, Fetches::Cursor& upcoming);
+void correlate_channels(Links links, const float* source, const float* target, float* sums, int64_t channels,
+                        Fetches::Cursor& upcoming);
 
 }  // namespace actorflow
