@@ -9,16 +9,14 @@
 namespace actorflow {
 namespace {
 
-// A part that holds `own` consecutive elements out of each `period` of the whole, from `offset` on.
-struct Share {
-  int64_t own = INT64_MAX, period = 0, offset = 0;
+using Share = DrawPlaces::Share;
 
-  // Takes a run from the part to the whole, and ends it where the two diverge.
-  DrawRun widen(DrawRun run) const {
-    const int64_t within = run.index % own;
-    return {run.first, std::min(run.length, own - within), run.index / own * period + offset + within};
-  }
-};
+// Takes a run from the part to the whole, and ends it where the two diverge.
+DrawRun widen(const Share& share, DrawRun run) {
+  const int64_t within = run.index % share.own;
+  return {run.first, std::min(run.length, share.own - within),
+          run.index / share.own * share.period + share.offset + within};
+}
 
 int64_t count_from(const Shape& shape, size_t axis) { return count_of(std::span(shape).subspan(axis)); }
 
@@ -44,36 +42,47 @@ Share batch_share(const Call& call, const Shape& shape) {
   return {own, per_sample * samples.total, per_sample * samples.first};
 }
 
-}  // namespace
-
-void for_each_draw_run(const Call& call, const Shape& shape, double element_ns,
-                       const std::function<void(DrawRun)>& body) {
-  Shape unsplit = shape;
-  const Share of_tensor = tensor_share(call, unsplit), of_batch = batch_share(call, unsplit);
-  parallel_for(count_of(shape), element_ns, [&](int64_t begin, int64_t end) {
+template <class Draws, class Body>
+void for_each_run(const Draws& draws, int64_t count, double element_ns, const Body& body) {
+  parallel_for(count, element_ns, [&](int64_t begin, int64_t end) {
     while (begin < end) {
-      const DrawRun run = of_batch.widen(of_tensor.widen({begin, end - begin, begin}));
+      const auto run = draws.run_from(begin, end);
       body(run);
       begin += run.length;
     }
   });
 }
 
-void for_each_mask_run(const Call& call, double ratio, double element_ns,
-                       const std::function<void(MaskRun)>& body) {
+}  // namespace
+
+DrawPlaces::DrawPlaces(const Call& call, Shape shape)
+    : of_tensor_(tensor_share(call, shape)), of_batch_(batch_share(call, shape)) {}
+
+DrawRun DrawPlaces::run_from(int64_t begin, int64_t end) const {
+  return widen(of_batch_, widen(of_tensor_, {begin, end - begin, begin}));
+}
+
+void for_each_draw_run(const Call& call, const Shape& shape, double element_ns,
+                       const std::function<void(DrawRun)>& body) {
+  for_each_run(DrawPlaces(call, shape), count_of(shape), element_ns, body);
+}
+
+MaskDraws::MaskDraws(const Call& call, const Shape& shape, double ratio)
+    : places_(call, shape), stream_(call.random()), threshold_(static_cast<uint32_t>(ratio * 0x1p32)) {}
+
+MaskRun MaskDraws::run_from(int64_t begin, int64_t end) const {
   // Each block of the whole takes its counter and its key from one 64-bit draw.
   constexpr int64_t block = 4096;
-  const RandomStream stream = call.random();
-  const auto threshold = static_cast<uint32_t>(ratio * 0x1p32);
-  for_each_draw_run(call, call.input(0).shape(), element_ns, [&](DrawRun run) {
-    for (int64_t done = 0; done < run.length;) {
-      const int64_t index = run.index + done, length = std::min(run.length - done, block - index % block);
-      const uint64_t bits = stream.bits(index / block);
-      body({run.first + done, length, static_cast<uint32_t>(bits + index % block * MaskRun::stride),
-            static_cast<uint32_t>(bits >> 32), threshold});
-      done += length;
-    }
-  });
+  const auto [first, length, index] = places_.run_from(begin, end);
+  const uint64_t bits = stream_.bits(index / block);
+  return {first, std::min(length, block - index % block),
+          static_cast<uint32_t>(bits + index % block * MaskRun::stride), static_cast<uint32_t>(bits >> 32),
+          threshold_};
+}
+
+void for_each_mask_run(const Call& call, double ratio, double element_ns,
+                       const std::function<void(MaskRun)>& body) {
+  for_each_run(MaskDraws(call, call.input(0).shape(), ratio), call.input(0).count(), element_ns, body);
 }
 
 }  // namespace actorflow

@@ -21,6 +21,23 @@ struct DrawRun {
   int64_t index;
 };
 
+/// Where the elements of a node's tensor lie in the whole.
+class DrawPlaces {
+ public:
+  DrawPlaces(const Call& call, Shape shape);
+
+  /// The longest run that starts at `begin` and stops by `end`.
+  DrawRun run_from(int64_t begin, int64_t end) const;
+
+  /// A part that holds `own` consecutive elements out of each `period` of the whole, from `offset` on.
+  struct Share {
+    int64_t own = INT64_MAX, period = 0, offset = 0;
+  };
+
+ private:
+  Share of_tensor_, of_batch_;
+};
+
 /// Calls `body` on the pool, for runs that make up a tensor of this shape.
 void for_each_draw_run(const Call& call, const Shape& shape, double element_ns,
                        const std::function<void(DrawRun)>& body);
@@ -40,7 +57,21 @@ struct MaskRun {
   }
 };
 
-/// `ratio` is the share of input 0's elements that the mask drops, in [0, 1).
+/// A node's dropout mask for a tensor. `ratio` is the share of the elements that it drops, in [0, 1).
+class MaskDraws {
+ public:
+  MaskDraws(const Call& call, const Shape& shape, double ratio);
+
+  /// The longest run that starts at `begin` and stops by `end`.
+  MaskRun run_from(int64_t begin, int64_t end) const;
+
+ private:
+  DrawPlaces places_;
+  RandomStream stream_;
+  uint32_t threshold_;
+};
+
+/// Calls `body` on the pool, for runs that make up the mask of input 0.
 void for_each_mask_run(const Call& call, double ratio, double element_ns,
                        const std::function<void(MaskRun)>& body);
 
