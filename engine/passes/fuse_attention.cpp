@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cmath>
+#include <utility>
 
 #include "engine/passes/grouping.hpp"
-#include "engine/passes/passes.hpp"
 #include "engine/passes/rewriting.hpp"
+#include "engine/passes/training_passes.hpp"
 
 namespace actorflow {
 namespace {
@@ -10,7 +12,8 @@ namespace {
 // Softmax(q k * scale + mask) v, matched outward from the softmax. `k` arrives transposed.
 class Attention {
  public:
-  Attention(Graph& graph, NodeId softmax) : graph_(graph), softmax_(softmax), members_{softmax} {}
+  Attention(Graph& graph, NodeId softmax, bool trains)
+      : graph_(graph), trains_(trains), softmax_(softmax), members_{softmax} {}
 
   bool fuse_if_matched() {
     const Node& softmax = graph_.node(softmax_);
@@ -19,10 +22,14 @@ class Attention {
     if (resolve_axis(softmax.attributes.integer("axis", softmax.opset < 13 ? 1 : -1), dims->size()) !=
         dims->size() - 1)
       return false;
+    if (trains_) {
+      attributes_.set("trains", 1);
+      add_instead_of_filling(softmax.inputs[0]);
+    }
     if (!match_scores(softmax.inputs[0])) return false;
     std::ranges::reverse(members_);
 
-    const ValueId weights = skip_nan_guard(softmax.outputs[0]);
+    const ValueId weights = skip_dropout(skip_nan_guard(softmax.outputs[0]));
     const NodeId product = sole_user_if(graph_, weights, "MatMul");
     if (product == absent || graph_.node(product).inputs[0] != weights) return false;
     members_.push_back(product);
@@ -31,12 +38,9 @@ class Attention {
                              [&](ValueId id) { return graph_.value(id).facts.has_rank(dims->size()); }))
       return false;
     if (mask_ != absent) inputs.push_back(mask_);
-    fuse(graph_, members_,
-         {softmax.name,
-          "FusedAttention",
-          inputs,
-          {},
-          {{"scale", scale_}, {"masked", int64_t{mask_ != absent}}, {"zeroes_nan", int64_t{zeroes_nan_}}}});
+    attributes_.set("scale", scale_);
+    attributes_.set("masked", int64_t{mask_ != absent});
+    fuse(graph_, members_, {softmax.name, "FusedAttention", inputs, {}, attributes_});
     return true;
   }
 
@@ -67,6 +71,20 @@ class Attention {
     return true;
   }
 
+  // Where(hidden, -inf, scores) becomes scores + Where(hidden, -inf, 0), which has the same softmax.
+  void add_instead_of_filling(ValueId scores) {
+    const NodeId where = private_producer(scores, "Where");
+    for (size_t kept = 1; where != absent && kept <= 2; ++kept) {
+      std::vector inputs = graph_.node(where).inputs;
+      if (scalar_of(graph_, inputs[3 - kept]) != -INFINITY) continue;
+      const std::string name = graph_.node(where).name;
+      const Tensor zero = Tensor::zeros(graph_.value(scores).facts.dtype, {});
+      const ValueId unmasked = std::exchange(inputs[kept], graph_.add_constant(name + "/zero", zero));
+      return void(
+          rewrite(graph_, where, "Add", {unmasked, add_inferred(graph_, name + "/mask", "Where", inputs)}));
+    }
+  }
+
   bool match_scores(ValueId scores) {
     const NodeId add = private_producer(scores, "Add");
     if (add == absent) return match_product(scores);
@@ -91,26 +109,47 @@ class Attention {
           scalar_of(graph_, graph_.node(where).inputs[1]) != 0)
         continue;
       members_.insert(members_.end(), {use.node, where});
-      zeroes_nan_ = true;
+      attributes_.set("zeroes_nan", 1);
       return graph_.node(where).outputs[0];
     }
     return weights;
   }
 
+  ValueId skip_dropout(ValueId weights) {
+    const NodeId id = sole_user_if(graph_, weights, "Dropout");
+    if (id == absent) return weights;
+    const Node& dropout = graph_.node(id);
+    if (!dropout.attributes.has("batch_axis") || dropout.inputs.size() != 3 || dropout.outputs.size() != 1)
+      return weights;
+    const double ratio = scalar_of(graph_, dropout.inputs[1]).value_or(1);
+    if (!(ratio >= 0 && ratio < 1) || scalar_of(graph_, dropout.inputs[2]) != 1) return weights;
+    members_.push_back(id);
+    attributes_.set("dropout", dropout.name);
+    attributes_.set("ratio", ratio);
+    return dropout.outputs[0];
+  }
+
   Graph& graph_;
+  bool trains_;
   NodeId softmax_;
   std::vector<NodeId> members_;
   ValueId queries_ = absent, keys_ = absent, mask_ = absent;
   double scale_ = 1;
-  bool zeroes_nan_ = false;
+  Attributes attributes_;
 };
+
+bool fuse_all(Graph& graph, bool trains) {
+  return sweep(graph, [&](NodeId id) {
+    return graph.node(id).op == "Softmax" && Attention(graph, id, trains).fuse_if_matched();
+  });
+}
 
 }  // namespace
 
-bool fuse_attention(Graph& graph) {
-  return sweep(graph, [&](NodeId id) {
-    return graph.node(id).op == "Softmax" && Attention(graph, id).fuse_if_matched();
-  });
+bool fuse_attention(Graph& graph) { return fuse_all(graph, false); }
+
+bool group_attention(Graph& graph, const ModelOptions& options) {
+  return options.training && options.target == Target::cpu && fuse_all(graph, true);
 }
 
 }  // namespace actorflow

@@ -26,7 +26,7 @@ class Chain {
     if (head_.op != "Conv") {
       if (head_.inputs.size() == 2)
         take_addend("bias", [&](const Facts& bias) {
-          return bias.is_constant() && bias.dims == Dims{result.back()};
+          return bias.dims == Dims{result.back()} && result.back().is_fixed();
         });
       take_reshape();
     }
@@ -107,7 +107,8 @@ class Chain {
 bool fuse_epilogues(Graph& graph) {
   return sweep(graph, [&](NodeId id) {
     const Node& node = graph.node(id);
-    if (node.op != "Conv" && node.op != "MatMul" && node.op != "Gemm") return false;
+    if (node.op != "Conv" && node.op != "MatMul" && node.op != "Gemm" && node.op != "BatchedGemm")
+      return false;
     const Facts& result = graph.value(node.outputs[0]).facts;
     const bool is_real = result.dtype == DType::float32 || dtypes::halves.contains(result.dtype);
     return is_real && result.dims && !result.dims->empty() && Chain(graph, id).fuse_if_extended();

@@ -21,8 +21,10 @@ class Copier {
     return entry->second;
   }
 
-  NodeId node(NodeId id) {
+  // A forward node that the backward pass repeats must draw the same random numbers, whatever it is called.
+  NodeId node(NodeId id, bool is_backward = false) {
     Node copy = from_.node(id);
+    if (is_backward && !copy.is_backward()) copy.forward = copy.name;
     for (ValueId& input : copy.inputs) input = value(input);
     for (ValueId& output : copy.outputs) output = value(output);
     std::erase_if(copy.after, [&](NodeId earlier) { return !nodes_.contains(earlier); });
@@ -97,7 +99,7 @@ void inline_subgraph(Graph& graph, NodeId id, const Graph& subgraph, std::vector
   std::vector<NodeId> members;
   for (NodeId member : subgraph.order()) {
     if (member == subgraph.input_node() || member == subgraph.output_node()) continue;
-    members.push_back(copier.node(member));
+    members.push_back(copier.node(member, replaced.is_backward()));
     for (NodeId earlier : replaced.after) graph.add_control_edge(earlier, members.back());
   }
   for (size_t port : renamed) {

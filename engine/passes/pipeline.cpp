@@ -5,7 +5,7 @@
 #include "engine/check.hpp"
 #include "engine/graph/listing.hpp"
 #include "engine/graph/verifier.hpp"
-#include "engine/passes/passes.hpp"
+#include "engine/passes/training_passes.hpp"
 #include "engine/train/backward_pass.hpp"
 #include "engine/train/batch_axes.hpp"
 #include "engine/train/loss.hpp"
@@ -60,11 +60,12 @@ const std::vector<PassStage>& pass_stages() {
        },
        4},
       {"attach-loss", {training_pass("loss", add_loss)}},
-      {"differentiate", {training_pass("gradients", add_gradients)}},
+      {"differentiate", {{"group-attention", group_attention}, training_pass("gradients", add_gradients)}},
       {"insert-global-step", {{"global-step", insert_global_step, false}}},
       {"propose-fusions",
        {
            pass("fuse-attention", fuse_attention),
+           {"fold-transposes", fold_transposes},
            pass("fuse-epilogues", fuse_epilogues),
            pass("fuse-conv-chains", fuse_conv_chains),
            pass("fuse-channel-picks", fuse_channel_picks),

@@ -1,7 +1,7 @@
-// MatMul and Gemm.
+// MatMul, Gemm and BatchedGemm.
 #include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/streamed_product.hpp"
 #include "engine/kernels/product_node.hpp"
-#include "engine/kernels/scratch.hpp"
 #include "engine/tensor/strided.hpp"
 
 namespace actorflow {
@@ -37,59 +37,94 @@ void offer_packed(Query& query) {
   query.offer(std::move(candidate));
 }
 
-// Both sides vary, so each panel is packed just before its use.
-Launch bind_batched(const Site& site) {
-  const Shape a = site.input(0).nominal_shape(), b = site.input(1).nominal_shape(),
-              c = site.output().nominal_shape();
-  const int64_t rows = a[a.size() - 2], depth = a.back(), columns = b.back(), width = panel_width(columns),
-                panels = divide_up(columns, width);
-  if (depth == 0) return {};
-  const auto batch_of = [](const Shape& shape) { return Shape(shape.begin(), shape.end() - 2); };
-  const Shape batch = batch_of(c);
-  const StridedLoop<2> matrices(
-      batch, {broadcast_strides(batch_of(a), batch), broadcast_strides(batch_of(b), batch)});
-  return [=](const Call& call) {
-    parallel_for(matrices.count() * panels, packed_product_ns(static_cast<double>(rows), depth, width),
-                 [&](int64_t begin, int64_t end) {
-                   const Scratch panel(depth * width);
-                   for (int64_t item = begin; item < end; ++item) {
-                     const int64_t matrix = item / panels, column = item % panels * width,
-                                   count = std::min(width, columns - column);
-                     matrices.run(matrix, matrix + 1, [&](auto at, int64_t) {
-                       pack_panel(panel.data(), width,
-                                  call.input(1).data<float>() + at[1] * depth * columns + column, columns, 1,
-                                  depth, count);
-                       multiply_panel(
-                           {.a = {call.input(0).data<float>() + at[0] * rows * depth, depth},
-                            .rows = rows,
-                            .run_length = depth,
-                            .b = panel.data(),
-                            .b_stride = width,
-                            .columns = count,
-                            .c = {call.output().data<float>() + matrix * rows * columns + column, columns}});
-                     });
-                   }
-                 });
+// Input 0 or 1, as a stack of the matrices that the product sees.
+struct Stack {
+  Stack(const Site& site, size_t port) : batch(site.input(port).nominal_shape()), port(port) {
+    rows = batch.end()[-2];
+    row_stride = columns = batch.back();
+    batch.resize(batch.size() - 2);
+    if (!site.attributes().flag(port == 0 ? "transA" : "transB")) return;
+    std::swap(rows, columns);
+    std::swap(row_stride, column_stride);
+  }
+
+  Matrix<const float> matrix(const Call& call, int64_t index) const {
+    return {call.input(port).data<float>() + index * rows * columns, row_stride, column_stride};
+  }
+
+  Shape batch;
+  size_t port;
+  int64_t rows, columns, row_stride, column_stride = 1;
+};
+
+// The two stacks, where those that share their right factor have become one tall matrix.
+std::pair<Stack, Stack> stacks_of(const Site& site) {
+  Stack a(site, 0), b(site, 1);
+  if (count_of(b.batch) == 1 && !site.attributes().flag("transA")) {
+    a.rows *= count_of(a.batch);
+    a.batch = b.batch = {};
+  }
+  return {a, b};
+}
+
+Bind prepare_streamed(const Site& nominal) {
+  return [epilogue = std::make_shared<const Epilogue>(nominal)](const Site& site) -> Launch {
+    const auto [a, b] = stacks_of(site);
+    const Shape batch = to_shape(broadcast(to_dims(a.batch), to_dims(b.batch)));
+    if (a.columns == 0 || !epilogue->fits(site, count_of(batch) * a.rows * b.columns) ||
+        site.output().dims->back() != b.columns ||
+        (epilogue->bias_port && product(site.dims(*epilogue->bias_port)) != b.columns))
+      return {};
+    const StridedLoop<2> pairs(batch, {broadcast_strides(a.batch, batch), broadcast_strides(b.batch, batch)});
+    return [=](const Call& call) {
+      const Finish finish = epilogue->finish(call, b.columns);
+      parallel_for(
+          pairs.count(), packed_product_ns(static_cast<double>(a.rows), a.columns, b.columns),
+          [&](int64_t begin, int64_t end) {
+            for (int64_t item = begin; item < end; ++item) {
+              pairs.run(item, item + 1, [&](auto at, int64_t) {
+                const Matrix<float> result{call.output().data<float>() + item * a.rows * b.columns,
+                                           b.columns};
+                multiply_streamed(
+                    {a.rows, b.columns, a.columns, a.matrix(call, at[0]), b.matrix(call, at[1]), result},
+                    finish.at(item * a.rows, 0), *epilogue, divide_up(parallel_width(), pairs.count()));
+              });
+            }
+          });
+    };
   };
 }
 
-void offer_batched(Query& query) {
+void offer_streamed(Query& query) {
   const Site& site = query.site;
-  if (!query.require_float32() || !query.require(!site.node().body, "it has no epilogue") ||
-      !query.require(site.rank(0) >= 2 && site.rank(1) >= 2, "an input is a vector")) {
+  if (!query.require_float32() ||
+      !query.require(site.rank(0) >= 2 && site.rank(1) >= 2, "an input is a vector"))
     return;
-  }
-  const MatrixSizes sizes = matrix_sizes(site);
-  const double rows =
-      site.output().nominal_count() / static_cast<double>(std::max<int64_t>(sizes.columns, 1));
-  query.offer(query.in_float32(1.1 * packed_product_ns(rows, sizes.depth, sizes.columns) +
-                                   traffic_ns(8 * site.input(1).nominal_count()),
-                               binds_with(bind_batched)));
+  const Epilogue epilogue(site);
+  const Dims bias = epilogue.bias_port ? site.dims(*epilogue.bias_port) : Dims{};
+  if (!query.require(site.attributes().real("alpha", 1) == 1 && site.attributes().real("beta", 1) == 1,
+                     "it scales") ||
+      !query.require(!epilogue.bias_port || (!bias.empty() && product(bias) == bias.back() &&
+                                             may_equal(bias.back(), Stack(site, 1).columns)),
+                     "its bias is not one value a column"))
+    return;
+  const Stack b(site, 1);
+  const double sums = site.output().nominal_count(),
+               rows = sums / static_cast<double>(std::max<int64_t>(b.columns, 1));
+  query.offer(query.in_float32(packed_product_ns(rows, b.rows, b.columns) + epilogue.element_ns() * sums +
+                                   traffic_ns(4 * site.input(1).nominal_count()),
+                               prepare_streamed));
 }
 
 const KernelRegistration registration{
-    {.name = "matmul.packed", .ops = {"MatMul", "Gemm"}, .target = Target::cpu, .offer = offer_packed},
-    {.name = "matmul.batched", .ops = {"MatMul"}, .target = Target::cpu, .offer = offer_batched},
+    {.name = "matmul.packed",
+     .ops = {"MatMul", "Gemm", "BatchedGemm"},
+     .target = Target::cpu,
+     .offer = offer_packed},
+    {.name = "matmul.streamed",
+     .ops = {"MatMul", "Gemm", "BatchedGemm"},
+     .target = Target::cpu,
+     .offer = offer_streamed},
 };
 
 }  // namespace

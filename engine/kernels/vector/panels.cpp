@@ -102,11 +102,11 @@ void multiply_pass(const PanelProduct& product, const Pass& pass) {
 
   const float* b = product.b;
   const char* upcoming = pass.upcoming;
-  const int64_t b_stride = product.b_stride, upcoming_step = pass.upcoming_step;
+  const int64_t a_step = product.a_step, b_stride = product.b_stride, upcoming_step = pass.upcoming_step;
   const int64_t only_run[] = {0};
   for (const int64_t offset : product.runs.empty() ? std::span(only_run) : product.runs) {
-    for (int64_t k = offset, end = offset + product.run_length; k < end;
-         ++k, b += b_stride, upcoming += upcoming_step) {
+    for (int64_t k = offset, end = offset + product.run_length * a_step; k < end;
+         k += a_step, b += b_stride, upcoming += upcoming_step) {
       __builtin_prefetch(upcoming, 0, 2);
       if (Vectors > 2) __builtin_prefetch(upcoming + cache_line, 0, 2);
       V panel[Vectors];
@@ -157,6 +157,21 @@ class RowWalk {
   const float *line_start_, *image_start_;
 };
 
+// The cache lines that a pass fetches for each row of the panel.
+int64_t fetched_lines(const PanelProduct& product) { return product.columns > 2 * lanes ? 2 : 1; }
+
+// Matrices that were not packed ahead are walked down their columns, which the processor does not foresee.
+// The first passes fetch the next panel, and the others what later passes read of a transposed A.
+void fetch_columns(Pass& pass, const PanelProduct& product, int64_t index) {
+  constexpr int64_t line = cache_line / sizeof(float);
+  const int64_t column = index * fetched_lines(product) * line;
+  const bool fetches_panel = product.upcoming_rows.data != nullptr && column < product.columns;
+  pass.upcoming =
+      reinterpret_cast<const char*>(fetches_panel ? product.upcoming_rows.data + column : pass.a[0] + line);
+  pass.upcoming_step =
+      (fetches_panel ? product.upcoming_rows.stride : product.a_step) * int64_t{sizeof(float)};
+}
+
 void multiply_rows(const PanelProduct& product) {
   static constexpr auto kernels = passes_by_size(std::make_index_sequence<rows_per_pass * max_vectors>());
   const int64_t passes = divide_up(product.rows, rows_per_pass),
@@ -166,7 +181,7 @@ void multiply_rows(const PanelProduct& product) {
             .residual = product.finish.residual,
             .upcoming =
                 reinterpret_cast<const char*>(product.upcoming.empty() ? product.b : product.upcoming.data()),
-            .upcoming_step = std::min((product.columns > 2 * lanes ? 2 : 1) * cache_line,
+            .upcoming_step = std::min(fetched_lines(product) * cache_line,
                                       divide_up(product.upcoming.size_bytes(), passes * depth))};
   RowWalk walk(product.a, product.first_row);
   // Even heights, since a pass of one or two rows cannot keep the multipliers busy.
@@ -175,6 +190,7 @@ void multiply_rows(const PanelProduct& product) {
   for (int64_t index = 0; index < passes; ++index) {
     const int64_t height = index < tall_passes ? tallest : tallest - 1;
     for (int64_t row = 0; row < height; ++row) pass.a[row] = walk.next();
+    if (product.a_step != 1 || product.upcoming_rows.data != nullptr) fetch_columns(pass, product, index);
     kernels[(product.columns - 1) / lanes * rows_per_pass + height - 1](product, pass);
     pass.c += height * product.c.stride;
     if (pass.residual != nullptr) pass.residual += height * product.finish.residual_stride;

@@ -41,6 +41,9 @@ struct PanelProduct {
   /// run.
   std::span<const int64_t> runs;
   int64_t run_length;
+  /// The distance between the floats of a run. A transposed A is read in place with its stored rows' stride
+  /// here, and a `stride` of 1.
+  int64_t a_step = 1;
   /// Each row of the panel must be readable up to a whole number of vectors.
   const float* b;
   int64_t b_stride, columns;
@@ -54,6 +57,8 @@ struct PanelProduct {
   bool fetches_result = false;
   /// Weights that are needed next, to be fetched meanwhile.
   std::span<const float> upcoming;
+  /// The same for the next panel, where it is still some columns of a row-major matrix.
+  Rows upcoming_rows{};
 };
 
 /// The rows that share one pass over a panel.

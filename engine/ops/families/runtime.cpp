@@ -1,6 +1,7 @@
 // The engine's own operators: a graph's boundary, its variables, and the nodes that planning adds.
 #include "engine/check.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/train/body_gradient.hpp"
 
 namespace actorflow {
 namespace {
@@ -37,6 +38,13 @@ void conversion_shapes(Site& site) { site.outputs[0] = site.input(0); }
 
 constexpr Arity none{0}, one{1}, any{0, Arity::any};
 
+// The kernel of its gradient gives those of the queries, the keys and the values together.
+Operator fused_attention() {
+  Operator op = own("FusedAttention", any, any, defined_by_body);
+  op.gradient = [](Backward& b) { differentiate_body(b, "FusedAttentionGradient", 3); };
+  return op;
+}
+
 const OperatorFamily family{"The engine's own",
                             {
                                 own("Input", none, any, nothing_to_infer),
@@ -44,7 +52,8 @@ const OperatorFamily family{"The engine's own",
                                 own("Variable", none, one, variable_shapes),
                                 own("Assign", {2}, one, assign_shapes),
                                 own("GraphKernel", any, any, defined_by_body),
-                                own("FusedAttention", any, any, defined_by_body),
+                                fused_attention(),
+                                own("FusedAttentionGradient", any, any, defined_by_body),
                                 own("ConvChain", any, any, defined_by_body),
                                 own("PickChannels", any, any, defined_by_body),
                                 own("TransData", one, one, conversion_shapes),

@@ -9,15 +9,15 @@ namespace actorflow::test {
 
 TEST_CASE("MatMul matches the portable kernel", "[kernels]") {
   const std::vector<std::tuple<Shape, Shape, Texts>> cases{
-      {{13, 37}, {37, 71}, {"matmul.packed", "matmul.batched", "cube.matmul"}},
+      {{13, 37}, {37, 71}, {"matmul.packed", "matmul.streamed", "cube.matmul"}},
       {{32, 48}, {48, 16}, {"cube.matmul"}},
       {{1, 300}, {300, 130}, {"matmul.packed"}},
       {{7, 2100}, {2100, 19}, {"matmul.packed"}},
       {{301, 9}, {9, 20}, {"matmul.packed"}},
       {{5, 1}, {1, 1}, {"matmul.packed"}},
       {{2, 3, 5, 18}, {18, 33}, {"matmul.packed", "cube.matmul"}},
-      {{2, 1, 17, 20}, {3, 20, 35}, {"matmul.batched", "cube.matmul"}},
-      {{6, 20}, {2, 20, 3}, {"matmul.batched", "cube.matmul"}},
+      {{2, 1, 17, 20}, {3, 20, 35}, {"matmul.streamed", "cube.matmul"}},
+      {{6, 20}, {2, 20, 3}, {"matmul.streamed", "cube.matmul"}},
       {{20}, {20, 18}, {"matmul.packed"}},
       {{3, 4, 20}, {20}, {}},
       {{20}, {2, 20, 5}, {}},

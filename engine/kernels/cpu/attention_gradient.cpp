@@ -1,0 +1,149 @@
+// Attention's backward pass, a head at a time. It works out the weights again, which costs less than keeping
+// them would. The node takes the forward node's inputs and then the result's gradient.
+#include <algorithm>
+
+#include "engine/kernels/cpu/attention_heads.hpp"
+#include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/streamed_product.hpp"
+#include "engine/kernels/vector/rows.hpp"
+#include "engine/passes/rewriting.hpp"
+#include "engine/threads/parallel.hpp"
+
+namespace actorflow::fused_attention {
+namespace {
+
+// The keys' and the values' gradients sum over queries, so those go in strips of several blocks.
+constexpr int64_t strip_queries = 96;
+
+Matrix<const float> read_only(Matrix<float> matrix) {
+  return {matrix.data, matrix.row_stride, matrix.column_stride};
+}
+
+class HeadGradient {
+ public:
+  HeadGradient(const Heads& heads, const Dropping& dropping, const Call& call, int64_t head,
+               const Integers& reaches)
+      : heads_(heads),
+        dropping_(dropping),
+        call_(call),
+        head_(head),
+        reaches_(reaches),
+        stride_(round_up(heads.key_count, vector_lanes())),
+        incoming_(heads.matrix(*call.inputs().back(), result, head)),
+        keys_(input(keys), heads.key_size, heads.key_count),
+        key_rows_(input(keys).transposed(), heads.key_count, heads.key_size),
+        value_columns_(input(values).transposed(), heads.value_size, heads.key_count),
+        scratch_(2 * strip_queries * stride_),
+        weights_{scratch_.data(), stride_},
+        slopes_{scratch_.data() + strip_queries * stride_, stride_} {}
+
+  void compute() const {
+    for (int64_t strip = 0; strip < heads_.query_count; strip += strip_queries) {
+      const int64_t end = std::min(strip + strip_queries, heads_.query_count);
+      for (int64_t first = strip; first < end; first += heads_.block_size())
+        to_queries(first, std::min(heads_.block_size(), end - first));
+      to_keys_and_values(strip, end);
+    }
+  }
+
+ private:
+  Matrix<float> input(Port port) const { return heads_.matrix(call_.input(port), port, head_); }
+  Matrix<float> output(Port port) const { return heads_.matrix(call_.output(port), port, head_); }
+  int64_t reach_at(int64_t query) const { return reaches_[query / heads_.block_size()]; }
+
+  // Leaves the block's weights, and the gradients of its products, in the strip.
+  void to_queries(int64_t first, int64_t rows) const {
+    const int64_t reach = reach_at(first);
+    const Matrix<float> weights = weights_.from(first % strip_queries, 0),
+                        slopes = slopes_.from(first % strip_queries, 0);
+    keys_.multiply(weights, input(queries).from(first, 0), rows, heads_.key_size, reach);
+    heads_.weigh({weights.data, stride_}, call_, head_, first, rows, reach);
+    value_columns_.multiply(slopes, incoming_.from(first, 0), rows, heads_.value_size, reach);
+    dropping_.apply({slopes.data, stride_}, head_, first, rows, reach);
+    for (int64_t row = 0; row < rows; ++row)
+      softmax_gradient_row(&slopes(row, 0), &weights(row, 0), reach, heads_.scale);
+    dropping_.apply({weights.data, stride_}, head_, first, rows, reach);
+    key_rows_.multiply(output(queries).from(first, 0), slopes, rows, reach, heads_.key_size);
+  }
+
+  // Each run of keys takes the strip's queries from the first that reaches it.
+  void to_keys_and_values(int64_t strip, int64_t end) const {
+    int64_t done = 0;
+    const auto extend = [&](int64_t reach, int64_t first, bool accumulates) {
+      if (reach == done) return;
+      const auto sum = [&](Matrix<float> to, int64_t size, Matrix<float> by_key, Matrix<float> by_query) {
+        multiply_here({reach - done, size, end - first,
+                       read_only(by_key.from(first - strip, done).transposed()),
+                       read_only(by_query.from(first, 0)), to.from(done, 0), accumulates});
+      };
+      sum(output(values), heads_.value_size, weights_, incoming_);
+      sum(output(keys).transposed(), heads_.key_size, slopes_, input(queries));
+      done = reach;
+    };
+    if (strip > 0) extend(reach_at(strip - 1), strip, true);
+    for (int64_t first = strip; first < end; first += heads_.block_size())
+      extend(reach_at(first), first, false);
+  }
+
+  const Heads& heads_;
+  const Dropping& dropping_;
+  const Call& call_;
+  int64_t head_;
+  const Integers& reaches_;
+  int64_t stride_;
+  Matrix<float> incoming_;
+  Panels keys_, key_rows_, value_columns_;
+  Scratch scratch_;
+  Matrix<float> weights_, slopes_;
+};
+
+void compute_all(const Heads& heads, const Call& call) {
+  const Dropping dropping(heads, call);
+  parallel_for(heads.count,
+               packed_product_ns(static_cast<double>(heads.query_count), 7 * heads.key_size, heads.key_count),
+               [&](int64_t begin, int64_t end) {
+                 Reach reach(heads);
+                 for (int64_t head = begin; head < end; ++head)
+                   HeadGradient(heads, dropping, call, head, reach.of(call, head)).compute();
+               });
+}
+
+// A gradient would have to sum over the heads that share an operand.
+bool shares_no_heads(const Site& site) {
+  const auto batch = [&](size_t port) {
+    const Dims dims = site.dims(port);
+    return Dims(dims.begin(), dims.end() - 2);
+  };
+  return std::ranges::all_of(std::array{queries, keys, values}, [&](Port port) {
+    return likely_equal(batch(port), batch(site.input_count() - 1));
+  });
+}
+
+Launch bind(const Layouts& layouts, const Site& site) {
+  const Heads heads(site, *site.inputs().back(), layouts);
+  const bool fits = heads.is_valid && heads.query_count > 0 && heads.value_size > 0 && shares_no_heads(site);
+  return fits ? std::bind_front(compute_all, heads) : Launch();
+}
+
+void offer_gradient(Query& query) {
+  const Site& site = query.site;
+  if (!require_heads(query, *site.inputs().back()) ||
+      !query.require(site.output_count() == 3, "its mask is trained") ||
+      !query.require(shares_no_heads(site), "its heads share an operand"))
+    return;
+  for (const Layouts& layouts : layout_choices(site.rank(queries))) {
+    Candidate candidate = query.in_float32(attention_ns(site, 5), binds_with(std::bind_front(bind, layouts)));
+    for (size_t port : {queries, keys, values})
+      candidate.inputs[port].layout = candidate.outputs[port].layout = layouts[port];
+    candidate.inputs.back().layout = layouts[result];
+    query.offer(std::move(candidate));
+  }
+}
+
+const KernelRegistration registration{{.name = "attention_gradient.blocked",
+                                       .ops = {"FusedAttentionGradient"},
+                                       .target = Target::cpu,
+                                       .offer = offer_gradient}};
+
+}  // namespace
+}  // namespace actorflow::fused_attention

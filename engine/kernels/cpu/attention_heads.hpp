@@ -1,0 +1,98 @@
+#pragma once
+
+#include <array>
+
+#include "engine/kernels/kernel.hpp"
+#include "engine/kernels/scratch.hpp"
+#include "engine/kernels/vector/panels.hpp"
+#include "engine/ops/draws.hpp"
+#include "engine/ops/matrix_product.hpp"
+
+// What the kernels of FusedAttention and of its gradient share.
+namespace actorflow::fused_attention {
+
+/// Queries, transposed keys, values, the mask and the result, each as batch, head, row and column.
+enum Port : uint8_t { queries, keys, values, mask, result };
+using Layouts = std::array<Layout, result + 1>;
+
+/// The layouts in which the Transposes around an attention are views: heads side by side, as a projection
+/// leaves them, or one after another, as a cache keeps them.
+std::vector<Layouts> layout_choices(size_t rank);
+
+/// Requires what both kernels need of a node whose result has these facts.
+bool require_heads(Query& query, const Facts& attended);
+/// The time for a node that makes so many products the size of its scores, and one softmax.
+double attention_ns(const Site& site, int products);
+
+/// A node's heads at real sizes.
+class Heads {
+ public:
+  Heads(const Site& site, const Facts& attended, const Layouts& layouts);
+
+  /// False where the mask is broadcast along the keys, or broadcasts the scores.
+  bool is_valid = false;
+  int64_t count = 0, query_count = 0, key_count = 0, key_size = 0, value_size = 0;
+  float scale;
+
+  /// One head of a tensor that has a port's shape and layout.
+  Matrix<float> matrix(const Tensor& tensor, Port port, int64_t head) const;
+
+  /// How many queries go at a time.
+  int64_t block_size() const;
+
+  /// Turns a block's products with its first `reach` keys into weights.
+  void weigh(Tile scores, const Call& call, int64_t head, int64_t first, int64_t rows, int64_t reach) const;
+
+ private:
+  friend class Dropping;
+  friend class Reach;
+
+  bool is_masked_, zeroes_nan_, skips_hidden_keys_;
+  std::array<Strides, result + 1> strides_;
+  int64_t heads_a_sample_ = 1;
+  const Node* dropout_ = nullptr;
+  Shape dropped_shape_;
+  double ratio_;
+};
+
+/// How many keys each block of a head needs, since the mask hides all later ones from it. Under a causal mask
+/// that spares up to half of the work. It never shrinks from block to block, and the last block takes all.
+class Reach {
+ public:
+  explicit Reach(const Heads& heads) : heads_(heads) {}
+
+  const Integers& of(const Call& call, int64_t head);
+
+ private:
+  const Heads& heads_;
+  const float* scanned_ = nullptr;
+  Integers keys_;
+};
+
+/// The dropout of the weights in one firing, which draws what the Dropout in the node's body would.
+class Dropping {
+ public:
+  Dropping(const Heads& heads, const Call& call);
+
+  /// Does nothing where the node has no dropout.
+  void apply(Tile block, int64_t head, int64_t first, int64_t rows, int64_t reach) const;
+
+ private:
+  const Heads& heads_;
+  std::optional<MaskDraws> draws_;
+};
+
+/// A matrix as panels, one after another.
+class Panels {
+ public:
+  Panels(Matrix<float> from, int64_t depth, int64_t columns);
+
+  /// Multiplies by a top left part of the matrix.
+  void multiply(Matrix<float> to, Matrix<float> from, int64_t rows, int64_t depth, int64_t columns) const;
+
+ private:
+  int64_t depth_, width_;
+  Scratch packed_;
+};
+
+}  // namespace actorflow::fused_attention

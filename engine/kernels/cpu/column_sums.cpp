@@ -1,0 +1,88 @@
+// Sums down the columns of a matrix, which is how the gradients of a bias and of a norm's parameters arise.
+#include <algorithm>
+
+#include "engine/kernels/kernel.hpp"
+#include "engine/kernels/scratch.hpp"
+#include "engine/kernels/vector/rows.hpp"
+#include "engine/ops/moments.hpp"
+#include "engine/ops/reduction.hpp"
+#include "engine/threads/parallel.hpp"
+
+namespace actorflow {
+namespace {
+
+// Rows are summed in blocks of a fixed height, and then so are the blocks.
+constexpr int64_t block_rows = 64, strip_columns = 2048;
+constexpr double sum_ns = 0.1, norm_gradient_ns = 0.5;
+
+void sum_rows(float* to, const float* from, int64_t rows, int64_t columns) {
+  const int64_t blocks = divide_up(rows, block_rows), strips = divide_up(columns, strip_columns);
+  const Scratch partial(blocks == 1 ? 0 : blocks * columns);
+  float* sums = blocks == 1 ? to : partial.data();
+  parallel_for(blocks * strips,
+               sum_ns * static_cast<double>(std::min(rows, block_rows) * std::min(columns, strip_columns)),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t item = begin; item < end; ++item) {
+                   const int64_t block = item / strips, row = block * block_rows,
+                                 column = item % strips * strip_columns;
+                   sum_columns(sums + block * columns + column, from + row * columns + column, columns,
+                               std::min(block_rows, rows - row), std::min(strip_columns, columns - column));
+                 }
+               });
+  if (blocks > 1) sum_rows(to, sums, blocks, columns);
+}
+
+Launch bind_sum(const Site& site) {
+  const int64_t columns = product(*site.output().dims).size(), rows = product(site.dims(0)).size() / columns;
+  if (rows == 0) return {};
+  return [=](const Call& call) {
+    sum_rows(call.output().data<float>(), call.input(0).data<float>(), rows, columns);
+  };
+}
+
+void offer_sum(Query& query) {
+  const Site& site = query.site;
+  if (!query.require_float32() ||
+      !query.require(!site.has_input(1) || site.input(1).is_constant(), "its axes are not constant"))
+    return;
+  const std::vector<bool> reduced = reduced_axes(site);
+  if (query.require(std::ranges::is_sorted(reduced, std::greater{}) && site.output().nominal_count() >= 8,
+                    "it does not sum down the columns of a matrix"))
+    query.offer(query.in_float32(sum_ns * site.input(0).nominal_count(), binds_with(bind_sum)));
+}
+
+void norm_gradient(const Call& call) {
+  const int64_t length = call.input(1).count(), rows = call.input(0).count() / length,
+                blocks = divide_up(rows, block_rows);
+  const RowNorm norm{call.input(1).data<float>(), nullptr, static_cast<float>(epsilon_of(call)),
+                     call.attributes().flag("centres")};
+  const float *from = call.input(0).data<float>(), *gradient = call.input(2).data<float>();
+  float* to = call.output().data<float>();
+  const Scratch scales(blocks * length), shifts(blocks * length);
+  parallel_for(blocks, norm_gradient_ns * static_cast<double>(block_rows * length),
+               [&](int64_t begin, int64_t end) {
+                 for (const Scratch* sums : {&scales, &shifts})
+                   std::fill(sums->data() + begin * length, sums->data() + end * length, 0.F);
+                 for (int64_t row = begin * block_rows; row < std::min(end * block_rows, rows); ++row) {
+                   const int64_t at = row * length, block = row / block_rows * length;
+                   normalize_gradient_row({to + at, scales.data() + block, shifts.data() + block}, from + at,
+                                          gradient + at, length, norm);
+                 }
+               });
+  sum_rows(call.output(1).data<float>(), scales.data(), blocks, length);
+  sum_rows(call.output(2).data<float>(), shifts.data(), blocks, length);
+}
+
+void offer_norm_gradient(Query& query) {
+  const auto bind = [](const Site& site) { return product(site.dims(0)) == 0 ? Launch() : norm_gradient; };
+  if (query.require_float32())
+    query.offer(query.in_float32(norm_gradient_ns * query.site.output().nominal_count(), binds_with(bind)));
+}
+
+const KernelRegistration registration{
+    {.name = "sum.columns", .ops = {"ReduceSum"}, .target = Target::cpu, .offer = offer_sum},
+    {.name = "norm_gradient.rows", .ops = {"LayerNormGradient"}, .offer = offer_norm_gradient},
+};
+
+}  // namespace
+}  // namespace actorflow

@@ -1,0 +1,127 @@
+#include "engine/kernels/cpu/streamed_product.hpp"
+
+#include "engine/kernels/cost.hpp"
+#include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/scratch.hpp"
+#include "engine/threads/parallel.hpp"
+
+namespace actorflow {
+namespace {
+
+using Product = MatrixProduct<float>;
+
+// Up to so many rows read a panel too few times to pay for its copy.
+constexpr int64_t few_rows = 4 * rows_per_pass;
+// A tile's result, and one slice of each factor, stay in a core's own cache.
+constexpr int64_t max_tile_rows = 256, max_tile_columns = 512;
+// Larger weights would leave the shared cache between their packing and their use.
+constexpr int64_t max_packed_floats = 1 << 20;
+
+int64_t slice_depth(const Product& product) {
+  // The next panel of a transposed B is one range of memory only while its depth is whole.
+  const int64_t most = product.b.column_stride != 1 ? 1024 : product.a.column_stride != 1 ? 128 : 256;
+  return divide_up(product.depth, divide_up(product.depth, most));
+}
+
+void fetch_next_panel(PanelProduct& part, const Product& whole, int64_t done, int64_t next_column) {
+  const bool ends_slice = next_column >= whole.columns;
+  if (ends_slice && done + part.run_length == whole.depth) return;
+  const Matrix<const float> next =
+      ends_slice ? whole.b.from(done + part.run_length, 0) : whole.b.from(done, next_column);
+  if (next.column_stride == 1) {
+    part.upcoming_rows = {next.data, next.row_stride};
+  } else if (next.column_stride == part.run_length) {
+    part.upcoming = {next.data, static_cast<size_t>(part.run_length * part.columns)};
+  }
+}
+
+// Many rows share the cost of packing all of B first, and then run as they would on constant weights.
+void pack_and_multiply(const Product& product, const Finish& finish, const Epilogue& epilogue) {
+  const auto [rows, columns, depth, a, b, result, accumulates] = product;
+  const int64_t width = panel_width(columns), panels = divide_up(columns, width);
+  const Scratch packed(panels * depth * width);
+  parallel_for(panels, traffic_ns(8.0 * static_cast<double>(depth * width)), [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin * width; at < end * width; at += width)
+      pack_panel(packed.data() + at * depth, width, &b(0, at), b.row_stride, b.column_stride, depth,
+                 std::min(width, columns - at));
+  });
+  multiply({.a = {a.data, a.row_stride},
+            .rows = rows,
+            .run_length = depth,
+            .panels = packed.data(),
+            .width = width,
+            .columns = columns,
+            .c = result.data,
+            .finish = finish},
+           epilogue);
+}
+
+// Each tile packs its own panels, so the rows are only cut finely where the columns do not go round.
+std::pair<int64_t, int64_t> tile_size(const Product& product, int64_t threads) {
+  const int64_t rows = product.rows, wanted = threads == 1 ? 1 : 2 * threads;
+  const int64_t width = panel_width(product.columns), panels = divide_up(product.columns, width);
+  int64_t row_parts = std::max(divide_up(rows, max_tile_rows), std::min(wanted, rows / 128));
+  const int64_t column_parts =
+      std::clamp(divide_up(wanted, row_parts), divide_up(panels * width, max_tile_columns), panels);
+  row_parts = std::max(row_parts, std::min(divide_up(wanted, column_parts), rows / few_rows));
+  return {divide_up(rows, row_parts), divide_up(panels, column_parts) * width};
+}
+
+}  // namespace
+
+void multiply_here(const Product& product, const Finish& finish) {
+  const auto [rows, columns, depth, a, b, result, accumulates] = product;
+  if (result.column_stride != 1)
+    return multiply_here(
+        {columns, rows, depth, b.transposed(), a.transposed(), result.transposed(), accumulates});
+  const int64_t width = panel_width(columns), slice = slice_depth(product);
+  const Scratch panel(slice * width);
+  PanelProduct part{.rows = rows, .a_step = a.column_stride};
+  for (int64_t done = 0; done < depth; done += slice) {
+    part.a = {&a(0, done), a.row_stride};
+    part.run_length = std::min(slice, depth - done);
+    part.continues = accumulates || done > 0;
+    for (int64_t column = 0; column < columns; column += width) {
+      part.columns = std::min(width, columns - column);
+      const bool is_in_place = b.column_stride == 1 && part.columns % vector_lanes() == 0 &&
+                               (rows <= few_rows || b.row_stride == part.columns);
+      if (!is_in_place)
+        pack_panel(panel.data(), width, &b(done, column), b.row_stride, b.column_stride, part.run_length,
+                   part.columns);
+      part.b = is_in_place ? &b(done, column) : panel.data();
+      part.b_stride = is_in_place ? b.row_stride : width;
+      part.c = {&result(0, column), result.row_stride};
+      part.finish = finish.at(0, column);
+      if (done + slice < depth) part.finish = {part.finish.bias};
+      part.upcoming = {};
+      part.upcoming_rows = {};
+      fetch_next_panel(part, product, done, column + width);
+      multiply_panel(part);
+    }
+  }
+}
+
+void multiply_streamed(const Product& product, const Finish& finish, const Epilogue& epilogue,
+                       int64_t threads) {
+  const auto [rows, columns, depth, a, b, result, accumulates] = product;
+  if (rows > max_tile_rows && a.column_stride == 1 && depth * columns <= max_packed_floats)
+    return pack_and_multiply(product, finish, epilogue);
+  const auto [height, width] = tile_size(product, threads);
+  const int64_t across = divide_up(columns, width);
+  parallel_for(divide_up(rows, height) * across, packed_product_ns(static_cast<double>(height), depth, width),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t item = begin; item < end; ++item) {
+                   const int64_t row = item / across * height, column = item % across * width;
+                   const Product tile{std::min(height, rows - row),
+                                      std::min(width, columns - column),
+                                      depth,
+                                      a.from(row, 0),
+                                      b.from(0, column),
+                                      result.from(row, column)};
+                   multiply_here(tile, finish.at(row, column));
+                   epilogue.activate({tile.result.data, result.row_stride}, tile.rows, tile.columns);
+                 }
+               });
+}
+
+}  // namespace actorflow
