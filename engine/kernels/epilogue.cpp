@@ -11,7 +11,8 @@ namespace actorflow {
 Epilogue::Epilogue(const Site& site) {
   const Node& node = site.node();
   if (!node.body) {
-    if (site.has_input(2)) bias_port = 2;
+    // Input 2 of a gradient is a shape.
+    if (site.has_input(2) && site.dtype(2) != DType::int64) bias_port = 2;
     return;
   }
   if (node.attributes.has("bias")) bias_port = node.attributes.integer("bias");

@@ -5,6 +5,7 @@
 #include <ranges>
 #include <utility>
 
+#include "engine/kernels/epilogue.hpp"
 #include "engine/kernels/product_node.hpp"
 #include "engine/ops/gradient_window.hpp"
 #include "engine/ops/taps.hpp"
@@ -65,6 +66,10 @@ double ConvGeometry::link_count() const {
 
 double ConvGeometry::live_taps() const { return sum_over_taps(*this, 1); }
 
+double ConvGeometry::pixels_ns() const {
+  return traffic_ns(4.0 * static_cast<double>(count_of(image) + count_of(result)));
+}
+
 bool require_trainable(Query& query, const Facts& weights) {
   const Site& site = query.site;
   return query.require_float32() &&
@@ -99,6 +104,22 @@ void offer_weights_gradient(Query& query, double kernel_ns, Bind bind) {
   query.offer(std::move(candidate));
 }
 
+void offer_biased_sums(Query& query, double kernel_ns, std::function<BiasedSums(const ConvGeometry&)> bind) {
+  const auto prepare = [bind = std::move(bind)](const Site& nominal) -> Bind {
+    return [bind, epilogue = std::make_shared<const Epilogue>(nominal)](const Site& site) -> Launch {
+      const ConvGeometry conv(site);
+      if (count_of(conv.target()) == 0 || !epilogue->fits(site, count_of(conv.target()))) return {};
+      return [epilogue, sum = bind(conv)](const Call& call) {
+        sum(call, epilogue->finish(call, 0).bias);
+        epilogue->complete(call);
+      };
+    };
+  };
+  const Site& site = query.site;
+  const double element_ns = site.node().body ? traffic_ns(8) + Epilogue(site).element_ns() : 0;
+  offer_with_changing_weights(query, kernel_ns + element_ns * site.output().nominal_count(), prepare);
+}
+
 TapLinks::TapLinks(const ConvGeometry& conv)
     : images_(conv.image[0]), runs_(conv.taps()), counts_(conv.taps()) {
   const Taps taps(conv.window, conv.image, conv.result);
@@ -110,8 +131,9 @@ TapLinks::TapLinks(const ConvGeometry& conv)
                                               : Run{run.element, run.position, run.length});
     if (std::exchange(counts_[run.tap], counts_[run.tap] + run.length) == 0) live_taps_.push_back(run.tap);
   }
-  per_target_ = conv.link_count() / static_cast<double>(targets());
+
   for (const Run& run : runs_ | std::views::join) {
+    per_image_ += run.length;
     if (run.target == 0) lead_ = std::max(lead_, run.source);
   }
   std::ranges::sort(live_taps_, {}, [&](int64_t tap) { return std::pair(-counts_[tap], tap); });
@@ -138,20 +160,17 @@ Links TapLinks::within(int64_t tap, int64_t first, int64_t end) const {
   return {links.data(), next};
 }
 
-void TapLinks::fetch_sources(Fetches& fetches, const float* data, int64_t columns, int64_t first,
-                             int64_t end) const {
-  const double ratio = static_cast<double>(source_.pixels) / static_cast<double>(target_.pixels);
+Fetches& TapLinks::fetch(Channels sources, Channels targets, int64_t first, int64_t end) const {
   const auto source_of = [&](int64_t target) {
-    return std::min(static_cast<int64_t>(ratio * static_cast<double>(target)) + lead_,
-                    images_ * source_.pixels);
+    const int64_t place =
+        target / target_.pixels * source_.pixels + target % target_.pixels * source_.pixels / target_.pixels;
+    return std::min(place + lead_, images_ * source_.pixels);
   };
-  fetches.add(data + source_of(first) * source_.channels, source_of(end) - source_of(first), source_.channels,
-              columns);
-}
-
-void TapLinks::fetch_targets(Fetches& fetches, const float* data, int64_t columns, int64_t first,
-                             int64_t end) const {
-  fetches.add(data + first * target_.channels, std::min(end, targets()) - first, target_.channels, columns);
+  return Fetches::fresh()
+      .add(sources.first + source_of(first) * source_.channels, source_of(end) - source_of(first),
+           source_.channels, sources.count)
+      .add(targets.first + first * target_.channels, std::min(end, this->targets()) - first, target_.channels,
+           targets.count);
 }
 
 }  // namespace actorflow

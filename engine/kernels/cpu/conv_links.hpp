@@ -18,6 +18,9 @@ struct ConvGeometry {
   Window window;
   int64_t groups;
 
+  /// What the node reads, and what it writes. For the weights' gradient they are the image and the result.
+  const Shape& source() const { return is_reversed ? result : image; }
+  const Shape& target() const { return is_reversed ? image : result; }
   int64_t channels() const { return image[1]; }
   int64_t filters() const { return result[1]; }
   int64_t taps() const { return count_of(window.kernel); }
@@ -27,6 +30,8 @@ struct ConvGeometry {
   /// Over all taps and images, the times that a tap lands inside, and the taps that ever do.
   double link_count() const;
   double live_taps() const;
+  /// The time to pass over both sides once.
+  double pixels_ns() const;
 };
 
 /// Requires float32 images of one to three axes, and weights of a fixed shape that is not empty.
@@ -38,29 +43,36 @@ bool require_changing_weights(Query& query);
 void offer_with_changing_weights(Query& query, double kernel_ns, Prepare prepare);
 void offer_weights_gradient(Query& query, double kernel_ns, Bind bind);
 
-/// The pixels that each tap joins. Sources are what the node reads, and targets what it writes. For the
-/// weights' gradient they are the image and the result.
+/// The same as the first, for a kernel that only sums, from a bias that may be null. It gets its epilogue.
+using BiasedSums = std::function<void(const Call&, const float* bias)>;
+void offer_biased_sums(Query& query, double kernel_ns, std::function<BiasedSums(const ConvGeometry&)> bind);
+
+/// The pixels of the source and the target that each tap joins.
 class TapLinks {
  public:
+  /// Some channels of each pixel of one side.
+  struct Channels {
+    const float* first;
+    int64_t count;
+  };
+
   explicit TapLinks(const ConvGeometry& conv);
 
   /// Over all images.
   int64_t targets() const { return images_ * target_.pixels; }
-  int64_t source_channels() const { return source_.channels; }
-  int64_t target_channels() const { return target_.channels; }
   /// The taps that land inside the image at all, with those that reach the most targets first.
   const Integers& live_taps() const { return live_taps_; }
   bool is_live(int64_t tap) const { return counts_[tap] > 0; }
-  bool reaches_all(int64_t tap) const { return counts_[tap] == target_.pixels; }
-  /// Over all taps, for each target on average.
-  double per_target() const { return per_target_; }
+  bool first_tap_reaches_all() const {
+    return !live_taps_.empty() && counts_[live_taps_[0]] == target_.pixels;
+  }
+  /// About how many links so many targets have, over all taps.
+  int64_t count_for(int64_t targets) const { return targets * per_image_ / target_.pixels; }
 
   /// A tap's links whose targets are in a range, in order. They last until this thread asks again.
   Links within(int64_t tap, int64_t first, int64_t end) const;
-
-  /// Lists some channels of a range of targets, or of about the sources that they are the first to need.
-  void fetch_sources(Fetches& fetches, const float* data, int64_t columns, int64_t first, int64_t end) const;
-  void fetch_targets(Fetches& fetches, const float* data, int64_t columns, int64_t first, int64_t end) const;
+  /// A fresh list of a range of targets, and of about the sources that they are the first to need.
+  Fetches& fetch(Channels sources, Channels targets, int64_t first, int64_t end) const;
 
  private:
   struct Side {
@@ -74,7 +86,7 @@ class TapLinks {
   Side source_{}, target_{};
   std::vector<std::vector<Run>> runs_;
   Integers counts_, live_taps_;
-  double per_target_ = 0;
+  int64_t per_image_ = 0;
   /// How far the last source of a target lies ahead of its first.
   int64_t lead_ = 0;
 };

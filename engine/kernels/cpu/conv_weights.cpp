@@ -4,21 +4,18 @@
 
 #include "engine/kernels/cpu/conv_links.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
-#include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
 
 // A block of channels by a panel, over a chunk of pixels, is read from the second-level cache.
-constexpr int64_t block_channels = 96, chunk_pixels = 128, few_links = 48;
-constexpr int64_t depthwise_floats = 3072;
+constexpr int64_t block_channels = 96, chunk_pixels = 128;
+constexpr size_t few_links = 48;
 
 double correlation_ns(const ConvGeometry& conv) {
-  const double traffic = traffic_ns(4.0 * static_cast<double>(count_of(conv.image) + count_of(conv.result)));
-  const int64_t multiplications =
-      conv.is_depthwise() ? 3 * round_up(conv.groups, vector_lanes())
-                          : conv.channels() * round_up(conv.filters() / conv.groups, vector_lanes());
-  return traffic / 2 + arithmetic_ns(2 * conv.link_count() * static_cast<double>(multiplications), 0.85) +
+  const int64_t multiplications = conv.channels() * round_up(conv.filters() / conv.groups, vector_lanes());
+  return conv.pixels_ns() / 2 +
+         arithmetic_ns(2 * conv.link_count() * static_cast<double>(multiplications), 0.85) +
          memory_ns(4.0 * static_cast<double>(conv.taps() * conv.tap_size()));
 }
 
@@ -29,100 +26,77 @@ class WeightsGradient {
         links_(conv_),
         channels_(conv_.channels() / conv_.groups),
         filters_(conv_.filters() / conv_.groups),
-        blocks_(conv_.is_depthwise() ? 1 : conv_.groups * divide_up(channels_, block_channels)),
-        chunk_(conv_.is_depthwise() ? std::max<int64_t>(depthwise_floats / conv_.groups, 16) : chunk_pixels),
+        blocks_(divide_up(channels_, block_channels)),
+        width_(panel_width(filters_)),
+        panels_(divide_up(filters_, width_)),
         work_ns_(correlation_ns(conv_)) {}
 
   void operator()(const Call& call) const {
-    sum_in_parts(call.output().values<float>(), links_.targets(), blocks_, work_ns_,
+    sum_in_parts(call.output().values<float>(), links_.targets(), conv_.groups * blocks_, work_ns_,
                  [&](const SumPart& part) {
-                   conv_.is_depthwise() ? correlate_depthwise(call, part) : correlate_block(call, part);
+                   const int64_t group = part.block / blocks_, block = part.block % blocks_,
+                                 row = block * channels_ / blocks_;
+                   correlate_block(
+                       {.source = call.input(0).data<float>() + group * channels_ + row,
+                        .rows = (block + 1) * channels_ / blocks_ - row,
+                        .target = call.input(1).data<float>() + group * filters_,
+                        .sums = {part.sums + row * conv_.filters() + group * filters_, conv_.filters()}},
+                       part.first, part.end);
                  });
   }
 
  private:
-  struct Block {
-    int64_t channel, channels, filter, filters;
-  };
-
-  // Fetches the chunk after a range, for a block that has some of the image's channels.
-  Fetches::Cursor fetch_pixels(const Call& call, int64_t first, int64_t end, Block block,
-                               double turns_a_link) const {
-    Fetches& fetches = Fetches::fresh();
-    links_.fetch_sources(fetches, call.input(0).data<float>() + block.channel, block.channels, end,
-                         2 * end - first);
-    links_.fetch_targets(fetches, call.input(1).data<float>() + block.filter, block.filters, end,
-                         2 * end - first);
-    return fetches.over(static_cast<double>(end - first) * links_.per_target() * turns_a_link);
-  }
-
-  void correlate_depthwise(const Call& call, const SumPart& part) const {
-    const int64_t channels = conv_.groups;
-    std::fill_n(part.sums, conv_.taps() * channels, 0.F);
-    for_each_piece(part.first, part.end, chunk_, [&](int64_t first, int64_t end) {
+  // `block` has the first tap's sums, and no links yet.
+  void correlate_block(const LinkCorrelation& block, int64_t begin, int64_t stop) const {
+    const auto sums_of = [&](int64_t tap) {
+      return Tile{block.sums.data + tap * conv_.tap_size(), block.sums.stride};
+    };
+    for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
+      if (!links_.is_live(tap)) fill_rows(sums_of(tap), block.rows, filters_, nullptr);
+    }
+    for_each_piece(begin, stop, chunk_pixels, [&](int64_t first, int64_t end) {
+      const int64_t turns = links_.count_for(end - first) * divide_up(block.rows, rows_per_pass) * panels_;
       Fetches::Cursor upcoming =
-          fetch_pixels(call, first, end, {0, channels, 0, channels},
-                       static_cast<double>(channels) / static_cast<double>(links_per_turn * vector_lanes()));
+          links_.fetch({block.source, block.rows}, {block.target, filters_}, end, 2 * end - first)
+              .over(turns);
       for (int64_t tap : links_.live_taps()) {
-        correlate_channels(links_.within(tap, first, end), call.input(0).data<float>(),
-                           call.input(1).data<float>(), part.sums + tap * channels, channels, upcoming);
+        LinkCorrelation rows = block;
+        rows.links = links_.within(tap, first, end);
+        rows.sums = sums_of(tap);
+        rows.adds = first > begin;
+        rows.links.size() < few_links&& panels_ > 1 ? correlate_bands(rows, upcoming)
+                                                    : correlate_panels(rows, upcoming);
       }
     });
   }
 
-  void correlate_block(const Call& call, const SumPart& part) const {
-    const int64_t per_group = blocks_ / conv_.groups, group = part.block / per_group,
-                  index = part.block % per_group;
-    const int64_t row = index * channels_ / per_group, rows = (index + 1) * channels_ / per_group - row;
-    const Block block{group * channels_ + row, rows, group * filters_, filters_};
-    const Tile sums{part.sums + row * conv_.filters() + block.filter, conv_.filters()};
-    for (int64_t tap = 0; tap < conv_.taps(); ++tap) {
-      if (!links_.is_live(tap)) clear({sums.data + tap * conv_.tap_size(), sums.stride}, rows);
-    }
-    for_each_piece(part.first, part.end, chunk_, [&](int64_t first, int64_t end) {
-      add_chunk(call, block, sums, first, end, first > part.first);
+  // Few links make short work of a panel. The sums are then the thing to fetch, and to write in order.
+  void correlate_bands(const LinkCorrelation& rows, Fetches::Cursor& upcoming) const {
+    for_each_piece(0, rows.rows, rows_per_pass, [&](int64_t top, int64_t bottom) {
+      LinkCorrelation band = rows;
+      band.source += top;
+      band.rows = bottom - top;
+      band.sums.data += top * rows.sums.stride;
+      upcoming =
+          Fetches::fresh()
+              .add(rows.sums.data + bottom * rows.sums.stride, rows_per_pass, rows.sums.stride, filters_)
+              .over(std::ssize(rows.links) * panels_);
+      correlate_panels(band, upcoming);
     });
   }
 
-  void add_chunk(const Call& call, Block block, Tile sums, int64_t first, int64_t end, bool adds) const {
-    const int64_t width = panel_width(filters_),
-                  passes = divide_up(block.channels, rows_per_pass) * divide_up(filters_, width);
-    Fetches::Cursor upcoming = fetch_pixels(call, first, end, block, static_cast<double>(passes));
-    for (int64_t tap : links_.live_taps()) {
-      const Links links = links_.within(tap, first, end);
-      // Few links make short work of a panel, and the sums are then best written in order.
-      const int64_t band = std::ssize(links) < few_links ? rows_per_pass : block.channels;
-      for_each_piece(0, block.channels, band, [&](int64_t top, int64_t bottom) {
-        float* corner = sums.data + tap * conv_.tap_size() + top * sums.stride;
-        if (band < block.channels) {
-          Fetches& fetches = Fetches::fresh();
-          fetches.add(corner + (bottom - top) * sums.stride, band, sums.stride, filters_);
-          upcoming = fetches.over(static_cast<double>(std::ssize(links) * divide_up(filters_, width)));
-        }
-        for (int64_t column = 0; column < filters_; column += width) {
-          correlate_links({links,
-                           call.input(0).data<float>() + block.channel + top,
-                           bottom - top,
-                           call.input(1).data<float>() + block.filter + column,
-                           std::min(width, filters_ - column),
-                           {corner + column, sums.stride},
-                           adds},
-                          upcoming);
-        }
-      });
+  void correlate_panels(LinkCorrelation panel, Fetches::Cursor& upcoming) const {
+    for (int64_t left = filters_; left > 0;
+         left -= width_, panel.target += width_, panel.sums.data += width_) {
+      panel.columns = std::min(width_, left);
+      correlate_links(panel, upcoming);
     }
-  }
-
-  void clear(Tile sums, int64_t rows) const {
-    if (sums.stride == filters_) return void(std::fill_n(sums.data, rows * filters_, 0.F));
-    for (int64_t row = 0; row < rows; ++row) std::fill_n(sums.data + row * sums.stride, filters_, 0.F);
   }
 
   ConvGeometry conv_;
   TapLinks links_;
   /// Of one group.
-  int64_t channels_, filters_;
-  int64_t blocks_, chunk_;
+  int64_t channels_, filters_, blocks_, width_, panels_;
   double work_ns_;
 };
 

@@ -83,8 +83,7 @@ void offer_convolution(Query& query) {
   const Site& site = query.site;
   if (!require_changing_weights(query)) return;
   const ConvGeometry conv(site);
-  if (!require_winograd(query, conv.window, conv.groups,
-                        conv.is_reversed ? conv.filters() : conv.channels()) ||
+  if (!require_winograd(query, conv.window, conv.groups, conv.source()[1]) ||
       !query.require(!conv.is_reversed || std::max(std::ranges::max(conv.window.pads_begin),
                                                    std::ranges::max(conv.window.pads_end)) <= 2,
                      "its pads are wider than its window"))
@@ -155,7 +154,7 @@ class WinogradCorrelation {
       fetches.add(call.input(port).data<float>() + pixel_of(first) * shape[1] + (port == 0 ? row : 0),
                   pixel_of(end) - pixel_of(first), shape[1], port == 0 ? rows : std::min(shape[1], width));
     }
-    return fetches.over(static_cast<double>(elements * (end - first) * rows) / rows_per_pass);
+    return fetches.over(elements * (end - first) * rows / rows_per_pass);
   }
 
   void add_chunk(const Call& call, const SumPart& part, int64_t first, int64_t end) const {

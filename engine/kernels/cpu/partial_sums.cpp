@@ -5,7 +5,7 @@
 
 #include "engine/kernels/cost.hpp"
 #include "engine/kernels/scratch.hpp"
-#include "engine/kernels/vector/tiles.hpp"
+
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -16,6 +16,12 @@ constexpr int64_t wanted_items = 32, strip = 4096;
 constexpr double max_overhead = 0.04, least_part_ns = 20'000;
 
 }  // namespace
+
+void fill_rows(Tile sums, int64_t rows, int64_t columns, const float* first) {
+  if (first == nullptr && sums.stride == columns) return void(std::fill_n(sums.data, rows * columns, 0.F));
+  for (int64_t row = 0; row < rows; ++row, sums.data += sums.stride)
+    first == nullptr ? std::fill_n(sums.data, columns, 0.F) : std::copy_n(first, columns, sums.data);
+}
 
 void sum_in_parts(std::span<float> result, int64_t terms, int64_t blocks, double work_ns,
                   const std::function<void(const SumPart&)>& add) {

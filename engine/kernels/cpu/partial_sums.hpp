@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 
+#include "engine/kernels/vector/tiles.hpp"
 #include "engine/tensor/shape.hpp"
 
 namespace actorflow {
@@ -15,6 +16,9 @@ void for_each_piece(int64_t first, int64_t end, int64_t limit, const Body& body)
   for (int64_t piece = 0; piece < pieces; ++piece)
     body(first + piece * length / pieces, first + (piece + 1) * length / pieces);
 }
+
+/// Starts each row of sums from `first`, or from zeros where that is null.
+void fill_rows(Tile sums, int64_t rows, int64_t columns, const float* first);
 
 /// A range of the terms of a long sum, for one block of its result.
 struct SumPart {

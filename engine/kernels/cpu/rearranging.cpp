@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "engine/kernels/kernel.hpp"
+#include "engine/ops/copying.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/ops/transposition.hpp"
 #include "engine/tensor/cast.hpp"
@@ -96,7 +97,33 @@ void offer_channels_last(Query& query) {
   query.offer_in_either_precision(std::move(candidate));
 }
 
+void expand_in_layouts(const Call& call) {
+  const Tensor &input = call.input(0), &output = call.output();
+  const Strides strides = input.layout().strides(input.shape());
+  Strides stored;
+  for (const auto& axis : output.layout().stored_axes(output.shape()))
+    stored.push_back(input.shape()[axis.axis] == 1 ? 0 : strides[axis.axis]);
+  copy_into(output.reshaped(output.layout().stored_shape(output.shape())), input.bytes(), stored);
+}
+
+// The gradient of a mean over images.
+void offer_expand(Query& query) {
+  const Site& site = query.site;
+  const size_t rank = site.rank(0);
+  if (!query.require(site.node().is_backward() && rank >= 3 && rank <= 5 && site.output().has_rank(rank),
+                     "it is not an image's gradient"))
+    return;
+  for (const Layout& layout : query.layouts(rank)) {
+    Candidate candidate =
+        query.declared(2.01 * traffic_ns(port_bytes(site)) + 100, launches(expand_in_layouts));
+    candidate.inputs[0].layout = layout;
+    candidate.outputs[0].layout = Layout::nhwc(rank);
+    query.offer_in_either_precision(std::move(candidate));
+  }
+}
+
 const KernelRegistration registration{
+    {.name = "move.expand", .ops = {"Expand"}, .target = Target::cpu, .offer = offer_expand},
     {.name = "transpose.view", .ops = {"Transpose"}, .target = Target::cpu, .offer = offer_view},
     {.name = "move.channels_last",
      .ops = {"Concat", "Split", "Slice", "Gather"},

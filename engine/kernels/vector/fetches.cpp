@@ -20,7 +20,7 @@ Fetches& Fetches::fresh() {
   return fetches;
 }
 
-void Fetches::add(const float* data, int64_t rows, int64_t stride, int64_t columns) {
+Fetches& Fetches::add(const float* data, int64_t rows, int64_t stride, int64_t columns) {
   if (stride == columns) columns *= std::exchange(rows, 1);
   const float** next = lines_.data() + count_;
   for (int64_t row = 0; row < rows; ++row) {
@@ -28,13 +28,14 @@ void Fetches::add(const float* data, int64_t rows, int64_t stride, int64_t colum
     for (int64_t line = 0; line < count; ++line) *next++ = data + row * stride + line * line_floats;
   }
   count_ = next - lines_.data();
+  return *this;
 }
 
-Fetches::Cursor Fetches::over(double turns) {
+Fetches::Cursor Fetches::over(int64_t turns) {
   const float** last = lines_.data() + count_;
   // A loop that is through the list keeps fetching the list's own end, which is at hand.
   last[0] = last[1] = reinterpret_cast<const float*>(last);
-  return {lines_.data(), last, static_cast<double>(count_) > turns ? 2 : 1};
+  return {lines_.data(), last, count_ > turns ? 2 : 1};
 }
 
 }  // namespace actorflow

@@ -26,9 +26,9 @@ class Fetches {
   /// This thread's list, emptied.
   static Fetches& fresh();
 
-  void add(const float* data, int64_t rows, int64_t stride, int64_t columns);
+  Fetches& add(const float* data, int64_t rows, int64_t stride, int64_t columns);
   /// Ends the list, to be fetched within so many turns if two lines a turn are enough.
-  Cursor over(double turns);
+  Cursor over(int64_t turns);
 
  private:
   std::vector<const float*> lines_;

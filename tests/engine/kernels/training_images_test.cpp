@@ -32,6 +32,7 @@ Wire small(TestGraph& g, const Shape& shape, int64_t terms) {
 
 TEST_CASE("training kernels: convolutions match the portable ones", "[kernels]") {
   const Texts winograd{"conv.taps", "conv.weights", "conv.winograd4_taps", "conv.winograd4_weights"};
+  const Texts depthwise{"conv.depthwise_taps", "conv.depthwise_weights"};
   const auto two = list("strides", {2, 2});
   const std::vector<ConvCase> cases{
       {"3x3", {2, 19, 9, 11}, {21, 19, 3, 3}, {same}, winograd},
@@ -43,11 +44,12 @@ TEST_CASE("training kernels: convolutions match the portable ones", "[kernels]")
       {"strides that skip pixels", {2, 33, 6, 7}, {65, 33, 1, 1}, {two}},
       {"only padding", {2, 3, 1, 1}, {4, 3, 1, 1}, {two, list("pads", {1, 1, 1, 1})}},
       {"a stem", {2, 3, 41, 38}, {24, 3, 7, 7}, {two, list("pads", {3, 3, 3, 3})}},
+      {"large weights, many pixels", {2, 100, 15, 15}, {90, 100, 3, 3}, {same, list("dilations", {2, 1})}},
       {"dilated", {1, 9, 12, 13}, {17, 9, 2, 3}, {list("dilations", {3, 2}), list("strides", {1, 3})}},
       {"groups", {2, 60, 5, 5}, {33, 20, 3, 2}, {groups(3)}},
       {"two filters a channel", {2, 5, 4, 4}, {10, 1, 3, 3}, {groups(5), same}},
-      {"depthwise", {2, 19, 19, 17}, {19, 1, 3, 3}, {groups(19), same}},
-      {"depthwise, strided", {3, 40, 11, 12}, {40, 1, 5, 5}, {groups(40), same, two}},
+      {"depthwise", {2, 19, 19, 17}, {19, 1, 3, 3}, {groups(19), same}, depthwise},
+      {"depthwise, strided", {3, 40, 11, 12}, {40, 1, 5, 5}, {groups(40), same, two}, depthwise},
       {"one axis", {2, 7, 30}, {9, 7, 4}, {list("strides", {3}), same}},
       {"three axes", {2, 4, 3, 5, 4}, {6, 4, 2, 3, 1}, {same}},
       {"transposed",
@@ -92,6 +94,13 @@ TEST_CASE("training kernels: pools match the portable ones", "[kernels]") {
     g.gives({g.op(op, {g.fed(images)}, attributes)});
     check_graph(with_backward(g), {"pool.gradient"});
   }
+}
+
+TEST_CASE("training kernels: a gate's gradient stays channels-last", "[kernels]") {
+  TestGraph g;
+  const Wire x = g.random({3, 19, 5, 4});
+  g.gives({g.op("Mul", {x, g.op("ReduceMean", {x, g.list({2, 3})})})});
+  check_graph(with_backward(g), {"move.expand", "pool.sums"});
 }
 
 TEST_CASE("training kernels: batch normalisation matches the portable one", "[kernels]") {
