@@ -23,10 +23,12 @@ include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
 
 add_layer(engine fmt::fmt TBB::tbb DNNL::dnnl highway onnx re2::re2 nlohmann_json::nlohmann_json OpenSSL::Crypto)
+target_link_libraries(engine_objects PRIVATE libzip::zip)
 add_layer(messages)
 add_layer(actors engine_headers messages_headers caf fmt::fmt)
 add_layer(api engine_headers actors_headers fmt::fmt)
-add_layer(cli engine_headers api_headers CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+add_layer(cli engine_headers api_headers CLI11::CLI11 fmt::fmt re2::re2 nlohmann_json::nlohmann_json)
+target_link_libraries(api_objects PRIVATE indicators::indicators)
 target_compile_definitions(api_objects PRIVATE ACTORFLOW_VERSION="${PROJECT_VERSION}")
 # Parsing flags takes no time, but CLI11 takes long to optimise.
 target_compile_definitions(cli_objects PRIVATE CLI11_COMPILE)

@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/dump/tables.hpp"
+#include "engine/files/durable.hpp"
 #include "engine/files/file.hpp"
 
 namespace actorflow {
@@ -99,13 +100,6 @@ void Directory::list_runs(uint64_t end) {
   fs::permissions(runs_, fs::perms::owner_write, fs::perm_options::add, ignored);
   File::append(runs_).write(lines);
   fs::permissions(runs_, fs::perms::owner_write, fs::perm_options::remove, ignored);
-}
-
-bool make_folder(const fs::path& path) {
-  std::error_code error;
-  const bool is_new = fs::create_directories(path, error);
-  check(!error, "cannot create '{}': {}", path.string(), error.message());
-  return is_new;
 }
 
 void remove_folder(const fs::path& path) {

@@ -42,8 +42,6 @@ class Directory {
   uint64_t next_run_;
 };
 
-/// Returns whether the folder is new.
-bool make_folder(const std::filesystem::path& path);
 void remove_folder(const std::filesystem::path& path);
 /// Writes a finished file of a dump.
 void write_text(const std::filesystem::path& path, std::string_view text);

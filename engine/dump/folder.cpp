@@ -6,6 +6,7 @@
 #include "engine/check.hpp"
 #include "engine/dump/directory.hpp"
 #include "engine/dump/tables.hpp"
+#include "engine/files/durable.hpp"
 #include "engine/files/npy.hpp"
 #include "engine/tensor/convert.hpp"
 

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/files/mapping.hpp"
+#include "engine/files/npy_format.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/strided.hpp"
 
@@ -22,6 +24,7 @@ struct Header {
   Shape shape;
   bool big_endian = false;
   bool fortran_order = false;
+  int64_t offset = 0;
 };
 
 DType parse_dtype(const std::string& code) {
@@ -58,44 +61,70 @@ Tensor from_fortran_order(const Tensor& stored) {
   return tensor;
 }
 
-}  // namespace
-
-Tensor read_npy(const std::filesystem::path& path) {
-  File file = File::open(path);
-  const auto context = [&] { return fmt::format("cannot read '{}'", path.string()); };
-  check(file.size() >= 10 && file.read_text(std::ssize(magic)) == magic, "{}: it is not an NPY file",
-        context());
+Header read_header(const ReadBytes& read, int64_t size) {
+  int64_t offset = 0;
+  const auto read_text = [&](int64_t length) {
+    check((offset += length) <= size, "it is truncated");
+    std::string text(length, '\0');
+    read(std::as_writable_bytes(std::span(text)));
+    return text;
+  };
+  check(size >= 10 && read_text(std::ssize(magic)) == magic, "it is not an NPY file");
   uint32_t length = 0;
-  const size_t length_bytes = file.read_text(2)[0] == 1 ? 2 : 4;
-  file.read(std::as_writable_bytes(std::span(&length, 1)).first(length_bytes));
-  const std::string text = file.read_text(length);
-  const Header header = in_context(context, [&] { return parse_header(text); });
-  const int64_t bytes = in_context(context, [&] { return stored_bytes({header.dtype, {}}, header.shape); });
-  check(bytes <= file.size(), "'{}' is truncated", path.string());
+  std::ranges::copy(read_text(read_text(2)[0] == 1 ? 2 : 4), reinterpret_cast<char*>(&length));
+  Header header = parse_header(read_text(length));
+  header.offset = offset;
+  check(stored_bytes({header.dtype, {}}, header.shape) <= size - offset, "it is truncated");
+  return header;
+}
 
+Tensor read_elements(const ReadBytes& read, const Header& header) {
   const Tensor tensor(header.dtype, header.shape);
-  file.read({tensor.bytes(), static_cast<size_t>(bytes)});
+  read({tensor.bytes(), static_cast<size_t>(tensor.byte_size())});
   if (header.big_endian) {
     const int64_t size = size_of(header.dtype);
-    for (int64_t at = 0; at < bytes; at += size)
+    for (int64_t at = 0; at < tensor.byte_size(); at += size)
       std::reverse(tensor.bytes() + at, tensor.bytes() + at + size);
   }
   return header.fortran_order ? from_fortran_order(tensor) : tensor;
 }
 
-void write_npy(const std::filesystem::path& path, const Tensor& tensor, Access access) {
-  const Tensor plain =
-      convert(tensor, {tensor.dtype() == DType::bfloat16 ? DType::float32 : tensor.dtype(), {}});
+Tensor read_file(const std::filesystem::path& path, int64_t min_mapped_bytes) {
+  File file = File::open(path);
+  const ReadBytes read = [&](std::span<std::byte> bytes) { file.read(bytes); };
+  const Header header = in_context([&] { return fmt::format("cannot read '{}'", path.string()); },
+                                   [&] { return read_header(read, file.size()); });
+  const Form form{header.dtype, {}};
+  const bool is_plain = !header.big_endian && !header.fortran_order && header.offset % size_of(form.dtype) == 0;
+  return is_plain && stored_bytes(form, header.shape) >= min_mapped_bytes
+             ? map_tensor(path, header.offset, form, header.shape)
+             : read_elements(read, header);
+}
+
+}  // namespace
+
+Tensor read_npy_stream(const ReadBytes& read, int64_t size) { return read_elements(read, read_header(read, size)); }
+
+Tensor read_npy(const std::filesystem::path& path) { return read_file(path, max_tensor_bytes + 1); }
+
+Tensor map_npy(const std::filesystem::path& path) { return read_file(path, int64_t{16} << 20); }
+
+std::string npy_header(const Tensor& tensor) {
   std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 size_of(plain.dtype()) == 1 ? '|' : '<', type_code(plain.dtype()),
-                                 fmt::join(plain.shape(), ", "), plain.rank() == 1 ? "," : "");
+                                 size_of(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype()),
+                                 fmt::join(tensor.shape(), ", "), tensor.rank() == 1 ? "," : "");
   constexpr int64_t prefix = magic.size() + 4;
   text.resize(round_up(prefix + std::ssize(text) + 1, header_alignment) - prefix, ' ');
   text.back() = '\n';
   const std::string version_and_length{1, 0, static_cast<char>(text.size() & 0xff),
                                        static_cast<char>(text.size() >> 8)};
-  write_whole_file(path, std::string(magic) + version_and_length + text,
-                   {plain.bytes(), static_cast<size_t>(plain.byte_size())}, access);
+  return std::string(magic) + version_and_length + text;
+}
+
+void write_npy(const std::filesystem::path& path, const Tensor& tensor, Access access) {
+  const Tensor plain =
+      convert(tensor, {tensor.dtype() == DType::bfloat16 ? DType::float32 : tensor.dtype(), {}});
+  write_whole_file(path, npy_header(plain), {plain.bytes(), static_cast<size_t>(plain.byte_size())}, access);
 }
 
 }  // namespace actorflow
