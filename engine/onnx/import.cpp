@@ -7,6 +7,7 @@
 #include "engine/files/file.hpp"
 #include "engine/onnx/graph_reader.hpp"
 #include "engine/onnx/onnx.hpp"
+#include "engine/onnx/sequences.hpp"
 
 namespace actorflow {
 namespace {
@@ -78,6 +79,7 @@ Graph read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::pa
     upgrade(model, opset);
     opset = oldest_opset;
   }
+  replace_split_sequences(*model.mutable_graph(), opset);
   GraphReader reader(static_cast<int>(opset), path);
   Graph graph = reader.read(*model.mutable_graph());
   reader.finish();
