@@ -5,6 +5,7 @@
 #include "api/engine.hpp"
 #include "api/graph_builder.hpp"
 #include "api/model.hpp"
+#include "api/trainer.hpp"
 #include "engine/dump/diff.hpp"
 #include "engine/dump/options.hpp"
 #include "engine/error.hpp"

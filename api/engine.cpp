@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "actors/runtime.hpp"
-#include "engine/dump/options.hpp"
+#include "api/default_dump.hpp"
 #include "engine/onnx/onnx.hpp"
 
 namespace actorflow {
@@ -11,9 +11,7 @@ namespace {
 
 Model load_graph(const std::shared_ptr<Runtime>& runtime, std::function<Graph()> import, ModelOptions options,
                  const std::filesystem::path& file = {}) {
-  auto dump = std::exchange(options.dump, nullptr);
-  if (!dump && !default_dump_config().empty())
-    dump = std::make_shared<const DumpOptions>(read_dump_config(default_dump_config()));
+  const auto dump = dump_or_default(std::exchange(options.dump, nullptr));
   Model model(std::make_shared<SupervisedGraph>(runtime, std::move(import), std::move(options), file));
   if (dump) model.start_dump(*dump);
   return model;

@@ -40,6 +40,9 @@ class Engine {
   /// Returns once what finished runs have dumped or traced is in its files. Fails if a write did.
   void flush() const;
 
+  /// For what else in the library runs on this engine, such as a trainer.
+  const std::shared_ptr<Runtime>& runtime() const { return runtime_; }
+
  private:
   std::shared_ptr<Runtime> runtime_;
 };

@@ -1,3 +1,5 @@
-add_executable(custom_operator custom_operator.cpp)
-target_link_libraries(custom_operator PRIVATE actorflow::actorflow)
-add_test(NAME "sample custom_operator" COMMAND custom_operator)
+foreach(sample custom_operator train_on_ranks)
+  add_executable(${sample} ${sample}.cpp)
+  target_link_libraries(${sample} PRIVATE actorflow::actorflow)
+  add_test(NAME "sample ${sample}" COMMAND ${sample})
+endforeach()

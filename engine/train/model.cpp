@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/check.hpp"
+#include "engine/files/mapping.hpp"
 #include "engine/train/exporter_traps.hpp"
 #include "engine/train/modes.hpp"
 #include "engine/train/weight_roles.hpp"
@@ -124,6 +125,7 @@ TrainingModel training_model(Graph graph, const ModelChoices& choices, Texts& no
   NamedTensors weights;
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
     const std::string name = graph.value(id).name;
+    if (Tensor& value = graph.value(id).facts.value; is_mapped(value)) value = value.clone();
     const bool is_statistic = statistics.contains(id);
     if (!is_statistic && !trained.contains(name)) continue;
     check(!is_statistic || !trained.contains(name), "'{}' is a running statistic, so it cannot be trained", name);
@@ -131,7 +133,7 @@ TrainingModel training_model(Graph graph, const ModelChoices& choices, Texts& no
                        "'{}' is {}, which is too coarse for small updates. Export the model in float32, and "
                        "choose --precision fp16 or bf16",
                        name, graph.value(id).facts.dtype);
-    weights[name] = make_parameter(graph, id, is_statistic ? Role::statistic : Role::trained).clone();
+    weights[name] = make_parameter(graph, id, is_statistic ? Role::statistic : Role::trained);
   }
   TrainingModel model{std::move(graph), std::move(weights)};
   notes.push_back(describe(model, trained));

@@ -56,6 +56,9 @@ void use_inference_mode(Graph& graph) {
     if (node.op != "Dropout" && node.op != "StopGradient") continue;
     const bool gives_mask =
         node.outputs.size() > 1 && node.outputs[1] != absent && !graph.value(node.outputs[1]).uses.empty();
+    for (ValueId setting : node.inputs | std::views::drop(1)) {
+      if (setting != absent) graph.value(setting).is_initializer = false;  // So that no file keeps it unused.
+    }
     node.inputs.resize(1);
     if (!gives_mask) node = {node.name, "Identity", node.inputs, {node.outputs.at(0)}, {}, node.opset};
     graph.replace_node(id, std::move(node));

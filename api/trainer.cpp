@@ -1,0 +1,272 @@
+#include "api/trainer.hpp"
+
+#include <algorithm>
+
+#include "api/trainer_state.hpp"
+#include "engine/check.hpp"
+#include "api/default_dump.hpp"
+#include "engine/files/durable.hpp"
+#include "engine/files/file.hpp"
+#include "engine/onnx/onnx.hpp"
+#include "engine/train/digest.hpp"
+#include "engine/train/export.hpp"
+
+namespace actorflow {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t default_evaluation_batch = 64;
+
+Graph with_initializers(Graph graph) {
+  for (ValueId id = 0; id < graph.value_limit(); ++id)
+    graph.value(id).is_initializer = graph.value(id).is_constant();
+  return graph;
+}
+
+TrainerOptions resolved(TrainerOptions options) {
+  ParallelLayout& layout = options.training.layout;
+  if (const auto world = mpi_world(); world && layout.ranks == 1) layout.ranks = world->size;
+  
+  // A fit may yet say where the schedule ends.
+  TrainOptions complete = options.training;
+  complete.total_steps = std::max<uint64_t>(complete.total_steps, 1);
+  complete.validate();
+  return options;
+}
+
+NominalSizes take_sizes(ModelOptions& options, const Graph& model) {
+  NominalSizes sizes{0, std::exchange(options.shapes, {})};
+  for (const auto& [name, shape] : sizes.shapes) {
+    check(std::ranges::count(model.inputs(), model.find_value(name)) != 0 && !shape.empty(),
+          "a shape is given for '{}', which is not an input with a batch axis", name);
+    sizes.batch = shape[0];
+  }
+  return sizes;
+}
+
+}  // namespace
+
+void TrainerOptions::set_batch_norm(std::string_view name) {
+  choices.freezes_batch_norm = name == "frozen";
+  if (!choices.freezes_batch_norm)
+    training.batch_norm = in_context([] { return "unless it is frozen"; }, [&] { return batch_norm_named(name); });
+}
+
+int process_rank() { return mpi_world().value_or(World{}).rank; }
+
+Trainer::State::State(const Engine& engine, Graph graph, TrainerOptions given)
+    : engine(engine), options(resolved(std::move(given))), dump(dump_or_default(std::exchange(options.model.dump, nullptr))), parameters(parameter_names(graph)) {
+  Texts notes;
+  auto [converted, weights] = training_model(std::move(graph), options.choices, notes);
+  model = std::move(converted);
+  fixed_batch = open_batch_axis(model);
+  format.emplace(model, options.training);
+  for (NodeId id : parameter_nodes(model)) {
+    if (ParameterInfo(model.node(id)).role != Role::trained) continue;
+    trained.push_back(model.node(id).name);
+    if (std::ranges::count(parameters, trained.back()) == 0) parameters.push_back(trained.back());
+  }
+  progress.state.tensors = std::move(weights);
+  progress.sizes = take_sizes(options.model, model);
+  say(notes);
+}
+
+void Trainer::State::say(const Texts& lines) const {
+  if (speaks() && !lines.empty()) fmt::print(stderr, "{}\n", fmt::join(lines, "\n"));
+}
+
+void Trainer::State::adopt(const Settings& settings) {
+  say(changed_settings(progress.settings, settings));
+  for (const auto& [name, value] : settings) progress.settings[name] = value;
+}
+
+Job& Trainer::State::running_job() {
+  if (job) return *job;
+  Graph graph = model;
+  share_batch_axis(graph, progress.sizes, options.training.layout);
+  ModelOptions planned = options.model;
+  planned.training = std::make_shared<const TrainOptions>(options.training);
+  auto started = std::make_unique<Job>(engine.runtime(), std::move(graph), progress.state, planned);
+  for (const auto& [rank, loaded] : started->graphs()) {
+    if (dump && dump->is_enabled) Model(loaded).start_dump(*dump);
+  }
+  job = std::move(started);
+  progress.state = {};
+  adopt(settings_of(options.training, options.model));
+  return *job;
+}
+
+std::vector<Batch> Trainer::State::prepare(const std::vector<Batch>& parts) {
+  check(!parts.empty(), "a step needs a batch");
+  std::vector<Batch> conformed;
+  conformed.reserve(parts.size());
+  int64_t samples = 0;
+  for (const Batch& part : parts) samples += sample_count(conformed.emplace_back(format->conform(part)));
+  check_fixed_batch(fixed_batch, samples, options.training.layout);
+  if (!job && progress.sizes.batch == 0) {
+    progress.sizes.batch = samples;
+    for (const auto& [name, array] : conformed[0]) progress.sizes.shapes[name] = array.shape();
+  }
+  running_job();
+  return conformed;
+}
+
+TrainingState Trainer::State::current(bool with_moments) const {
+  if (job) return job->state(with_moments);
+  TrainingState state = progress.state;
+  std::erase_if(state.tensors,
+                [&](const auto& entry) { return !with_moments && model.find_value(entry.first) == absent; });
+  for (auto& [name, tensor] : state.tensors) tensor = tensor.clone();
+  return state;
+}
+
+const Plan& Trainer::State::plan_of(std::optional<int> rank) {
+  const auto& graphs = running_job().graphs();
+  const auto found = rank ? graphs.find(*rank) : graphs.begin();
+  check(found != graphs.end(), "this process has no rank {}", rank.value_or(0));
+  return found->second->plan();
+}
+
+Trainer::Trainer(const Engine& engine, Graph graph, TrainerOptions options)
+    : state_(std::make_shared<State>(engine, std::move(graph), std::move(options))) {}
+
+Trainer::Trainer(const Engine& engine, const fs::path& path, TrainerOptions options)
+    : Trainer(engine, import_onnx_file(path), std::move(options)) {}
+
+Trainer::Trainer(const Engine& engine, const GraphBuilder& builder, TrainerOptions options)
+    : Trainer(engine, with_initializers(builder.graph()), std::move(options)) {}
+
+Trainer Trainer::from_bytes(const Engine& engine, std::string_view onnx, TrainerOptions options) {
+  return {engine, import_onnx_bytes(onnx), std::move(options)};
+}
+
+const Texts& Trainer::array_names() const { return state_->format->names(); }
+const Texts& Trainer::trained_names() const { return state_->trained; }
+const ParallelLayout& Trainer::layout() const { return state_->options.training.layout; }
+
+uint64_t Trainer::next_step() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->job ? state_->job->next_step() : state_->progress.state.step;
+}
+
+DataPosition Trainer::position() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->progress.position;
+}
+
+StepReport Trainer::step(const Batch& batch) { return step(std::vector{batch}); }
+
+StepReport Trainer::step(const std::vector<Batch>& parts) {
+  const std::lock_guard lock(state_->mutex);
+  const auto conformed = state_->prepare(parts);
+  return state_->job->step(conformed);
+}
+
+void Trainer::check_data(const Dataset& data) const { state_->format->conform(take_rows(data.arrays(), {{0}})); }
+
+Evaluation Trainer::evaluate(const Dataset& data, int64_t batch) const {
+  const std::lock_guard lock(state_->mutex);
+  if (batch == 0) batch = layout().micro_batch > 0 ? layout().micro_batch : state_->progress.sizes.batch;
+  return evaluate(data.batches({batch == 0 ? default_evaluation_batch : batch, false}, 0).open({}));
+}
+
+Evaluation Trainer::evaluate(const BatchStream& batches) const {
+  const std::lock_guard lock(state_->mutex);
+  const State& state = *state_;
+  Graph graph = inference_graph(state.model, weights());
+  ModelOptions options = state.options.model;
+  
+  options.graph_id.reset();
+  options.print_after.clear();
+  std::erase_if(options.fix_precision, [&](const auto& pin) { return graph.find_node(pin.first) == absent; });
+  std::optional<Model> scorer;
+  const BatchStream conformed = [&] {
+    auto parts = batches();
+    for (size_t part = 0; parts && part < parts->size(); ++part) (*parts)[part] = state.format->conform((*parts)[part]);
+    return parts;
+  };
+  return actorflow::evaluate(conformed, state.fixed_batch, [&](const Batch& batch) {
+    const auto import = [&] {
+      share_batch_axis(graph, {sample_count(batch), state.progress.sizes.shapes}, {});
+      return with_scores(std::move(graph), state.options.training);
+    };
+    if (!scorer) scorer.emplace(std::make_shared<SupervisedGraph>(state.engine.runtime(), import, options));
+    return scorer->run(batch).outputs;
+  });
+}
+
+NamedTensors Trainer::weights() const {
+  const std::lock_guard lock(state_->mutex);
+  NamedTensors tensors = state_->current(false).tensors;
+  std::erase_if(tensors, [&](const auto& entry) { return state_->model.find_value(entry.first) == absent; });
+  return tensors;
+}
+
+NamedTensors Trainer::optimizer_state() const {
+  const std::lock_guard lock(state_->mutex);
+  NamedTensors tensors = state_->current(true).tensors;
+  std::erase_if(tensors, [&](const auto& entry) { return state_->model.find_value(entry.first) != absent; });
+  return tensors;
+}
+
+std::string Trainer::weights_digest() const { return digest_of(weights()); }
+
+void Trainer::save(const fs::path& folder) const {
+  const std::lock_guard lock(state_->mutex);
+  Checkpoint& progress = state_->progress;
+  if (progress.model_digest.empty()) progress.model_digest = digest_of(state_->model);
+  Checkpoint checkpoint = progress;
+  checkpoint.state = state_->current(true);
+  checkpoint.settings.merge(settings_of(state_->options.training, state_->options.model));
+  if (process_rank() == 0) write_checkpoint(folder, checkpoint);
+}
+
+void Trainer::resume(const fs::path& folder) {
+  const std::lock_guard lock(state_->mutex);
+  State& state = *state_;
+  state.progress = in_context([&] { return fmt::format("cannot resume from '{}'", folder.string()); }, [&] {
+    Checkpoint checkpoint = read_checkpoint(folder);
+    check_resumable(checkpoint, state.model, settings_of(state.options.training, state.options.model));
+    return checkpoint;
+  });
+  state.job.reset();
+  state.say({fmt::format("Resuming at step {}.", next_step())});
+}
+
+std::string Trainer::to_onnx() const { return export_trained(state_->model, weights(), state_->parameters); }
+
+void Trainer::export_onnx(const fs::path& path) const {
+  const NamedTensors current = weights();
+  if (process_rank() != 0) return;
+  const std::string bytes = export_trained(state_->model, current, state_->parameters);
+  replace_durably(path, [&](const fs::path& draft) { File::create(draft).write(bytes); });
+}
+
+void Trainer::plan(const NominalSizes& sizes) const {
+  const std::lock_guard lock(state_->mutex);
+  if (state_->job) return;
+  check(sizes.batch >= 0, "the batch cannot be {}", sizes.batch);
+  if (sizes.batch > 0) state_->progress.sizes.batch = sizes.batch;
+  for (const auto& [name, shape] : sizes.shapes) state_->progress.sizes.shapes[name] = shape;
+  state_->running_job();
+}
+
+Explanation Trainer::explain(std::optional<int> rank) const {
+  const std::lock_guard lock(state_->mutex);
+  return explain_plan(state_->plan_of(rank));
+}
+
+std::string Trainer::explain_node(const std::string& name, std::optional<int> rank) const {
+  const std::lock_guard lock(state_->mutex);
+  return actorflow::explain_node(state_->plan_of(rank), name);
+}
+
+std::string Trainer::dot(std::optional<int> rank) const {
+  const std::lock_guard lock(state_->mutex);
+  return plan_picture(state_->plan_of(rank));
+}
+
+void Trainer::flush() const { state_->engine.flush(); }
+
+}  // namespace actorflow

@@ -1,0 +1,44 @@
+// The inside of a trainer, for the files that implement it. Not for programs.
+#pragma once
+
+#include <mutex>
+
+#include "actors/job.hpp"
+#include "api/trainer.hpp"
+#include "engine/train/batch_format.hpp"
+#include "engine/train/checkpoint.hpp"
+
+namespace actorflow {
+
+struct Trainer::State {
+  State(const Engine& engine, Graph graph, TrainerOptions given);
+
+  bool speaks() const { return options.is_verbose && process_rank() == 0; }
+  void say(const Texts& lines) const;
+  /// Takes settings in place of the checkpoint's or an earlier fit's, and says which have changed.
+  void adopt(const Settings& settings);
+
+  /// Plans the job, if that is still to do.
+  Job& running_job();
+  /// Conforms a step's parts, and has the job planned for the first that it sees.
+  std::vector<Batch> prepare(const std::vector<Batch>& parts);
+  TrainingState current(bool with_moments) const;
+  const Plan& plan_of(std::optional<int> rank);
+
+  Engine engine;
+  TrainerOptions options;
+  std::shared_ptr<const DumpOptions> dump;
+  Graph model;
+  /// Frozen or not, and those that are not.
+  Texts parameters, trained;
+  /// Where the model cannot take any other, its batch. Else 0.
+  int64_t fixed_batch = 0;
+  std::optional<BatchFormat> format;
+  /// Once there is a job, that holds the state.
+  Checkpoint progress;
+  std::unique_ptr<Job> job;
+  /// A fit's callbacks may call the trainer.
+  std::recursive_mutex mutex;
+};
+
+}  // namespace actorflow

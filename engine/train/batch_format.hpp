@@ -1,0 +1,25 @@
+#pragma once
+
+#include "engine/train/options.hpp"
+#include "engine/train/step.hpp"
+
+namespace actorflow {
+
+/// The arrays that a model and its loss take.
+class BatchFormat {
+ public:
+  BatchFormat(Graph model, const TrainOptions& options);
+
+  /// The model's inputs in order, and then `labels` where the loss adds that.
+  const Texts& names() const { return names_; }
+
+  /// Those arrays of a batch, in the model's dtypes, with labels of shape [N] and [N, 1] taken for each other.
+  /// Fails on one that is missing, has another shape, or holds a number that its dtype would change.
+  Batch conform(const Batch& batch) const;
+
+ private:
+  Texts names_;
+  std::vector<Facts> facts_;
+};
+
+}  // namespace actorflow

@@ -1,0 +1,148 @@
+#include "engine/train/checkpoint.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "engine/check.hpp"
+#include "engine/files/durable.hpp"
+#include "engine/files/npz.hpp"
+#include "engine/train/digest.hpp"
+
+namespace actorflow {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr int format_version = 1;
+const std::string file_name = "checkpoint.npz", record_name = "checkpoint.json";
+
+void check_finite(const std::string& name, const Tensor& tensor) {
+  dispatch<dtypes::floats>(tensor.dtype(), [&]<class T>() {
+    check(std::ranges::all_of(tensor.values<T>(), [](T value) { return std::isfinite(value); }),
+          "'{}' is not finite, so no checkpoint is written, and the last one stays", name);
+  });
+}
+
+Json record_of(const Checkpoint& checkpoint) {
+  const auto& [state, position, sizes, model_digest, settings] = checkpoint;
+  return {{"format_version", format_version},
+          {"model_digest", model_digest},
+          {"tensors_digest", digest_of(state.tensors)},
+          {"step", state.step},
+          {"updates", state.updates},
+          {"loss_scale", state.loss_scale},
+          {"steps_since_overflow", state.steps_since_overflow},
+          {"position", {{"epoch", position.epoch}, {"batches", position.batches}, {"samples", position.samples}}},
+          {"planned_for", {{"batch", sizes.batch}, {"shapes", sizes.shapes}}},
+          {"settings", settings}};
+}
+
+int64_t count_at(const Json& object, const char* key) {
+  const Json& count = object.at(key);
+  check(count.is_number_unsigned() && count <= uint64_t{1} << 53, "its '{}' is not a count", key);
+  return count;
+}
+
+Checkpoint checkpoint_of(const Json& record) {
+  check(record.at("format_version") == format_version, "it has format version {}, and this actorflow reads {}",
+        record.at("format_version").dump(), format_version);
+  const Json &position = record.at("position"), &sizes = record.at("planned_for");
+  Checkpoint checkpoint{
+      .position = {static_cast<uint64_t>(count_at(position, "epoch")), count_at(position, "batches"),
+                   count_at(position, "samples")},
+      .sizes = {count_at(sizes, "batch"), sizes.at("shapes")},
+      .model_digest = record.at("model_digest"),
+      .settings = record.at("settings")};
+  for (const auto& [name, shape] : checkpoint.sizes.shapes) stored_bytes({}, shape);
+  checkpoint.state.step = count_at(record, "step");
+  checkpoint.state.updates = count_at(record, "updates");
+  checkpoint.state.steps_since_overflow = count_at(record, "steps_since_overflow");
+  checkpoint.state.loss_scale = record.at("loss_scale");
+  check(checkpoint.state.loss_scale >= 0, "its loss scale is negative");
+  return checkpoint;
+}
+
+void check_tensors(const NamedTensors& tensors, const Graph& model) {
+  for (NodeId id : parameter_nodes(model)) {
+    const Value& parameter = model.value(model.node(id).outputs[0]);
+    check(tensors.contains(parameter.name), "it has no '{}', so it is of another model or froze other parameters",
+          parameter.name);
+  }
+  for (const auto& [name, tensor] : tensors) {
+    ValueId id = model.find_value(name);
+    if (id == absent) id = model.find_value(name.substr(0, name.rfind("::")));
+    check(model.producer(id) != nullptr && model.producer(id)->op == "Parameter",
+          "it has '{}', which is not trained here, so it is of another model or froze other parameters", name);
+    const Facts& facts = model.value(id).facts;
+    check(tensor.dtype() == facts.dtype && tensor.shape() == facts.nominal_shape(),
+          "it is of another model: '{}' is {} there, and {} here", name, tensor, facts);
+  }
+}
+
+}  // namespace
+
+Settings settings_of(const TrainOptions& training, const ModelOptions& model) {
+  const auto text = [](const auto& value) { return fmt::format("{}", value); };
+  return {{"loss", text(training.loss)},
+          {"ignored label", text(training.ignore_label)},
+          {"optimizer", text(training.optimizer)},
+          {"learning rate", text(training.learning_rate)},
+          {"momentum", text(training.momentum)},
+          {"betas", fmt::format("{} {}", training.beta1, training.beta2)},
+          {"epsilon", text(training.epsilon)},
+          {"weight decay", text(training.weight_decay_or_default())},
+          {"clipping norm", text(training.clip_norm)},
+          {"warm-up", text(training.warmup_steps)},
+          {"schedule", training.decay == Decay::constant
+                           ? text(training.decay)
+                           : fmt::format("{} to step {}", training.decay, training.total_steps)},
+          {"batch normalisation", text(training.batch_norm)},
+          {"precision", text(model.precision)},
+          {"seed", text(model.seed)}};
+}
+
+void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint) {
+  for (const auto& [name, tensor] : checkpoint.state.tensors) check_finite(name, tensor);
+  const std::string record = record_of(checkpoint).dump(1, ' ', false, Json::error_handler_t::replace);
+  make_folder(folder);
+  replace_durably(folder / file_name, [&](const fs::path& draft) {
+    write_npz(draft, checkpoint.state.tensors, {{record_name, record}});
+  });
+}
+
+Checkpoint read_checkpoint(const fs::path& folder) {
+  const fs::path path = fs::is_regular_file(folder) ? folder : folder / file_name;
+  check(fs::exists(path), "there is no checkpoint '{}'", path.string());
+  const NpzReader archive(path);
+  const auto text = archive.text(record_name);
+  check(text.has_value(), "'{}' is not a checkpoint", path.string());
+  const Json record = Json::parse(*text);
+  Checkpoint checkpoint = checkpoint_of(record);
+  for (const std::string& name : archive.names()) checkpoint.state.tensors[name] = archive.array(name);
+  check(record.at("tensors_digest") == digest_of(checkpoint.state.tensors),
+        "it is damaged: its tensors do not match their digest");
+  return checkpoint;
+}
+
+void check_resumable(const Checkpoint& checkpoint, const Graph& model, const Settings& settings) {
+  check_tensors(checkpoint.state.tensors, model);
+  check(checkpoint.model_digest == digest_of(model),
+        "it is of another model: the parameters match, but the nodes or the constants do not");
+  for (const char* name : {"loss", "optimizer"}) {
+    const auto saved = checkpoint.settings.find(name);
+    check(saved != checkpoint.settings.end(), "it does not name its {}", name);
+    check(saved->second == settings.at(name), "its {} is {}, not {}", name, saved->second, settings.at(name));
+  }
+}
+
+Texts changed_settings(const Settings& before, const Settings& after) {
+  Texts changes;
+  for (const auto& [name, value] : after) {
+    if (const auto old = before.find(name); old != before.end() && old->second != value)
+      changes.push_back(fmt::format("The {} changes from {} to {}.", name, old->second, value));
+  }
+  return changes;
+}
+
+}  // namespace actorflow
