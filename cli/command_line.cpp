@@ -23,12 +23,13 @@ namespace actorflow::cli {
 
 int run_command_line(std::vector<std::string> arguments) {
   constexpr int any_error = 2;
-  CLI::App app("Runs ONNX models on negotiating node actors.", "actorflow");
+  CLI::App app("Runs and trains ONNX models on negotiating node actors.", "actorflow");
   app.set_version_flag("--version", std::string(version()));
   app.require_subcommand(1);
   add_run_command(app);
   add_explain_command(app);
   add_bench_command(app);
+  add_train_command(app);
   add_diff_command(app);
   add_operators_command(app);
   try {

@@ -8,6 +8,7 @@ namespace actorflow::cli {
 void add_run_command(CLI::App& app);
 void add_explain_command(CLI::App& app);
 void add_bench_command(CLI::App& app);
+void add_train_command(CLI::App& app);
 void add_diff_command(CLI::App& app);
 void add_operators_command(CLI::App& app);
 

@@ -1,6 +1,7 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/model_flags.hpp"
+#include "cli/train_flags.hpp"
 #include "engine/files/file.hpp"
 
 namespace actorflow::cli {
@@ -9,18 +10,33 @@ namespace {
 struct Flags : ModelFlags {
   std::filesystem::path model, dot;
   std::optional<std::string> node;
+  TrainFlags training;
+  int64_t batch = 0;
+  std::optional<int> rank;
 };
+
+// Of a model, or of one rank of a trainer.
+void show(const Flags& flags, const auto& planned, const auto&... rank) {
+  if (!flags.dot.empty()) write_whole_file(flags.dot, planned.dot(rank...));
+  if (!flags.json)
+    return fmt::print("{}", flags.node ? planned.explain_node(*flags.node, rank...) : planned.explain(rank...).table());
+  Json object = Json::parse(planned.explain(rank...).json());
+  if (flags.node) object["node"] = planned.explain_node(*flags.node, rank...);
+  print_json(object);
+}
 
 void explain(const Flags& flags) {
   const Engine engine = flags.engine();
-  const Model model = engine.load(flags.model, flags.options());
+  if (flags.training.are_given() || flags.batch > 0 || flags.rank) {
+    TrainerOptions options = flags.training.options(flags.options());
+    options.is_verbose = false;
+    const Trainer trainer(engine, flags.model, options);
+    trainer.plan({flags.batch});
+    show(flags, trainer, flags.rank);
+  } else {
+    show(flags, engine.load(flags.model, flags.options()));
+  }
   engine.flush();
-  if (!flags.dot.empty()) write_whole_file(flags.dot, model.dot());
-  if (!flags.json)
-    return fmt::print("{}", flags.node ? model.explain_node(*flags.node) : model.explain().table());
-  Json object = Json::parse(model.explain().json());
-  if (flags.node) object["node"] = model.explain_node(*flags.node);
-  print_json(object);
 }
 
 }  // namespace
@@ -34,7 +50,10 @@ void add_explain_command(CLI::App& app) {
                   "Show one node's offers, its neighbours' answers and why the rest lost")
       ->type_name("NAME");
   command.add_option("--dot", flags->dot, "Write the plan as a Graphviz picture")->type_name("FILE");
+  add_count(command, "--batch", flags->batch, "Show the training plan for this global batch");
+  add_count(command, "--rank", flags->rank, "Show this rank's training plan (default: 0)");
   flags->add_to(command);
+  flags->training.add_to(command);
   command.callback([flags] { explain(*flags); });
 }
 

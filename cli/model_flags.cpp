@@ -32,12 +32,6 @@ Shape parse_shape(const std::string& text) {
   return shape;
 }
 
-template <class List>
-void add_repeatable(CLI::App& command, const std::string& name, List& list, const std::string& form,
-                    const std::string& help) {
-  command.add_option(name, list, help)->type_name(form)->allow_extra_args(false)->delimiter('\0');
-}
-
 }  // namespace
 
 void ModelFlags::add_to(CLI::App& command) {

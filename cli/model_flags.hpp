@@ -29,6 +29,13 @@ class ModelFlags {
   bool offline_ = false;
 };
 
+/// Adds a flag that takes one value, commas and all, and may be given again.
+template <class List>
+CLI::Option* add_repeatable(CLI::App& command, const std::string& name, List& list, const std::string& form,
+                    const std::string& help) {
+  return command.add_option(name, list, help)->type_name(form)->allow_extra_args(false)->delimiter('\0');
+}
+
 /// Fills in the inputs that are not given, and says so on standard error.
 Inputs fill_inputs(const Model& model, const Inputs& given, uint64_t seed);
 

@@ -1,0 +1,134 @@
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/model_flags.hpp"
+#include "cli/stop_signals.hpp"
+#include "cli/train_flags.hpp"
+#include "engine/check.hpp"
+
+namespace actorflow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Flags : ModelFlags {
+  fs::path model, resume;
+  Texts data, evaluation_data;
+  TrainFlags training;
+  DumpFlags dump;
+  Batching batching;
+  FitOptions fit;
+  bool is_quiet = false;
+};
+
+struct Summary {
+  FitResult fit;
+  std::string digest;
+  std::optional<Evaluation> evaluation;
+};
+
+Json json_of(const Trainer& trainer, const Summary& summary) {
+  Json rates = Json::array(), norms = Json::array(), skipped = Json::array();
+  for (const StepReport& report : summary.fit.steps) {
+    rates.push_back(report.learning_rate);
+    if (report.gradient_norm) norms.push_back(*report.gradient_norm);
+    if (report.is_skipped) skipped.push_back(report.step);
+  }
+  Json object{{"losses", summary.fit.losses()},
+              {"step_ms", summary.fit.step_ms},
+              {"weights_digest", summary.digest},
+              {"global_step", trainer.next_step()},
+              {"epoch", trainer.position().epoch},
+              {"ranks", trainer.layout().ranks},
+              {"trained", trainer.trained_names()},
+              {"learning_rates", rates},
+              {"gradient_norms", norms},
+              {"skipped_steps", skipped},
+              {"interrupted", summary.fit.is_stopped}};
+  if (const auto& evaluation = summary.evaluation) {
+    object["evaluation"] = {{"loss", evaluation->loss},
+                            {"accuracy", evaluation->accuracy ? Json(*evaluation->accuracy) : Json()},
+                            {"samples", evaluation->samples}};
+  }
+  return object;
+}
+
+void print_text(const Flags& flags, const Trainer& trainer, const Summary& summary) {
+  const auto& steps = summary.fit.steps;
+  const int ranks = trainer.layout().ranks;
+  if (steps.empty()) {
+    fmt::print("No step was left to take at step {}.\n", trainer.next_step());
+  } else {
+    fmt::print("{} steps on {} rank{}, {:.3g} ms each. The loss went from {:.5g} to {:.5g}.\n", steps.size(), ranks,
+               ranks == 1 ? "" : "s", summary.fit.step_ms, steps.front().loss, steps.back().loss);
+  }
+  if (const auto& evaluation = summary.evaluation) {
+    fmt::print("On {} held-out samples: loss {:.5g}{}.\n", evaluation->samples, evaluation->loss,
+               evaluation->accuracy ? fmt::format(", accuracy {:.1f}%", 100 * *evaluation->accuracy) : "");
+  }
+  fmt::print("Weights digest: {}\n", summary.digest);
+  if (!flags.fit.output.empty()) fmt::print("Checkpoint and model.onnx: {}\n", flags.fit.output.string());
+}
+
+Trainer trainer_for(const Flags& flags) {
+  TrainerOptions options = flags.training.options(flags.options());
+  options.model.dump = std::make_shared<const DumpOptions>(flags.dump.options());
+  options.is_verbose = !flags.is_quiet;
+  Trainer trainer(flags.engine(), flags.model, options);
+  if (!flags.resume.empty()) trainer.resume(flags.resume);
+  return trainer;
+}
+
+FitResult fit_until_stopped(Trainer& trainer, const Dataset& data, const Flags& flags) {
+  const StopSignals signals;
+  FitOptions options = flags.fit;
+  options.stop = StopSignals::stop();
+  if (options.output.empty() && options.checkpoint_every > 0) options.output = flags.resume;
+  return trainer.fit(data, flags.batching, options);
+}
+
+void train(const Flags& flags) {
+  Trainer trainer = trainer_for(flags);
+  const Dataset data = Dataset::read(flags.data, trainer.array_names());
+  std::optional<Dataset> held_out;
+  if (!flags.evaluation_data.empty()) {
+    held_out = Dataset::read(flags.evaluation_data, trainer.array_names());
+    trainer.check_data(*held_out);
+  }
+  Summary summary{fit_until_stopped(trainer, data, flags)};
+  summary.digest = trainer.weights_digest();
+  if (held_out && !summary.fit.is_stopped) summary.evaluation = trainer.evaluate(*held_out);
+  if (process_rank() == 0) flags.json ? print_json(json_of(trainer, summary)) : print_text(flags, trainer, summary);
+  if (summary.fit.is_stopped) throw CLI::RuntimeError(StopSignals::exit_status());
+}
+
+void add_data_flags(CLI::App& command, Flags& flags) {
+  constexpr const char* source = "FILE.npz|NAME=FILE.npy";
+  add_repeatable(command, "--data", flags.data, source, "An array for each of the model's inputs, and 'labels'")
+      ->required();
+  add_repeatable(command, "--eval-data", flags.evaluation_data, source, "Held-out data to evaluate at the end");
+  add_count(command, "--batch", flags.batching.batch, "The global batch, over all ranks")->required();
+  add_count(command, "--steps", flags.fit.steps, "The step to stop at, counting those before --resume");
+  add_count(command, "--epochs", flags.fit.epochs, "The same in passes over the data (default: one pass)");
+  command.add_flag("!--no-shuffle", flags.batching.shuffles, "Take the samples in their stored order");
+  command.add_flag("--drop-last", flags.batching.drops_last, "Leave out an epoch's last batch if it is short");
+}
+
+}  // namespace
+
+void add_train_command(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command = *app.add_subcommand("train", "Train a model on ranks in this process, or under mpirun");
+  command.add_option("model", flags->model, "An ONNX file")->required();
+  add_data_flags(command, *flags);
+  command.add_option("--output", flags->fit.output, "Leave a checkpoint and model.onnx here")->type_name("DIR");
+  add_count(command, "--checkpoint-every", flags->fit.checkpoint_every, "Also save after so many steps");
+  command.add_option("--resume", flags->resume, "Go on from the checkpoint here")->type_name("DIR");
+  command.add_flag("--quiet", flags->is_quiet, "Show neither the trained tensors nor the progress");
+  flags->add_to(command);
+  flags->training.add_to(command);
+  flags->training.add_faults_to(command);
+  flags->dump.add_to(command);
+  command.callback([flags] { train(*flags); });
+}
+
+}  // namespace actorflow::cli
