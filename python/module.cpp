@@ -56,6 +56,7 @@ NB_MODULE(_native, module) {  // NOLINT(*-unnecessary-value-param): the macro's 
   bind_engine(module);
   bind_model(module);
   bind_dumps(module);
+  bind_trainer(module);
   module.def("version", actorflow::version);
   module.def("run_command_line", run_command_line);
 }

@@ -1,4 +1,4 @@
-"""Runs ONNX models on negotiating node actors."""
+"""Runs and trains ONNX models on negotiating node actors."""
 
 from . import _native
 from ._native import GraphBuilder, Wire
@@ -7,9 +7,12 @@ from .dumping import DumpOptions
 from .engine import Engine, ModelOptions
 from .errors import Busy, Cancelled, Error, Unsupported
 from .model import Model, benchmark
+from .pytorch import from_torch, load_weights
 from .records import BenchmarkResult, Explanation, Latency, Result, TensorInfo
 from .reference_dump import write_reference_dump
 from .trace import Trace, read_trace
+from .train_options import Fault, TrainOptions
+from .trainer import Evaluation, FitResult, StepReport, Trainer
 
 __version__ = _native.version()
 
@@ -22,18 +25,26 @@ __all__ = [
     "DumpOptions",
     "Engine",
     "Error",
+    "Evaluation",
     "Explanation",
+    "Fault",
+    "FitResult",
     "GraphBuilder",
     "Latency",
     "Model",
     "ModelOptions",
     "Result",
+    "StepReport",
     "TensorInfo",
     "Trace",
+    "TrainOptions",
+    "Trainer",
     "Unsupported",
     "Wire",
     "benchmark",
     "diff",
+    "from_torch",
+    "load_weights",
     "open_dump",
     "read_trace",
     "write_reference_dump",

@@ -45,16 +45,20 @@ class Engine(_native.Engine):
 
     def load(self, source: Source, **options: Unpack[ModelOptions]) -> Model:
         """Plans a model from the path of an ONNX file, from its bytes, or from a built graph."""
-        if isinstance(source, bytearray | memoryview):
-            source = bytes(source)
-        if not isinstance(source, str | os.PathLike | bytes | _native.GraphBuilder):
-            raise TypeError(f"a model is a path, bytes or a GraphBuilder, not {type(source).__name__}")
-        model = Model(self, source, _native_options(options))
+        model = Model(self, checked_source(source), native_model_options(options))
         flushed_at_exit.update([self, model])
         return model
 
 
-def _native_options(options: ModelOptions) -> _native.ModelOptions:
+def checked_source(source: Source) -> Path | bytes | _native.GraphBuilder:
+    if isinstance(source, bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, str | os.PathLike | bytes | _native.GraphBuilder):
+        raise TypeError(f"a model is a path, bytes or a GraphBuilder, not {type(source).__name__}")
+    return source
+
+
+def native_model_options(options: ModelOptions) -> _native.ModelOptions:
     native = _native.ModelOptions()
     dump, folder = options.pop("dump", None), options.pop("dump_dir", None)
     if dump is not None and folder is not None:

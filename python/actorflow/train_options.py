@@ -1,0 +1,86 @@
+"""The keywords that say what a trainer computes, and on which ranks."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from . import _native
+from .dumping import as_list
+from .engine import ModelOptions, native_model_options
+
+FaultKind = Literal["slow", "kill", "corrupt"]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A fault to rehearse. A slow rank with no step is slow at every one."""
+
+    kind: FaultKind
+    rank: int
+    step: int | None = None
+    seconds: float = 0
+
+
+class TrainOptions(ModelOptions, total=False):
+    """The keywords of `Trainer`, which are the flags of `actorflow train`."""
+
+    loss: Literal["cross-entropy", "mse", "model"]
+    ignore_label: int
+    freeze: str | Sequence[str]
+    train_only: str | Sequence[str]
+    batch_norm: Literal["per-rank", "sync", "frozen"]
+    as_is: bool
+
+    optimizer: Literal["sgd", "adamw"]
+    lr: float
+    momentum: float
+    beta1: float
+    beta2: float
+    epsilon: float
+    weight_decay: float
+    clip_norm: float
+    warmup_steps: int
+    schedule: Literal["constant", "cosine"]
+    total_steps: int
+    loss_scale: float
+    loss_scale_patience: int
+
+    ranks: int
+    tensor: int
+    pipeline: int
+    micro_batch: int
+    shard_optimizer: bool
+    recompute: bool
+    devices_per_host: int
+    bucket_bytes: int
+
+    faults: Iterable[Fault]
+    check_replicas: bool
+    timeout: float
+    verbose: bool
+
+
+def native_train_options(options: TrainOptions) -> _native.TrainerOptions:
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    if unknown := given.keys() - TrainOptions.__annotations__:
+        raise TypeError(
+            f"'{min(unknown)}' is not an option; those are {', '.join(TrainOptions.__annotations__)}"
+        )
+    native = _native.TrainerOptions()
+    shared: Any = {name: given.pop(name) for name in ModelOptions.__annotations__ if name in given}
+    native.model = native_model_options(shared)
+    native.set_batch_norm(given.pop("batch_norm", "per-rank"))
+    for fault in given.pop("faults", ()):
+        if fault.kind not in get_args(FaultKind):
+            raise TypeError(f"a fault is one of {', '.join(get_args(FaultKind))}, not {fault.kind!r}")
+        native.training.add_fault(
+            get_args(FaultKind).index(fault.kind), fault.rank, fault.step, fault.seconds
+        )
+    owners = native, native.training, native.training.layout, native.choices
+    for name, value in given.items():
+        owner = next(owner for owner in owners if hasattr(owner, name))
+        try:
+            setattr(owner, name, as_list(value) if name in ("freeze", "train_only") else value)
+        except TypeError:
+            raise TypeError(f"the option '{name}' cannot be {value!r}") from None
+    return native

@@ -1,0 +1,166 @@
+"""Trains a model on any number of ranks."""
+
+import itertools
+import json
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+
+from . import _native
+from .dumping import Path, flushed_at_exit
+from .engine import Engine, Source, checked_source
+from .errors import Error
+from .pytorch import load_weights
+from .records import Explanation
+from .train_options import TrainOptions, native_train_options
+
+if TYPE_CHECKING:
+    import torch
+
+Batch = Mapping[str, Any] | Sequence[Any]
+"""Arrays by name, or in the order of `Trainer.array_names`. A list of mappings or tuples is a batch in parts."""
+Data = Path | Batch | Iterable[Batch]
+"""An npz file, whole arrays or their npy files, or any iterable of batches."""
+
+
+class StepReport(NamedTuple):
+    step: int
+    loss: float
+    """The mean over the global batch, before the update."""
+    learning_rate: float
+    gradient_norm: float | None
+    """Before clipping. Only where clipping or loss scaling needs it."""
+    loss_scale: float
+    is_skipped: bool
+
+
+class FitResult(NamedTuple):
+    steps: list[StepReport]
+    step_ms: float
+    is_stopped: bool
+
+    @property
+    def losses(self) -> list[float]:
+        return [report.loss for report in self.steps]
+
+
+class Evaluation(NamedTuple):
+    loss: float
+    accuracy: float | None
+    samples: int
+
+
+class Trainer(_native.Trainer):
+    """Trains a model from the path of an ONNX file, from its bytes, or from a built graph.
+
+    All ranks live in this process, unless `mpirun` started it: then each process is one rank, and all make
+    the same calls with the same data. No call holds the GIL while it computes.
+    """
+
+    def __init__(self, model: Source, engine: Engine | None = None, **options: Unpack[TrainOptions]) -> None:
+        super().__init__(engine or Engine(), checked_source(model), native_train_options(options))
+        flushed_at_exit.add(self)
+
+    def step(self, batch: Batch) -> StepReport:
+        """One update from one global batch, which may come in parts of different lengths."""
+        return StepReport(*self._step(self._parts(batch)))
+
+    def fit(
+        self,
+        data: Data,
+        *,
+        batch: int | None = None,
+        steps: int | None = None,
+        epochs: int | None = None,
+        shuffle: bool = True,
+        drop_last: bool = False,
+        output: Path | None = None,
+        checkpoint_every: int = 0,
+        on_step: Callable[[StepReport], object] | None = None,
+    ) -> FitResult:
+        """Steps through the data, from where the last fit or the checkpoint left off.
+
+        With `batch`, the data is a file or whole arrays. Without, it is an iterable of batches, such as a
+        DataLoader, which is started again for each epoch; an iterator is taken where it stands.
+
+        `steps` and `epochs` are totals, and the first that is reached ends the fit; with neither, it goes to
+        the end of the epoch. So does `on_step` returning False, or Ctrl-C once the step has finished. However
+        it ends but by an error, the folder `output` gets a checkpoint and `model.onnx`.
+        """
+        if min(steps or 0, epochs or 0, checkpoint_every) < 0:
+            raise Error("steps, epochs and checkpoint_every cannot be negative")
+        options = _native.FitOptions(steps, epochs, output, checkpoint_every)
+        report = on_step and (lambda fields: on_step(StepReport(*fields)))
+        if batch is not None:
+            result = self._fit_dataset(self._dataset(data), batch, shuffle, drop_last, options, report)
+        elif isinstance(data, str | os.PathLike | Mapping) or self._is_whole(data):
+            raise TypeError("a file or whole arrays need batch=N")
+        else:
+            result = self._fit_batches(lambda done: self._batches(data, done), _length(data), options, report)
+        return FitResult([StepReport(*fields) for fields in result[0]], *result[1:])
+
+    def evaluate(self, data: Data, *, batch: int | None = None) -> Evaluation:
+        """The mean loss in inference mode, and for cross-entropy the accuracy. It advances no step."""
+        if batch is not None or isinstance(data, str | os.PathLike | Mapping) or self._is_whole(data):
+            return Evaluation(*self._evaluate_dataset(self._dataset(data), batch or 0))
+        return Evaluation(*self._evaluate_batches(self._batches(data, 0)))
+
+    def load_into(self, module: "torch.nn.Module") -> None:
+        """Copies the weights and the running statistics into the module that `from_torch` exported."""
+        load_weights(module, self.weights())
+
+    def explain(self, rank: int | None = None, *, batch: int | None = None) -> Explanation:
+        """One rank's plan. Before the first step, this plans the job for a global batch of `batch`."""
+        text, table = self._explain(batch or 0, rank)
+        explanation = Explanation(json.loads(text))
+        explanation.table = table
+        return explanation
+
+    def _named(self, batch: object) -> dict[str, Any]:
+        names = self.array_names
+        if isinstance(batch, tuple | list) and len(batch) == 2 and isinstance(batch[0], Mapping):
+            batch = {**batch[0], "labels": batch[1]}
+        if not isinstance(batch, Mapping):
+            arrays = batch if isinstance(batch, tuple | list) else [batch]
+            if len(arrays) != len(names):
+                raise Error(f"a batch has {len(arrays)} arrays, but the model needs {names}")
+            return dict(zip(names, arrays, strict=True))
+        if missing := [name for name in names if name not in batch]:
+            raise Error(f"the data has no array '{missing[0]}'; it has {list(batch)}, and needs {names}")
+        if len(batch) > len(names):
+            warnings.warn(f"the model does not take {sorted(batch.keys() - set(names))}", stacklevel=4)
+        return {name: batch[name] for name in names}
+
+    def _parts(self, batch: object) -> list[dict[str, Any]]:
+        if isinstance(batch, list) and all(isinstance(part, Mapping | tuple) for part in batch):
+            return [self._named(part) for part in batch]
+        return [self._named(batch)]
+
+    def _is_whole(self, data: object) -> bool:
+        return isinstance(data, tuple) and all(hasattr(array, "shape") for array in data)
+
+    def _batches(self, data: Iterable[object], done: int) -> Iterator[list[dict[str, Any]]]:
+        return map(self._parts, itertools.islice(data, 0 if isinstance(data, Iterator) else done, None))
+
+    def _dataset(self, data: object) -> _native.Dataset:
+        if isinstance(data, str | os.PathLike):
+            return _native.Dataset({}, [os.fspath(data)], self.array_names)
+        if not isinstance(data, Mapping | tuple | list):
+            raise TypeError(
+                f"batch=N is for a file or whole arrays, and {type(data).__name__} has its own batches"
+            )
+        arrays = self._named(data)
+        files = {
+            name: arrays.pop(name) for name in list(arrays) if isinstance(arrays[name], str | os.PathLike)
+        }
+        return _native.Dataset(
+            arrays, [f"{name}={os.fspath(file)}" for name, file in files.items()], list(files)
+        )
+
+
+def _length(data: object) -> int | None:
+    try:
+        return len(data) if isinstance(data, Sized) and not isinstance(data, Iterator) else None
+    except TypeError:  # A DataLoader over a dataset that has no length.
+        return None
