@@ -1,0 +1,90 @@
+"""Training beside PyTorch's DistributedDataParallel on gloo, with AdamW and a global batch of 64."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ..engines import OURS
+from ..report import Table
+from ..workers import ROOT
+from . import Options
+
+PYTORCH = "PyTorch"
+BATCH = 64
+RANKS = (1, 8)
+STEPS_FOR_EACH_SECOND = {"mlp": 200, "resnet18": 8, "gpt": 10}
+
+
+class Measured(NamedTuple):
+    step_ms: float
+    first_step_s: float
+    memory_mib: float
+    first_loss: float
+
+
+def export(name: str, folder: Path) -> None:
+    import actorflow
+
+    from ..models.trainable import inputs_of, task_named
+
+    task = task_named(name)
+    batch = task.draw(BATCH)
+    actorflow.from_torch(task.module, inputs_of(batch), folder / "model.onnx")
+    np.savez(folder / "batch.npz", **{key: tensor.numpy() for key, tensor in batch.items()})
+
+
+def measure(engine: str, name: str, folder: Path, ranks: int, steps: int) -> Measured:
+    """In fresh processes, so the time to the first step counts starting Python and importing."""
+    command = [sys.executable, "-m", "bench.training_process", engine, name, str(folder), str(ranks)]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OPENBLAS_NUM_THREADS": "1"}
+    start = time.monotonic()
+    with contextlib.ExitStack() as stack:
+        processes = []
+        for rank in range(1 if engine == OURS else ranks):
+            arguments = [*command, str(rank), str(steps)]
+            processes.append(subprocess.Popen(arguments, stdout=subprocess.PIPE, cwd=ROOT, env=environment))
+            stack.enter_context(processes[-1])
+            stack.callback(processes[-1].kill)
+        lines = [process.communicate()[0].splitlines() for process in processes]
+    if not all(lines):
+        raise ChildProcessError(f"{engine} failed to train {name} on {ranks} ranks")
+    reports = [json.loads(output[-1]) for output in lines]
+    return Measured(
+        reports[0]["step_ms"],
+        max(report["first_step"] for report in reports) - start,
+        sum(report["memory"] for report in reports),
+        float(np.mean([report["loss"] for report in reports])),
+    )
+
+
+def run(options: Options) -> Iterator[Table]:
+    titles = "Training step (ms)", "Start to first training step (s)", "Peak memory in training (MiB)"
+    tables = {
+        ranks: [Table(f"{title}, {ranks} rank{'s' * (ranks > 1)}") for title in titles] for ranks in RANKS
+    }
+    for name, pace in STEPS_FOR_EACH_SECOND.items():
+        if options.models and name not in options.models:
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            export(name, Path(folder))
+            for ranks in RANKS:
+                print(f"bench: training: {name} on {ranks} ranks", file=sys.stderr, flush=True)
+                steps = max(2, round(pace * options.seconds))
+                found = {
+                    engine: measure(engine, name, Path(folder), ranks, steps) for engine in (OURS, PYTORCH)
+                }
+                for column, table in enumerate(tables[ranks]):
+                    table.compare(name, {engine: measured[column] for engine, measured in found.items()})
+                if not np.isclose(found[OURS].first_loss, found[PYTORCH].first_loss, rtol=1e-3):
+                    tables[ranks][0].note(f"{name}: the first loss differs from PyTorch's", is_fault=True)
+    for ranks in RANKS:
+        yield from tables[ranks]
