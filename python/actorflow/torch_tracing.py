@@ -13,9 +13,10 @@ Tensors = dict[str, torch.Tensor]
 
 
 def stop_gradient(x: torch.Tensor) -> torch.Tensor:
-    return torch.onnx.ops.symbolic(
-        "actorflow::StopGradient", [x.detach()], dtype=x.dtype, shape=x.shape, version=1
-    )
+    x = x.detach()
+    if not x.is_floating_point():
+        return x
+    return torch.onnx.ops.symbolic("actorflow::StopGradient", [x], dtype=x.dtype, shape=x.shape, version=1)
 
 
 def embedding(ids: torch.Tensor, weight: torch.Tensor, **settings: Any) -> torch.Tensor:
@@ -51,6 +52,7 @@ def cross_entropy(logits: torch.Tensor, target: torch.Tensor, **settings: Any) -
 
 
 REPLACEMENTS = {functional.embedding: embedding, functional.cross_entropy: cross_entropy}
+DETACHERS = (torch.detach, torch.Tensor.detach, torch.Tensor.data.__get__)
 
 
 def tensors_in(values: object) -> list[torch.Tensor]:
@@ -75,6 +77,8 @@ class KeepGradients(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         inputs = tensors_in((args, kwargs))
         refuse_own_backward(inputs)
+        if function in DETACHERS:
+            return stop_gradient(args[0])
         if function in REPLACEMENTS:
             bound = inspect.signature(function).bind(*args, **kwargs)
             bound.apply_defaults()
@@ -82,19 +86,13 @@ class KeepGradients(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             result = REPLACEMENTS[function](first[1], second[1], **dict(settings))
         else:
             result = function(*args, **kwargs)
-        name = getattr(function, "__name__", "")
-        cuts = not torch.is_grad_enabled() or name in ("detach", "detach_", "__get__")
-        if not cuts or not any(tensor.requires_grad for tensor in inputs):
-            return result
-
-        def cut(x: torch.Tensor) -> torch.Tensor:
-            return (
-                stop_gradient(x)
-                if x.is_floating_point() and (name != "__get__" or not x.requires_grad)
-                else x
-            )
-
-        return torch.utils._pytree.tree_map_only(torch.Tensor, cut, result) if tensors_in(result) else result
+        if (
+            not torch.is_grad_enabled()
+            and any(tensor.requires_grad for tensor in inputs)
+            and tensors_in(result)
+        ):
+            return torch.utils._pytree.tree_map_only(torch.Tensor, stop_gradient, result)
+        return result
 
 
 class Traced(torch.nn.Module):  # type: ignore[misc]
@@ -129,8 +127,9 @@ class Traced(torch.nn.Module):  # type: ignore[misc]
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         arguments = self.arguments | dict(zip(self.input_names, tensors, strict=True))
+        positional = [arguments.pop(name) for name in self.positions]
         with KeepGradients():
-            outputs = _by_name(self.module(*(arguments.pop(name) for name in self.positions), **arguments))
+            outputs = _by_name(self.module(*positional, **arguments))
         refuse_own_backward(list(outputs.values()))
         self.note_outputs(list(outputs))
         return tuple(outputs.values())

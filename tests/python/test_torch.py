@@ -71,7 +71,8 @@ def test_an_awkward_module_trains_as_in_pytorch(engine):
 def test_a_hugging_face_model_takes_keywords_and_gives_its_own_loss(engine):
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
-    config = transformers.GPT2Config(40, 16, 16, 1, 2, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
+    sizes = {"vocab_size": 40, "n_positions": 16, "n_embd": 16, "n_layer": 1, "n_head": 2}
+    config = transformers.GPT2Config(**sizes, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0)
     module = transformers.GPT2LMHeadModel(config).eval()
     texts = [torch.randint(40, size) for size in [(2, 6), (3, 9)]]
     batches = [{"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids} for ids in texts]
