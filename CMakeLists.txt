@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+include(cmake/environment.cmake)
 project(actorflow VERSION 0.1.0 LANGUAGES CXX)
 
 option(ACTORFLOW_TESTS "Build the tests, the samples and the benchmarks" ON)
@@ -39,6 +40,7 @@ add_library(actorflow SHARED)
 add_library(actorflow::actorflow ALIAS actorflow)
 target_link_libraries(actorflow PRIVATE engine_objects actors_objects api_objects cli_objects
                                 PUBLIC engine_headers api_headers)
+target_compile_features(actorflow PUBLIC cxx_std_20)
 target_link_options(actorflow PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/api" "${PROJECT_BINARY_DIR}/layers/api/actorflow" SYMBOLIC)
 
@@ -57,3 +59,5 @@ if(ACTORFLOW_TESTS)
   add_subdirectory(samples)
   add_subdirectory(tests)
 endif()
+
+include(cmake/install.cmake)

@@ -9,6 +9,7 @@ dependencies:
   - cmake
   - ninja
   - ccache
+  - patchelf
   # Libraries
   - onednn 3.13.* threadpool*
   - tbb-devel

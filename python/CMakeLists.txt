@@ -18,8 +18,8 @@ foreach(file IN LISTS files)
   file(CREATE_LINK "${file}" "${package}/${name}" SYMBOLIC)
 endforeach()
 
-if(SKBUILD)
-  # The wheel holds the library, which finds its dependencies where it was built against them.
-  set_target_properties(_native actorflow PROPERTIES INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS _native actorflow LIBRARY DESTINATION actorflow COMPONENT python)
+# Debian keeps a part of Python's headers in a folder that the environment's compiler does not search.
+if(Python_INCLUDE_DIRS MATCHES "^/usr/include/")
+  target_compile_options(_native PRIVATE -idirafter/usr/include)
+  target_compile_options(nanobind-static PRIVATE -idirafter/usr/include)
 endif()

@@ -11,7 +11,3 @@ prefix=$ACTORFLOW_CACHE/env
 export PATH=$prefix/bin:$PATH
 export PYTHONPATH=$root/build/python${PYTHONPATH:+:$PYTHONPATH}
 export PYTHONNOUSERSITE=1
-
-# With relative paths in its keys, the compiler cache serves every clone.
-export CCACHE_BASEDIR=$root
-export CCACHE_NOHASHDIR=1

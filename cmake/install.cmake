@@ -1,0 +1,41 @@
+# What `cmake --install` and a wheel hold. Both keep the library, its modules and all that they need in one folder.
+include(CMakePackageConfigHelpers)
+
+if(SKBUILD)
+  set(libraries actorflow/lib)
+else()
+  set(libraries lib/actorflow)
+endif()
+
+# A module finds MPI or CUDA where it was built against them, or else by the loader's usual search.
+set(modules actorflow_mpi)
+if(TARGET actorflow_cuda)
+  list(APPEND modules actorflow_cuda)
+endif()
+set_target_properties(${modules} PROPERTIES INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS actorflow engine_headers api_headers EXPORT actorflow LIBRARY DESTINATION ${libraries})
+install(TARGETS ${modules} LIBRARY DESTINATION ${libraries})
+
+if(SKBUILD)
+  set(front _native)
+  set(front_folder actorflow)
+else()
+  set(front actorflow_command)
+  set(front_folder bin)
+  target_include_directories(actorflow INTERFACE "$<INSTALL_INTERFACE:include;include/actorflow>")
+  install(DIRECTORY api engine DESTINATION include/actorflow FILES_MATCHING PATTERN "*.hpp")
+  install(FILES api/actorflow.hpp DESTINATION include/actorflow)
+  install(EXPORT actorflow NAMESPACE actorflow:: DESTINATION lib/cmake/actorflow FILE actorflow-config.cmake)
+  write_basic_package_version_file(actorflow-config-version.cmake COMPATIBILITY SameMinorVersion)
+  install(FILES "${PROJECT_BINARY_DIR}/actorflow-config-version.cmake" DESTINATION lib/cmake/actorflow)
+  install(DIRECTORY samples/clusters DESTINATION share/actorflow OPTIONAL)
+endif()
+install(TARGETS ${front} DESTINATION ${front_folder})
+
+find_program(PATCHELF patchelf)
+install(CODE "
+  set(library [[$<TARGET_FILE:actorflow>]])
+  set(patchelf [[${PATCHELF}]])
+  set(folder \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${libraries}\")
+  set(front \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/${front_folder}/$<TARGET_FILE_NAME:${front}>\")")
+install(SCRIPT cmake/bundle.cmake)
