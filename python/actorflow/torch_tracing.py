@@ -86,6 +86,9 @@ class KeepGradients(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
             result = REPLACEMENTS[function](first[1], second[1], **dict(settings))
         else:
             result = function(*args, **kwargs)
+        if function is functional.scaled_dot_product_attention:
+            # Its strides change when it is decomposed with a mask that learns, which breaks later views.
+            result = result.clone(memory_format=torch.contiguous_format)
         if (
             not torch.is_grad_enabled()
             and any(tensor.requires_grad for tensor in inputs)
