@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "api/default_dump.hpp"
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
-#include "api/default_dump.hpp"
 #include "engine/files/durable.hpp"
 #include "engine/files/file.hpp"
 #include "engine/onnx/onnx.hpp"
@@ -27,7 +27,7 @@ Graph with_initializers(Graph graph) {
 TrainerOptions resolved(TrainerOptions options) {
   ParallelLayout& layout = options.training.layout;
   if (const auto world = mpi_world(); world && layout.ranks == 1) layout.ranks = world->size;
-  
+
   // A fit may yet say where the schedule ends.
   TrainOptions complete = options.training;
   complete.total_steps = std::max<uint64_t>(complete.total_steps, 1);
@@ -45,18 +45,30 @@ NominalSizes take_sizes(ModelOptions& options, const Graph& model) {
   return sizes;
 }
 
+// A job of one rank is numbered as the dump says, like any other model.
+void start_dumps(const Job& job, DumpOptions dump, int ranks) {
+  for (const auto& [rank, graph] : job.graphs()) {
+    if (ranks > 1) dump.rank = rank;
+    Model(graph).start_dump(dump);
+  }
+}
+
 }  // namespace
 
 void TrainerOptions::set_batch_norm(std::string_view name) {
   choices.freezes_batch_norm = name == "frozen";
   if (!choices.freezes_batch_norm)
-    training.batch_norm = in_context([] { return "unless it is frozen"; }, [&] { return batch_norm_named(name); });
+    training.batch_norm =
+        in_context([] { return "unless it is frozen"; }, [&] { return batch_norm_named(name); });
 }
 
 int process_rank() { return mpi_world().value_or(World{}).rank; }
 
 Trainer::State::State(const Engine& engine, Graph graph, TrainerOptions given)
-    : engine(engine), options(resolved(std::move(given))), dump(dump_or_default(std::exchange(options.model.dump, nullptr))), parameters(parameter_names(graph)) {
+    : engine(engine),
+      options(resolved(std::move(given))),
+      dump(dump_or_default(std::exchange(options.model.dump, nullptr))),
+      parameters(parameter_names(graph)) {
   Texts notes;
   auto [converted, weights] = training_model(std::move(graph), options.choices, notes);
   model = std::move(converted);
@@ -88,9 +100,7 @@ Job& Trainer::State::running_job() {
   ModelOptions planned = options.model;
   planned.training = std::make_shared<const TrainOptions>(options.training);
   auto started = std::make_unique<Job>(engine.runtime(), std::move(graph), progress.state, planned);
-  for (const auto& [rank, loaded] : started->graphs()) {
-    if (dump && dump->is_enabled) Model(loaded).start_dump(*dump);
-  }
+  if (dump && dump->is_enabled) start_dumps(*started, *dump, options.training.layout.ranks);
   job = std::move(started);
   progress.state = {};
   adopt(settings_of(options.training, options.model));
@@ -163,7 +173,9 @@ StepReport Trainer::step(const std::vector<Batch>& parts) {
   return state_->job->step(conformed);
 }
 
-void Trainer::check_data(const Dataset& data) const { state_->format->conform(take_rows(data.arrays(), {{0}})); }
+void Trainer::check_data(const Dataset& data) const {
+  state_->format->conform(take_rows(data.arrays(), {{0}}));
+}
 
 Evaluation Trainer::evaluate(const Dataset& data, int64_t batch) const {
   const std::lock_guard lock(state_->mutex);
@@ -176,14 +188,15 @@ Evaluation Trainer::evaluate(const BatchStream& batches) const {
   const State& state = *state_;
   Graph graph = inference_graph(state.model, weights());
   ModelOptions options = state.options.model;
-  
+
   options.graph_id.reset();
   options.print_after.clear();
   std::erase_if(options.fix_precision, [&](const auto& pin) { return graph.find_node(pin.first) == absent; });
   std::optional<Model> scorer;
   const BatchStream conformed = [&] {
     auto parts = batches();
-    for (size_t part = 0; parts && part < parts->size(); ++part) (*parts)[part] = state.format->conform((*parts)[part]);
+    for (size_t part = 0; parts && part < parts->size(); ++part)
+      (*parts)[part] = state.format->conform((*parts)[part]);
     return parts;
   };
   return actorflow::evaluate(conformed, state.fixed_batch, [&](const Batch& batch) {
@@ -225,11 +238,13 @@ void Trainer::save(const fs::path& folder) const {
 void Trainer::resume(const fs::path& folder) {
   const std::lock_guard lock(state_->mutex);
   State& state = *state_;
-  state.progress = in_context([&] { return fmt::format("cannot resume from '{}'", folder.string()); }, [&] {
-    Checkpoint checkpoint = read_checkpoint(folder);
-    check_resumable(checkpoint, state.model, settings_of(state.options.training, state.options.model));
-    return checkpoint;
-  });
+  state.progress = in_context([&] { return fmt::format("cannot resume from '{}'", folder.string()); },
+                              [&] {
+                                Checkpoint checkpoint = read_checkpoint(folder);
+                                check_resumable(checkpoint, state.model,
+                                                settings_of(state.options.training, state.options.model));
+                                return checkpoint;
+                              });
   state.job.reset();
   state.say({fmt::format("Resuming at step {}.", next_step())});
 }

@@ -49,8 +49,8 @@ class Reader {
   const DataSource& data_;
   DataPosition& position_;
   const FitOptions& options_;
- BatchStream stream_;
- bool is_stopped_ = false;
+  BatchStream stream_;
+  bool is_stopped_ = false;
 };
 
 FitOptions with_an_end(FitOptions options, const DataPosition& position) {
@@ -60,8 +60,8 @@ FitOptions with_an_end(FitOptions options, const DataPosition& position) {
 }
 
 // The global step at which a fit ends, where that is known.
-std::optional<uint64_t> last_step(const DataSource& data, const FitOptions& options, const DataPosition& position,
-                                  uint64_t step) {
+std::optional<uint64_t> last_step(const DataSource& data, const FitOptions& options,
+                                  const DataPosition& position, uint64_t step) {
   if (!options.epochs || !data.batches_left) return options.steps;
   if (*options.epochs > position.epoch) {
     constexpr uint64_t countless = uint64_t{1} << 24;
@@ -116,7 +116,12 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
   State& state = *state_;
   const FitOptions options = with_an_end(given, state.progress.position);
   const auto last = last_step(data, options, state.progress.position, next_step());
-  if (uint64_t& total = state.options.training.total_steps; !state.job && total == 0) total = last.value_or(0);
+  if (uint64_t& total = state.options.training.total_steps; !state.job && total == 0)
+    total = last.value_or(0);
+  if (const TrainOptions& training = state.options.training;
+      training.decay == Decay::cosine && last > training.total_steps)
+    state.say({fmt::format("The learning rate is 0 from step {} on, where the cosine ends.",
+                           training.total_steps)});
   if (!options.output.empty() && process_rank() == 0) make_folder(options.output);
 
   FitResult result;

@@ -32,8 +32,9 @@ class SequenceRewriter {
 
   void rewrite(onnx::NodeProto& split) {
     if (split.input_size() != 2 || split.output_size() != 1) return;
-    const auto axis = std::ranges::find(split.attribute(), "axis", &onnx::AttributeProto::name);
-    const Integers sizes = piece_sizes(split, axis == split.attribute().end() ? 0 : axis->i());
+    const auto given = std::ranges::find(split.attribute(), "axis", &onnx::AttributeProto::name);
+    const int64_t axis = given == split.attribute().end() ? 0 : given->i();
+    const Integers sizes = piece_sizes(split, axis);
     const std::string sequence = split.output(0);
     Integers places;
     for (const onnx::NodeProto* user : users_[sequence]) {
@@ -53,6 +54,8 @@ class SequenceRewriter {
     *listed.add_attribute() = onnx::MakeAttribute("value_ints", sizes);
     split.set_op_type("Split");
     split.set_input(1, listed.output(0));
+    split.clear_attribute();
+    *split.add_attribute() = onnx::MakeAttribute("axis", axis);
     split.clear_output();
     for (int64_t place = 0; place < std::ssize(sizes); ++place) split.add_output(piece(place));
     for (size_t index = 0; onnx::NodeProto* user : users_[sequence]) {
@@ -66,12 +69,14 @@ class SequenceRewriter {
   // No tensor, unless a Constant node gives the value.
   Tensor constant(const std::string& name) const {
     const auto found = producers_.find(name);
-    if (found == producers_.end() || found->second->op_type() != "Constant" || found->second->attribute_size() != 1)
+    if (found == producers_.end() || found->second->op_type() != "Constant" ||
+        found->second->attribute_size() != 1)
       return {};
     onnx::AttributeProto value = found->second->attribute(0);
     if (value.name() == "value_int") return Tensor::scalar(value.i());
     if (value.name() == "value_ints") return Tensor::list(Integers(value.ints().begin(), value.ints().end()));
-    return value.has_t() && value.t().external_data().empty() ? take_tensor(*value.mutable_t(), {}) : Tensor();
+    return value.has_t() && value.t().external_data().empty() ? take_tensor(*value.mutable_t(), {})
+                                                              : Tensor();
   }
 
   // Empty where they are not known.

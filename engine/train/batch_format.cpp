@@ -16,6 +16,7 @@ namespace {
 Tensor in_dtype(const std::string& name, const Tensor& array, DType dtype) {
   if (array.dtype() == dtype) return array;
   Tensor converted = cast(array, dtype);
+  if (dtypes::floats.contains(dtype) && array.dtype() != DType::float64) return converted;
   const bool is_real = (dtypes::floats | dtypes::halves).contains(dtype);
   const auto is_kept = [&](double given, double kept) {
     return is_real ? std::isfinite(kept) || !std::isfinite(given) : given == kept;

@@ -1,4 +1,4 @@
-"""Trains the small CNN of the demo, and writes it and the held-out digits beside this file."""
+"""Writes the small CNN of the demo beside this file, before and after PyTorch trains it, and the digits."""
 
 from pathlib import Path
 
@@ -8,6 +8,8 @@ import torch
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from torch import nn
+
+import actorflow
 
 FOLDER = Path(__file__).parent
 EPOCHS = 30
@@ -75,6 +77,8 @@ def main() -> None:
     export(model, torch.from_numpy(test_images), FOLDER / "digits.onnx")
     np.save(FOLDER / "images.npy", np.ascontiguousarray(test_images))
     np.save(FOLDER / "labels.npy", test_labels)
+    actorflow.from_torch(Classifier(), torch.from_numpy(test_images), FOLDER / "untrained.onnx")
+    np.savez_compressed(FOLDER / "training.npz", image=train_images, labels=train_labels)
 
 
 if __name__ == "__main__":

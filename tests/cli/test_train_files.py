@@ -163,7 +163,7 @@ def test_pytorchs_sequence_of_chunks_is_read_as_a_split(tmp_path):
     model = onnx.parser.parse_model("""<ir_version: 9, opset_import: ["" : 18]>
         g (float[n, 8] x) => (float[n, 2] y) {
           size = Constant<value_int = 3>()  last = Constant<value_int = -1>()
-          pieces = SplitToSequence<axis = -1>(x, size)  y = SequenceAt(pieces, last) }""")
+          pieces = SplitToSequence<axis = -1, keepdims = 1>(x, size)  y = SequenceAt(pieces, last) }""")
     onnx.save(model, tmp_path / "chunks.onnx")
     np.save(tmp_path / "x.npy", np.arange(8, dtype="f4")[None])
     call("run", tmp_path / "chunks.onnx", "--input", f"x={tmp_path}/x.npy", "--output", tmp_path)
