@@ -60,7 +60,10 @@ const std::vector<PassStage>& pass_stages() {
        },
        4},
       {"attach-loss", {training_pass("loss", add_loss)}},
-      {"differentiate", {{"group-attention", group_attention}, training_pass("gradients", add_gradients)}},
+      {"differentiate",
+       {{"split-products", split_products},
+        {"group-attention", group_attention},
+        training_pass("gradients", add_gradients)}},
       {"insert-global-step", {{"global-step", insert_global_step, false}}},
       {"propose-fusions",
        {
