@@ -9,15 +9,18 @@
 namespace actorflow {
 namespace {
 
+// The bit of `Sharding::runs` which says that the others hold the length of a run.
+constexpr int64_t by_length = 1 << 15;
+
 // A part is `rows` stretches of `length` elements, which lie `count` lengths apart in the whole.
 struct Stretches {
   Stretches(const Tensor& whole, Sharding sharding, int count) {
-    check(whole.layout().is_default() && sharding.axis < whole.rank() &&
-              whole.shape()[sharding.axis] % (int64_t{sharding.runs} * count) == 0,
+    const AxisSplit axes = split_at(whole.shape(), resolve_axis(sharding.axis, whole.rank()));
+    const int64_t run = run_length(sharding, axes.size);
+    check(whole.layout().is_default() && run > 0 && axes.size % run == 0 && run % count == 0,
           "{} cannot be {} between {} ranks", whole, sharding, count);
-    const AxisSplit axes = split_at(whole.shape(), sharding.axis);
-    rows = axes.outer * sharding.runs;
-    length = axes.size / sharding.runs / count * axes.inner;
+    rows = axes.outer * (axes.size / run);
+    length = run / count * axes.inner;
   }
   int64_t rows, length;
 };
@@ -33,10 +36,26 @@ Tensor sum_of(std::span<const Tensor> parts) {
 
 }  // namespace
 
+std::optional<Sharding> split_into_runs(size_t axis, Dim size, int64_t length) {
+  const int64_t runs = size.size() / length;
+  const bool is_counted = size.is_fixed() && runs < by_length;
+  if (axis > UINT8_MAX || (!is_counted && length >= by_length)) return std::nullopt;
+  return Sharding{Sharding::split, static_cast<uint8_t>(axis),
+                  static_cast<uint16_t>(is_counted ? runs : by_length + length)};
+}
+
+int64_t run_length(Sharding split, int64_t size) {
+  if (split.runs >= by_length) return split.runs - by_length;
+  check(split.runs > 0 && size % split.runs == 0, "a size of {} is not {} equal runs", size, split.runs);
+  return size / split.runs;
+}
+
 std::string format_as(Sharding sharding) {
   if (sharding.kind == Sharding::replicated) return "replicated";
   if (sharding.kind == Sharding::fanned_out) return "fanned out";
   if (sharding.kind == Sharding::partial) return "partial sum";
+  if (sharding.runs >= by_length)
+    return fmt::format("split on axis {} in runs of {}", sharding.axis, sharding.runs - by_length);
   return sharding.runs == 1 ? fmt::format("split on axis {}", sharding.axis)
                             : fmt::format("split on axis {} in {} runs", sharding.axis, sharding.runs);
 }

@@ -1,0 +1,160 @@
+#include <algorithm>
+#include <ranges>
+
+#include "engine/check.hpp"
+#include "engine/ops/operator.hpp"
+#include "engine/place/placement.hpp"
+#include "engine/place/resharding.hpp"
+#include "engine/place/shards.hpp"
+#include "engine/plan/node_candidates.hpp"
+
+namespace actorflow {
+namespace {
+
+// The backward pass does twice the work of the forward one.
+constexpr double passes = 3;
+constexpr double max_work_ps = 1e14;
+constexpr int max_suggestion = 1024;
+
+Cost work_cost(const Site& site, int ranks) {
+  const Operator& op = operator_of(site.node());
+  if (op.kind == Kind::view || site.outputs.empty() || !site.output().dims) return 0;
+  const double bytes = nominal::bytes(site.output());
+  const bool knows_work = op.work && std::ranges::all_of(site.inputs(), [](const Facts* input) {
+                            return input == nullptr || input->dims;
+                          });
+  const double operations = knows_work ? op.work(site) : 0;
+  const double time = site.node().op == "Parameter"
+                          ? nominal::weight_byte_ps * bytes
+                          : passes * (nominal::operation_ps * operations + nominal::memory_byte_ps * bytes);
+  return static_cast<Cost>(std::min(time, max_work_ps) / ranks);
+}
+
+std::string_view name_of(const Way& way) {
+  if (way.is_by_head) return "split by head";
+  return way.result == Way::summands ? "split and summed" : "split";
+}
+
+// The sizes that a number of ranks must divide one of.
+using Requirement = std::set<int64_t>;
+
+bool meets(const Requirement& sizes, int ranks) {
+  return std::ranges::any_of(sizes, [&](int64_t size) { return size % ranks == 0; });
+}
+
+std::string nearest_that_work(const std::map<Requirement, std::string>& requirements, int ranks) {
+  const auto works = [&](int count) {
+    return count == 1 || std::ranges::all_of(requirements | std::views::keys,
+                                             [&](const Requirement& sizes) { return meets(sizes, count); });
+  };
+  int below = ranks, above = ranks;
+  while (!works(below)) --below;
+  while (above <= max_suggestion && !works(above)) ++above;
+  if (above > max_suggestion) return fmt::format("the nearest that works is --tensor {}", below);
+  return fmt::format("the nearest that work are --tensor {} and --tensor {}", below, above);
+}
+
+}  // namespace
+
+PlacingRound::PlacingRound(const Graph& graph, int ranks) : graph_(graph), ranks_(ranks), survey_(graph) {
+  require_divisible();
+}
+
+void PlacingRound::require_divisible() const {
+  std::map<Requirement, std::string> requirements;
+  Requirement weights;
+  for (NodeId id = 0; id < graph_.node_limit(); ++id) {
+    Requirement heads;
+    for (const auto& [way, is_wanted, lengths] : survey_.prospects(id)) {
+      if (is_wanted)
+        (survey_.cuts_weight(graph_.node(id), way) ? weights : heads).insert(lengths.begin(), lengths.end());
+    }
+    if (heads.empty() || requirements.contains(heads)) continue;
+    requirements[heads] =
+        fmt::format("it does not divide the {} heads of {}", *heads.rbegin(), graph_.node(id));
+  }
+  requirements.emplace(weights, weights.empty()
+                                    ? "the model has no product by a trained weight that can be split"
+                                    : "it divides no axis of the weights of any product");
+  for (const auto& [sizes, cause] : requirements) {
+    if (!meets(sizes, ranks_))
+      fail("--tensor {} is not possible: {}; {}", ranks_, cause, nearest_that_work(requirements, ranks_));
+  }
+}
+
+std::vector<PlacingRound::Split> PlacingRound::splits(NodeId id) const {
+  std::vector<Split> found;
+  for (const Prospect& prospect : survey_.prospects(id)) {
+    for (int64_t length : prospect.lengths) {
+      if (length % ranks_ == 0) found.push_back({&prospect, length});
+    }
+  }
+  return found;
+}
+
+Candidate PlacingRound::whole(NodeId id) const {
+  const auto forms = [&](const std::vector<ValueId>& ports) {
+    std::vector<Form> result;
+    result.reserve(ports.size());
+    for (ValueId value : ports)
+      result.push_back(value == absent ? Form{} : Form{graph_.value(value).facts.dtype});
+    return result;
+  };
+  return {Provider::collective, "replicated", forms(graph_.node(id).inputs), forms(graph_.node(id).outputs)};
+}
+
+Candidate PlacingRound::shared(NodeId id, Split split) const {
+  const Node& node = graph_.node(id);
+  const Way& way = split.prospect->way;
+  Candidate candidate = whole(id);
+  candidate.kernel = name_of(way);
+  for (size_t port = 0; port < node.inputs.size(); ++port) {
+    Sharding& sharding = candidate.inputs[port].sharding;
+    if (survey_.origin(node.inputs[port]) != Origin::fixed) sharding.kind = Sharding::fanned_out;
+    if (way.addend == port && node.inputs[port] != absent) sharding.kind = Sharding::partial;
+  }
+  if (way.result == Way::summands) candidate.outputs[0].sharding.kind = Sharding::partial;
+  for (Cut cut : way.cuts) {
+    const Dim size = graph_.value(value_at(node, cut)).facts.dims.value()[cut.axis];
+    (cut.is_output ? candidate.outputs : candidate.inputs)[cut.port].sharding =
+        split_into_runs(cut.axis, size, split.length * cut.scale).value();
+  }
+  return candidate;
+}
+
+// A user who asks for ranks wants them used, even for a model too small to gain. So a product that stays
+// whole pays for more collectives than a split needs, as long as those can go on its narrowest side.
+Cost PlacingRound::idleness(NodeId id) const {
+  constexpr int64_t all_reduces = 4;
+  const Node& node = graph_.node(id);
+  Cost least = nominal::all_reduce_cost(graph_.value(node.outputs[0]).facts);
+  for (ValueId factor : node.inputs | std::views::take(2)) {
+    if (survey_.origin(factor) != Origin::weight)
+      least = std::min(least, nominal::all_reduce_cost(graph_.value(factor).facts));
+  }
+  return all_reduces * least;
+}
+
+Candidates PlacingRound::candidates(NodeId id) const {
+  Candidates result{{whole(id)}, {}};
+  for (const Prospect& prospect : survey_.prospects(id)) {
+    if (meets({prospect.lengths.begin(), prospect.lengths.end()}, ranks_)) continue;
+    result.rejected.push_back({Provider::collective, std::string(name_of(prospect.way)),
+                               fmt::format("{} does not divide {}", ranks_, prospect.lengths[0])});
+  }
+  const auto found = splits(id);
+  if (found.empty()) return result;
+  const Site site = site_of(graph_, id);
+  const bool is_wanted = std::ranges::any_of(found, [](Split split) { return split.prospect->is_wanted; });
+  const Cost penalty = is_wanted ? idleness(id) : 0, part = work_cost(site, ranks_);
+  result.usable[0].cost = work_cost(site, 1) + penalty;
+  for (Split split : found)
+    result.usable.emplace_back(shared(id, split)).cost = part + (split.prospect->is_wanted ? 0 : penalty);
+  return result;
+}
+
+const Way* PlacingRound::way(NodeId id, int32_t choice) const {
+  return choice == 0 ? nullptr : &splits(id)[choice - 1].prospect->way;
+}
+
+}  // namespace actorflow
