@@ -29,6 +29,11 @@ Negotiator::Letters Negotiator::begin(const QueryContext& context) {
     candidates.usable.push_back(
         {.inputs = std::vector<Form>(node.inputs.size()), .outputs = std::vector<Form>(node.outputs.size())});
   }
+  return begin(std::move(candidates));
+}
+
+Negotiator::Letters Negotiator::begin(Candidates candidates) {
+  const Node& node = graph_.node(id_);
   candidates_ = std::make_shared<const Candidates>(std::move(candidates));
   for (Use use{id_, 0}; use.port < std::ssize(node.inputs); ++use.port) {
     if (!is_negotiated(graph_, use)) continue;

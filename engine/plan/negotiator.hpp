@@ -66,6 +66,8 @@ class Negotiator {
 
   /// Queries the node's kernels, and makes its offers.
   Letters begin(const QueryContext& context);
+  /// The same with candidates that are given, as in the round that settles shardings.
+  Letters begin(Candidates candidates);
   Letters receive(Offer offer);
   Letters receive(Answer answer);
   Letters receive(Schedule schedule);

@@ -4,6 +4,7 @@
 
 #include "engine/kernels/precision.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/place/resharding.hpp"
 
 namespace actorflow {
 namespace {
@@ -41,6 +42,7 @@ bool has_same_bytes(const Facts& tensor, const Layout& from, const Layout& to) {
 }  // namespace
 
 std::vector<Hop> route(const Facts& tensor, Form from, const Form& to) {
+  if (from.sharding != to.sharding) return resharding_route(tensor, from, to);
   std::vector<Hop> hops;
   const auto bytes = [&](const Form& form) {
     const double elements = form.layout.is_blocked()

@@ -3,6 +3,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/exponential.hpp"
 #include "engine/ops/lines.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/strided.hpp"
 
@@ -197,6 +198,30 @@ double attention_work(const Site& site) {
   return 2.0 * static_cast<double>((product(geometry.score_heads().dims()) * depth).size());
 }
 
+// A rank takes some heads of the keys and values, with their groups of queries. A lone head serves all ranks.
+void attention_sharding(Placing& p) {
+  const Geometry geometry(p.site);
+  const bool shares_keys = geometry.keys.count.size() == 1;
+  const int64_t group = shares_keys ? 1 : geometry.queries.count.size() / geometry.keys.count.size();
+  std::vector cuts{Cut::input(query, geometry.queries, group),
+                   Cut::output(attended, geometry.result(), group), Cut::output(scores, 1, group)};
+  if (shares_keys && (p.site.has_output(present_key) || p.site.has_output(present_value))) return;
+  if (!shares_keys) {
+    cuts.insert(cuts.end(),
+                {Cut::input(key, geometry.keys), Cut::input(value, geometry.values), Cut::input(past_key, 1),
+                 Cut::input(past_value, 1), Cut::output(present_key, 1), Cut::output(present_value, 1)});
+  }
+  if (const size_t rank = p.site.has_input(mask) ? p.site.rank(mask) : 0;
+      rank >= 3 && p.site.dims(mask)[rank - 3].size() != 1)
+    cuts.push_back(Cut::input(mask, rank - 3, group));
+  Way& way = p.split(std::move(cuts));
+  way.is_by_head = true;
+  way.rewrite = [shares_keys](OwnPart& part) {
+    part.divide_attribute("q_num_heads");
+    if (!shares_keys) part.divide_attribute("kv_num_heads");
+  };
+}
+
 const OperatorFamily family{"Attention",
                             {
                                 {.name = "Attention",
@@ -206,7 +231,8 @@ const OperatorFamily family{"Attention",
                                  .shapes = check_shapes,
                                  .compute = compute_attention,
                                  .work = attention_work,
-                                 .gradient = attention::gradient},
+                                 .gradient = attention::gradient,
+                                 .sharding = attention_sharding},
                             }};
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "engine/ops/convolution.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/gradient_window.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -226,6 +227,14 @@ void transposed_gradient(Backward& b) {
   if (b.wants(1)) b.give(1, b.op("ConvWeightsGradient", {dy, b.input(0)}, attributes));
 }
 
+void convolution_sharding(Placing& p) {
+  if (p.site.attributes().integer("group", 1) != 1) return;
+  p.split({Cut::input(1, 0), Cut::input(2, 0), Cut::output(0, 1)});
+  Way& inner = p.split({Cut::input(0, 1), Cut::input(1, 1)});
+  inner.result = Way::summands;
+  inner.addend = 2;
+}
+
 const OperatorFamily family{"Convolutions",
                             {
                                 {.name = "Conv",
@@ -234,7 +243,8 @@ const OperatorFamily family{"Convolutions",
                                  .shapes = [](Site& site) { convolution_shapes(site, 1, 2); },
                                  .compute = convolve,
                                  .work = [](const Site& site) { return convolution_work(site, 1); },
-                                 .gradient = conv_gradient},
+                                 .gradient = conv_gradient,
+                                 .sharding = convolution_sharding},
                                 {.name = "ConvTranspose",
                                  .inputs = {2, 3},
                                  .types = rules::same_dtypes,

@@ -6,6 +6,7 @@
 #include "engine/ops/copying.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/moments.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/ops/reduction.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -228,6 +229,10 @@ void compute_standardize(const Call& call) {
   dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() { standardize<T>(call); });
 }
 
+void layer_norm_sharding(Placing& p) {
+  for (size_t axis = 0; axis < p.site.axis(-1); ++axis) p.split_all(axis);
+}
+
 const OperatorFamily family{"Normalisation",
                             {
                                 {.name = "LayerNormalization",
@@ -236,13 +241,15 @@ const OperatorFamily family{"Normalisation",
                                  .types = layer_norm_types,
                                  .shapes = layer_norm_shapes,
                                  .compute = compute_layer_norm<true>,
-                                 .gradient = layer_norm_gradient},
+                                 .gradient = layer_norm_gradient,
+                                 .sharding = layer_norm_sharding},
                                 {.name = "RMSNormalization",
                                  .inputs = {2},
                                  .types = [](Site& site) { site.set_dtype(0, site.dtype(1)); },
                                  .shapes = layer_norm_shapes,
                                  .compute = compute_layer_norm<false>,
-                                 .gradient = layer_norm_gradient},
+                                 .gradient = layer_norm_gradient,
+                                 .sharding = layer_norm_sharding},
                                 {.name = "LayerNormGradient",
                                  .inputs = {3},
                                  .outputs = {3},

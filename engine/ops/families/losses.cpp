@@ -6,6 +6,7 @@
 #include "engine/ops/cross_entropy.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -107,6 +108,23 @@ void squared_error_gradient(Backward& b) {
 
 double work_for_each_logit(const Site& site) { return 4 * site.input(0).nominal_count(); }
 
+// No rank ever holds all the logits (engine/ops/families/condensed_logits.cpp).
+void exchange_condensed_logits(OwnPart& part) {
+  Attributes attributes{{"size", part.ranks},
+                        {"ignore_label", part.node.attributes.integer("ignore_label", -100)}};
+  set_split(attributes, part.input_sharding);
+  const auto own = part.op_with_outputs(2, "CondenseLogits", {part.input(0), part.input(1)}, attributes);
+  part.node.inputs = {part.gathered(own[0], {Sharding::split, part.input_sharding.axis}).id, own[1].id};
+  part.node.attributes.set("ignore_label", -1);
+}
+
+void cross_entropy_sharding(Placing& p) {
+  if (p.site.axis() + 1 != p.site.rank(0)) return;
+  Way& way = p.split({Cut::input(0, p.site.axis())});
+  way.result = Way::whole;
+  way.rewrite = exchange_condensed_logits;
+}
+
 const OperatorFamily family{"Losses",
                             {
                                 {.name = "CrossEntropy",
@@ -117,7 +135,8 @@ const OperatorFamily family{"Losses",
                                  .shapes = cross_entropy_shapes,
                                  .compute = compute_cross_entropy,
                                  .work = work_for_each_logit,
-                                 .gradient = cross_entropy_gradient},
+                                 .gradient = cross_entropy_gradient,
+                                 .sharding = cross_entropy_sharding},
                                 {.name = "CrossEntropyGradient",
                                  .inputs = {4},
                                  .in_onnx = false,

@@ -7,6 +7,7 @@
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/matrix_product.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/strided.hpp"
 
@@ -135,6 +136,26 @@ void matmul_gradient(Backward& b) {
   }
 }
 
+void matmul_sharding(Placing& p) {
+  const size_t left = p.site.rank(0), right = p.site.rank(1), rank = p.output_dims().size();
+  p.split({Cut::input(0, left - 1), Cut::input(1, right - std::min<size_t>(right, 2))}).result =
+      Way::summands;
+  if (right < 2) return;
+  p.split({Cut::input(1, right - 1), Cut::output(0, rank - 1)});
+  if (left < 2) return;
+  p.split({Cut::input(0, left - 2), Cut::output(0, rank - 2)});
+  for (size_t axis = 0; axis + 2 < rank; ++axis) p.split_all(axis).is_by_head = true;
+}
+
+void gemm_sharding(Placing& p) {
+  const size_t rows = is_transposed(p.site, 0) ? 1 : 0, columns = is_transposed(p.site, 1) ? 0 : 1;
+  p.split_broadcast({Cut::input(1, columns), Cut::output(0, 1)}, 1, {2});
+  p.split_broadcast({Cut::input(0, rows), Cut::output(0, 0)}, 0, {2});
+  Way& inner = p.split({Cut::input(0, 1 - rows), Cut::input(1, 1 - columns)});
+  inner.result = Way::summands;
+  inner.addend = 2;
+}
+
 const OperatorFamily family{
     "Matrix products",
     {
@@ -145,7 +166,8 @@ const OperatorFamily family{
          .shapes = [](Site& site) { site.set_dims(0, matmul_dims(site.dims(0), site.dims(1))); },
          .compute = [](const Call& call) { matmul_into(call.output(), call.input(0), call.input(1)); },
          .work = [](const Site& site) { return matmul_work(*site.output().dims, site.dims(0)); },
-         .gradient = matmul_gradient},
+         .gradient = matmul_gradient,
+         .sharding = matmul_sharding},
         {.name = "Gemm",
          .inputs = {2, 3},
          .dtypes = matmul_dtypes,
@@ -156,7 +178,8 @@ const OperatorFamily family{
                dispatch<matmul_dtypes>(call.dtype(0), [&]<class T>() { gemm<T>(call); });
              },
          .work = gemm_work,
-         .gradient = gemm_gradient},
+         .gradient = gemm_gradient,
+         .sharding = gemm_sharding},
         // MatMul with Gemm's `transA` and `transB`, which swap an input's last two axes.
         {.name = "BatchedGemm",
          .inputs = {2},

@@ -1,5 +1,6 @@
 // Operators in which the elements along an axis compete.
 #include "engine/ops/softmax.hpp"
+#include "engine/ops/placing.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -54,6 +55,13 @@ void log_softmax_gradient(Backward& b) {
   b.give(0, b.gradient() - b.op("Exp", {b.output()}) * total);
 }
 
+void contest_sharding(Placing& p) {
+  const size_t competing = softmax_axis(p.site);
+  for (size_t axis = 0; axis < (flattens(p.site) ? competing : p.site.rank(0)); ++axis) {
+    if (axis != competing) p.split_first(axis);
+  }
+}
+
 template <class Line>
 Operator contest(const char* name, Line, void (*gradient)(Backward&)) {
   return {.name = name,
@@ -68,7 +76,8 @@ Operator contest(const char* name, Line, void (*gradient)(Backward&)) {
                   map_lines<T>(call.output(), call.input(0), softmax_split(call), library_call_ns, Line{});
                 });
               },
-          .gradient = gradient};
+          .gradient = gradient,
+          .sharding = contest_sharding};
 }
 
 const OperatorFamily family{"Softmax",
