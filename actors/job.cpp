@@ -13,11 +13,12 @@
 namespace actorflow {
 namespace {
 
-Graph planned_graph(const std::shared_ptr<Runtime>& runtime, Graph graph, const ModelOptions& options,
-                    Itinerary itinerary, int rank = 0) {
+Plan planned(const std::shared_ptr<Runtime>& runtime, Graph graph, const ModelOptions& options,
+             Itinerary itinerary, int rank = 0) {
   Loading loading{
       .import = [&] { return std::move(graph); }, .options = options, .itinerary = itinerary, .rank = rank};
-  return SupervisedGraph(runtime, std::move(loading)).plan().graph;
+  const SupervisedGraph supervised(runtime, std::move(loading));
+  return {.graph = supervised.plan().graph, .placement = supervised.plan().placement};
 }
 
 // A job's graphs are one model, so they have one id.
@@ -51,9 +52,9 @@ void raise_any(const std::vector<RankRun>& runs, int ranks) {
 std::vector<Graph> sketch_stages(const std::shared_ptr<Runtime>& runtime, Graph model,
                                  const ModelOptions& given) {
   const ModelOptions options = checked(given, *runtime);
-  auto stages = cut_stages(planned_graph(runtime, std::move(model), options, Itinerary::placing),
+  auto stages = cut_stages(planned(runtime, std::move(model), options, Itinerary::placing).graph,
                            options.training->layout);
-  for (Graph& stage : stages) stage = planned_graph(runtime, std::move(stage), options, Itinerary::sketching);
+  for (Graph& stage : stages) stage = planned(runtime, std::move(stage), options, Itinerary::sketching).graph;
   return stages;
 }
 
@@ -64,8 +65,8 @@ struct Job::State {
         layout(options.training->layout),
         ranks(*runtime, *options.training),
         progress(start, options),
-        feed(planned_graph(runtime, std::move(model), options, Itinerary::placing,
-                           ranks.local.begin()->first)) {
+        placed(planned(runtime, std::move(model), options, Itinerary::placing, ranks.local.begin()->first)),
+        feed(std::move(placed.graph)) {
     if (ranks.are_processes())
       ranks.require_same("model, weights or options", fingerprint(feed.whole(), start, options));
     std::vector<Graph> stages = cut_stages(feed.whole(), layout);
@@ -79,8 +80,13 @@ struct Job::State {
 
   // The first rank of a stage plans for them all.
   void load(Rank& rank, Graph& stage, const NamedTensors& tensors) {
-    Loading loading{[&] { return std::move(stage); }, options, Itinerary::training, rank.index,
-                    ranks.collectives};
+    Loading loading{[&] { return std::move(stage); },
+                    options,
+                    Itinerary::training,
+                    rank.index,
+                    ranks.collectives,
+                    nullptr,
+                    placed.placement};
     if (const auto first = graphs.find(layout.rank_at({rank.coordinates.stage})); first != graphs.end()) {
       loading.itinerary = Itinerary::adopting;
       loading.adopted = first->second->loaded();
@@ -116,6 +122,8 @@ struct Job::State {
   ParallelLayout layout;
   Ranks ranks;
   Progress progress;
+  /// Its graph has moved to the feed.
+  Plan placed;
   Feed feed;
   /// Those of the state's tensors that take no part in the loss.
   NamedTensors unused;

@@ -9,6 +9,7 @@ namespace actorflow {
 
 class Collectives;
 struct LoadedGraph;
+struct Placement;
 
 /// Which stages a supervisor takes a graph through.
 enum class Itinerary : uint8_t {
@@ -31,6 +32,8 @@ struct Loading {
   int rank = 0;
   std::shared_ptr<const Collectives> collectives;
   std::shared_ptr<LoadedGraph> adopted;
+  /// How the model that a stage is cut from was placed.
+  std::shared_ptr<const Placement> placement;
 };
 
 }  // namespace actorflow

@@ -5,6 +5,7 @@
 #include "engine/check.hpp"
 #include "engine/collective/node_exchange.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/place/placement.hpp"
 
 namespace actorflow {
 namespace {
@@ -33,11 +34,15 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
             .graph = lane_->loaded->graph_id,
             .lane = lane_->index,
             .name = node().name,
-            .op = node().op, .rank = lane_->rank};
+            .op = node().op,
+            .rank = lane_->rank};
   }
 
   void on(Begin /*begin*/) {
-    negotiate([&](Negotiator& negotiator) { return negotiator.begin({plan_.options, plan_.variables}); });
+    negotiate([&](Negotiator& negotiator) {
+      return plan_.placing ? negotiator.begin(plan_.placing->candidates(id_))
+                           : negotiator.begin(QueryContext{plan_.options, plan_.variables});
+    });
   }
 
   template <class Message>

@@ -8,6 +8,7 @@
 #include "engine/check.hpp"
 #include "engine/graph/verifier.hpp"
 #include "engine/passes/pipeline.hpp"
+#include "engine/place/placement.hpp"
 #include "engine/plan/moderator.hpp"
 #include "engine/tensor/memory.hpp"
 
@@ -43,10 +44,14 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     if (loading_.adopted) return;
     loaded_->graph_id = graph_id;
     plan().options = loading_.options;
+    plan().placement = loading_.placement;
   }
 
   ActorRecord identity() const {
-    return {.role = ActorRole::supervisor, .graph = loaded_->graph_id, .name = "supervisor", .rank = loading_.rank};
+    return {.role = ActorRole::supervisor,
+            .graph = loaded_->graph_id,
+            .name = "supervisor",
+            .rank = loading_.rank};
   }
 
   void on(Stage stage) {
@@ -68,6 +73,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
       if (!moderator_->receive(agreed)) return;
       if (expand_unfused(plan())) return go_to(stage_);
       moderator_.reset();
+      if (plan().placing) apply_placement(plan());
       end_stage();
     });
   }
@@ -126,15 +132,16 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
           return true;
         };
       };
-      Stages found{{"import", &Supervisor::import},
-                   {"adopt", at_once([](Plan&) {})},
-                   {"place", at_once([](Plan&) {})},
-                   {"negotiate", &Supervisor::negotiate},
-                   {"insert-conversions", at_once(insert_conversions)},
-                   {"order", at_once(order_nodes)},
-                   {"plan-memory", at_once(plan_memory)},
-                   {"prepare", at_once(prepare_steps)},
-                   {"load-subgraphs", &Supervisor::load_subgraphs}};
+      Stages found{
+          {"import", &Supervisor::import},
+          {"adopt", at_once([](Plan&) {})},
+          {"place", [](Supervisor& self) { return !begin_placing(self.plan()) || self.negotiate(); }},
+          {"negotiate", &Supervisor::negotiate},
+          {"insert-conversions", at_once(insert_conversions)},
+          {"order", at_once(order_nodes)},
+          {"plan-memory", at_once(plan_memory)},
+          {"prepare", at_once(prepare_steps)},
+          {"load-subgraphs", &Supervisor::load_subgraphs}};
       for (const PassStage& stage : pass_stages())
         found[stage.name] = at_once([&stage](Plan& plan) { run_stage(stage, plan.graph, plan.options); });
       return found;

@@ -8,6 +8,7 @@
 #include "engine/passes/rewriting.hpp"
 #include "engine/place/resharding.hpp"
 #include "engine/place/shards.hpp"
+#include "engine/train/options.hpp"
 #include "engine/train/parameters.hpp"
 
 namespace actorflow {
@@ -114,7 +115,14 @@ Sharding Placement::sharding_of(const std::string& tensor) const {
   return entry == shardings.end() ? Sharding{} : entry->second;
 }
 
-std::shared_ptr<const Placement> apply_placement(Plan& plan, const PlacingRound& round) {
+bool begin_placing(Plan& plan) {
+  const int ranks = plan.options.training->layout.tensor;
+  if (ranks > 1) plan.placing = std::make_shared<const PlacingRound>(plan.graph, ranks);
+  return ranks > 1;
+}
+
+void apply_placement(Plan& plan) {
+  const PlacingRound& round = *plan.placing;
   const auto placement = std::make_shared<Placement>();
   placement->ranks = round.ranks();
   placement->round = {
@@ -125,7 +133,8 @@ std::shared_ptr<const Placement> apply_placement(Plan& plan, const PlacingRound&
   check(rewriter.has_split_a_parameter(),
         "--tensor {} is not possible: each weight that it divides is also needed whole; use --tensor 1",
         round.ranks());
-  return placement;
+  plan.placing = nullptr;
+  plan.placement = placement;
 }
 
 }  // namespace actorflow

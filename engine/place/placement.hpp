@@ -20,7 +20,6 @@ class PlacingRound {
   const Way* way(NodeId id, int32_t choice) const;
 
   int ranks() const { return ranks_; }
-  const Survey& survey() const { return survey_; }
 
  private:
   struct Split {
@@ -49,8 +48,11 @@ struct Placement {
   Sharding sharding_of(const std::string& tensor) const;
 };
 
-/// Rewrites the graph of a plan whose nodes have agreed to one rank's own shapes, with the collectives that
-/// join it to the others. Every rank runs the same graph.
-std::shared_ptr<const Placement> apply_placement(Plan& plan, const PlacingRound& round);
+/// Sets `Plan::placing`, if the options ask for tensor parallelism. Returns whether they do.
+bool begin_placing(Plan& plan);
+
+/// Once the nodes have agreed: rewrites the graph to one rank's own shapes, with the collectives that join it
+/// to the others, and sets `Plan::placement`. Every rank runs the same graph.
+void apply_placement(Plan& plan);
 
 }  // namespace actorflow

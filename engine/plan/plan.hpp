@@ -6,6 +6,9 @@
 
 namespace actorflow {
 
+class PlacingRound;
+struct Placement;
+
 /// What negotiation settled on.
 struct Agreement {
   CandidateTable candidates;
@@ -45,6 +48,10 @@ struct Plan {
   /// By node.
   std::vector<Step> steps;
   MemoryPlan memory;
+  /// Set while the nodes negotiate shardings, and not kernels (engine/place/placement.hpp).
+  std::shared_ptr<const PlacingRound> placing;
+  /// What that settled. Null unless the graph is a tensor-parallel rank's.
+  std::shared_ptr<const Placement> placement;
 
   const Candidate& kernel(NodeId id) const { return agreement.candidates[id]->usable[agreement.choices[id]]; }
   /// Whether negotiation added this node between two that differ in form.

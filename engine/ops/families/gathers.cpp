@@ -3,6 +3,7 @@
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/indices.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -59,7 +60,32 @@ std::string gradient_name(const Indexing& indexing) { return std::string(indexin
 
 void index_types(Site& site) { require_indices(site, 1); }
 
-Operator gathering(const Indexing& indexing) {
+// Each rank looks up the rows that it has, and gives zeros for the others.
+void look_up_own_rows(OwnPart& part) {
+  Attributes attributes{{"size", part.ranks}, {"rows", part.input(0).dims()[0].size() * part.ranks}};
+  set_split(attributes, part.input_sharding);
+  const auto own = part.op_with_outputs(2, "OwnRows", {part.input(1)}, attributes);
+  const Symbol is_own = part.op("Unsqueeze", {own[1], part.integers({-1})});
+  part.node.inputs[1] = own[0].id;
+  part.then("Mul", {part.cast(is_own, part.input(0).dtype())});
+}
+
+void gather_sharding(Placing& p) {
+  const size_t picked = p.site.axis(0), added = p.site.rank(1);
+  if (p.is_weight(0) && added > 0) {
+    if (picked != 0 || p.site.rank(0) != 2) return;
+    Way& lookup = p.split({Cut::input(0, 0)});
+    lookup.result = Way::summands;
+    lookup.rewrite = look_up_own_rows;
+    return;
+  }
+  for (size_t axis = 0; axis < p.site.rank(0); ++axis) {
+    if (axis != picked)
+      p.split({Cut::input(0, axis), Cut::output(0, axis < picked ? axis : axis + added - 1)});
+  }
+}
+
+Operator gathering(const Indexing& indexing, std::function<void(Placing&)> sharding = {}) {
   return {.name = indexing.name,
           .inputs = {2},
           .kind = Kind::moves_data,
@@ -75,7 +101,8 @@ Operator gathering(const Indexing& indexing) {
               [&](Backward& b) {
                 b.give(0, b.op(gradient_name(indexing), {b.gradient(), b.input(1), b.shape_of(b.input(0))},
                                b.attributes()));
-              }};
+              },
+          .sharding = std::move(sharding)};
 }
 
 // Each thread takes some of the output's rows and looks through all the picks, so a row's sum has one order.
@@ -122,7 +149,8 @@ Operator gathering_gradient(const Indexing& indexing) {
               }};
 }
 
-const OperatorFamily family{"Indexing", {gathering(by_axis), gathering(by_element), gathering(by_slice)}};
+const OperatorFamily family{
+    "Indexing", {gathering(by_axis, gather_sharding), gathering(by_element), gathering(by_slice)}};
 
 const OperatorFamily gradients{
     "Gradients", {gathering_gradient(by_axis), gathering_gradient(by_element), gathering_gradient(by_slice)}};

@@ -2,11 +2,14 @@
 //
 // The kernels go by the tensors' shapes and the attribute `axis` alone, so they also serve data that is
 // stored in another axis order.
+#include <numeric>
+
 #include "engine/check.hpp"
 #include "engine/ops/copying.hpp"
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/placing.hpp"
 
 namespace actorflow {
 namespace {
@@ -122,6 +125,30 @@ void split_gradient(Backward& b) {
   b.give(0, b.op("Concat", parts, {{"axis", b.attributes().integer("axis", 0)}}));
 }
 
+void concat_sharding(Placing& p) {
+  for (size_t axis = 0; axis < p.site.rank(0); ++axis) {
+    std::vector cuts{Cut::output(0, axis)};
+    for (size_t port = 0; port < p.site.input_count(); ++port) cuts.push_back(Cut::input(port, axis));
+    p.split(std::move(cuts));
+  }
+}
+
+void split_sharding(Placing& p) {
+  const Dims sizes = split_sizes(p.site);
+  for (size_t axis = 0; axis < p.site.rank(0); ++axis) {
+    if (axis != p.site.axis(0)) p.split_first(axis);
+  }
+  if (!all_fixed(sizes)) return;
+  Way& way = p.split_first(p.site.axis(0));
+  for (Dim size : sizes) way.stride = std::gcd(way.stride, size.size());
+  way.rewrite = [whole = to_shape(sizes)](OwnPart& part) {
+    Integers own = whole;
+    for (int64_t& size : own) size /= part.ranks;
+    part.node.opset = newest_opset;
+    part.node.inputs = {part.node.inputs[0], part.integers(own).id};
+  };
+}
+
 const OperatorFamily family{"Data movement",
                             {
                                 {.name = "Concat",
@@ -132,7 +159,8 @@ const OperatorFamily family{"Data movement",
                                  .types = rules::same_dtypes,
                                  .shapes = concat_shapes,
                                  .compute = concat,
-                                 .gradient = concat_gradient},
+                                 .gradient = concat_gradient,
+                                 .sharding = concat_sharding},
                                 {.name = "Split",
                                  .inputs = {1, 2},
                                  .outputs = {1, Arity::any},
@@ -141,7 +169,8 @@ const OperatorFamily family{"Data movement",
                                  .types = [](Site& site) { require_indices(site, 1); },
                                  .shapes = split_shapes,
                                  .compute = split,
-                                 .gradient = split_gradient},
+                                 .gradient = split_gradient,
+                                 .sharding = split_sharding},
                             }};
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/ops/transposition.hpp"
 
 namespace actorflow {
@@ -185,8 +186,26 @@ void reverse_sequence_gradient(Backward& b) {
   b.give(0, b.op("ReverseSequence", {b.gradient(), b.input(1)}, b.attributes()));
 }
 
+void transpose_sharding(Placing& p) {
+  for (size_t axis = 0; int64_t source : transpose_permutation(p.site))
+    p.split({Cut::input(0, source), Cut::output(0, axis++)});
+}
+
+void expand_sharding(Placing& p) {
+  const size_t rank = p.output_dims().size(), listed = p.site.elements(1).size();
+  for (size_t axis = 0; axis < rank; ++axis) {
+    Way& way = p.split_broadcast({Cut::output(0, axis)}, axis, {0});
+    if (axis + listed >= rank)
+      way.rewrite = [position = axis + listed - rank](OwnPart& part) { part.divide_size(1, position); };
+  }
+}
+
+void tile_sharding(Placing& p) {
+  for (size_t axis = 0; axis < p.site.rank(0); ++axis) p.split_first(axis);
+}
+
 Operator rearrangement(std::string name, size_t inputs, void (*shapes)(Site&), void (*compute)(const Call&),
-                       void (*gradient)(Backward&)) {
+                       void (*gradient)(Backward&), void (*sharding)(Placing&) = nullptr) {
   return {.name = std::move(name),
           .inputs = {inputs},
           .kind = Kind::moves_data,
@@ -194,15 +213,16 @@ Operator rearrangement(std::string name, size_t inputs, void (*shapes)(Site&), v
           .types = [](Site& site) { require_indices(site, 1); },
           .shapes = shapes,
           .compute = compute,
-          .gradient = gradient};
+          .gradient = gradient,
+          .sharding = sharding};
 }
 
 const OperatorFamily family{
     "Data movement",
     {
-        rearrangement("Transpose", 1, transpose_shapes, transpose, transpose_gradient),
-        rearrangement("Expand", 2, expand_shapes, expand, expand_gradient),
-        rearrangement("Tile", 2, tile_shapes, tile, tile_gradient),
+        rearrangement("Transpose", 1, transpose_shapes, transpose, transpose_gradient, transpose_sharding),
+        rearrangement("Expand", 2, expand_shapes, expand, expand_gradient, expand_sharding),
+        rearrangement("Tile", 2, tile_shapes, tile, tile_gradient, tile_sharding),
         rearrangement("DepthToSpace", 1, depth_to_space_shapes, depth_to_space, depth_to_space_gradient),
         rearrangement("SpaceToDepth", 1, space_to_depth_shapes, space_to_depth, space_to_depth_gradient),
         rearrangement("ReverseSequence", 2, reverse_sequence_shapes, reverse_sequence,

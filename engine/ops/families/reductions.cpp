@@ -5,6 +5,7 @@
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/lines.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/ops/reduction.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -27,6 +28,13 @@ void set_reduced_dims(Site& site, const std::vector<bool>& reduced) {
     if (keeps || !reduced[axis]) dims.push_back(reduced[axis] ? 1 : input[axis]);
   }
   site.set_dims(0, std::move(dims));
+}
+
+void reduce_sharding(Placing& p) {
+  const std::vector<bool> reduced = reduced_axes(p.site);
+  for (size_t axis = 0, kept = 0; axis < reduced.size(); ++axis) {
+    if (!reduced[axis]) p.split({Cut::input(0, axis), Cut::output(0, keeps_dims(p.site) ? axis : kept++)});
+  }
 }
 
 // The rank follows from the number of axes, and stands if the rule ends for want of their values.
@@ -88,7 +96,8 @@ Operator reduction(const char* name, Reduce, Chain chain, double element_ns = 0.
           .dtypes = Allowed,
           .shapes = reduce_shapes,
           .compute = compute,
-          .gradient = [chain](Backward& b) { reduction_gradient(b, chain); }};
+          .gradient = [chain](Backward& b) { reduction_gradient(b, chain); },
+          .sharding = reduce_sharding};
 }
 
 constexpr auto line_sum = [](auto line) { return sum_of(line); };

@@ -4,6 +4,7 @@
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/placing.hpp"
 
 namespace actorflow {
 namespace {
@@ -113,6 +114,23 @@ void unslice(const Call& call) {
                gradient.shape(), size_of(gradient.dtype()));
 }
 
+void slice_sharding(Placing& p) {
+  const auto slices = axis_slices(p.site);
+  for (size_t axis = 0; axis < p.site.rank(0); ++axis) {
+    if (std::ranges::count(slices, axis, &AxisSlice::axis) == 0) p.split_first(axis);
+  }
+  // Whole runs of an axis that is split are a slice of each rank's part.
+  if (slices.size() != 1 || slices[0].step != 1 || !all_fixed(Dims{slices[0].start, slices[0].count})) return;
+  Way& way = p.split_first(slices[0].axis);
+  way.stride = slices[0].start.size();
+  way.rewrite = [slice = slices[0]](OwnPart& part) {
+    const auto own = [&](Dim bound) { return part.integers({bound.size() / part.ranks}).id; };
+    part.node.opset = newest_opset;
+    part.node.inputs = {part.node.inputs[0], own(slice.start), own(slice.start + slice.count),
+                        part.integers({static_cast<int64_t>(slice.axis)}).id};
+  };
+}
+
 void triangle_shapes(Site& site) {
   check(site.rank(0) >= 2, "the input must have at least 2 axes");
   rules::same_shape(site);
@@ -159,7 +177,8 @@ const OperatorFamily family{"Data movement",
                                  .types = index_types,
                                  .shapes = slice_shapes,
                                  .compute = slice,
-                                 .gradient = slice_gradient},
+                                 .gradient = slice_gradient,
+                                 .sharding = slice_sharding},
                                 {.name = "Trilu",
                                  .inputs = {1, 2},
                                  .kind = Kind::moves_data,

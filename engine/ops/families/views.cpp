@@ -4,18 +4,22 @@
 #include "engine/check.hpp"
 #include "engine/ops/backward.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/placing.hpp"
 
 namespace actorflow {
 namespace {
 
-Operator view(std::string name, Arity inputs, std::function<void(Site&)> shapes) {
+Operator view(
+    std::string name, Arity inputs, std::function<void(Site&)> shapes,
+    void (*sharding)(Placing&) = [](Placing& p) { rules::split_view(p); }) {
   return {.name = std::move(name),
           .inputs = inputs,
           .kind = Kind::view,
           .dtypes = dtypes::all,
           .shapes = std::move(shapes),
           .compute = [](const Call& call) { call.output().copy_from(call.input(0)); },
-          .gradient = [](Backward& b) { b.give(0, b.reshape_like(b.gradient(), b.input(0))); }};
+          .gradient = [](Backward& b) { b.give(0, b.reshape_like(b.gradient(), b.input(0))); },
+          .sharding = sharding};
 }
 
 // A size that turns out to be 0 copies the input's, and with a -1 to take up the difference nothing fails.
@@ -84,6 +88,11 @@ void unsqueeze_shapes(Site& site) {
   site.set_dims(0, std::move(dims));
 }
 
+// With no axes, it would also drop one of which a rank has a single place.
+void squeeze_sharding(Placing& p) {
+  if (!p.site.integers("axes", 1).value_or(Integers{}).empty()) rules::split_view(p);
+}
+
 Dims selected_sizes(const Operands& node) {
   const Dims dims = node.dims(0);
   const auto rank = std::ssize(dims);
@@ -99,9 +108,9 @@ const OperatorFamily family{
     "Shapes and views",
     {
         view("Identity", {1}, rules::same_shape),
-        view("Reshape", {2}, reshape_shapes),
+        view("Reshape", {2}, reshape_shapes, [](Placing& p) { rules::split_view(p, 1); }),
         view("Flatten", {1}, flatten_shapes),
-        view("Squeeze", {1, 2}, squeeze_shapes),
+        view("Squeeze", {1, 2}, squeeze_shapes, squeeze_sharding),
         view("Unsqueeze", {1, 2}, unsqueeze_shapes),
         {.name = "Shape",
          .kind = Kind::reads_shape,
