@@ -5,70 +5,27 @@
 #include <set>
 
 #include "engine/check.hpp"
+#include "engine/dump/assembly.hpp"
 #include "engine/dump/comparison.hpp"
-#include "engine/kernels/variables.hpp"
+#include "engine/dump/index.hpp"
 
 namespace actorflow {
 namespace {
 
-using Texts = std::vector<std::string>;
+
+// One iteration of one graph: a rank's, or for a training job those of all its ranks.
 using Snapshots = std::vector<Snapshot>;
 
-// Other tools put `_` for whatever does not suit a file's name, each in its own way.
-std::string loose_name(std::string name) {
-  std::ranges::replace_if(name, [](unsigned char c) { return c < 128 && std::isalnum(c) == 0; }, '_');
-  return name.substr(std::min(name.find_first_not_of('_'), name.size()));
+Snapshots first_iteration(const Snapshots& all) {
+  if (!all[0].position) return {all[0]};
+  Snapshots ranks = all;
+  std::erase_if(ranks, [&](const Snapshot& one) { return !one.position || one.iteration != all[0].iteration; });
+  return ranks;
 }
 
-// One side's tensors in one iteration, each once, in graph order.
-class Index {
- public:
-  explicit Index(std::vector<Entry> all) {
-    std::ranges::stable_partition(all, [](const Entry& entry) { return entry.record.port->is_output; });
-    for (std::set<Key> seen; Entry& entry : all) {
-      const PortInfo& port = *entry.record.port;
-      if (port.source != Source::conversion && port.tensor != global_step_name &&
-          seen.insert(key(entry, port.tensor)).second)
-        entries.push_back(std::move(entry));
-    }
-    std::ranges::stable_sort(entries, comes_before, &Entry::record);
-    for (const Entry& entry : entries) {
-      for (const std::string& name : names_of(entry)) {
-        exact_.emplace(key(entry, name), &entry);
-        loose_.emplace(key(entry, loose_name(name)), &entry);
-      }
-    }
-  }
-
-  const Entry* counterpart(const Entry& other, bool loosely) const {
-    for (const std::string& name : names_of(other)) {
-      if (const auto found = exact_.find(key(other, name)); found != exact_.end()) return found->second;
-    }
-    for (const std::string& name : loosely ? names_of(other) : Texts{}) {
-      const Key wanted = key(other, loose_name(name));
-      if (loose_.count(wanted) == 1) return loose_.find(wanted)->second;
-    }
-    return nullptr;
-  }
-
-  std::vector<Entry> entries;
-
- private:
-  using Key = std::tuple<std::string, std::string, std::vector<int64_t>, int>;
-
-  static Key key(const Entry& entry, const std::string& name) {
-    return {name, entry.record.scope.name, entry.record.scope.trips, entry.record.micro_batch};
-  }
-
-  static Texts names_of(const Entry& entry) {
-    Texts names = entry.record.port->aliases;
-    names.insert(names.begin(), entry.record.port->tensor);
-    return names;
-  }
-
-  std::map<Key, const Entry*> exact_;
-  std::multimap<Key, const Entry*> loose_;
-};
+bool have_one_layout(const Snapshot& a, const Snapshot& b) {
+  return a.position && b.position ? a.position->layout == b.position->layout : a.position == b.position;
+}
 
 void name_the_place(Difference& difference, const Record& record) {
   const PortInfo& port = *record.port;
@@ -91,10 +48,11 @@ class Differ {
     const Snapshots a = find(path_a), b = find(path_b);
     const auto is_one_folder = [](const Snapshots& side, const auto& path) { return side[0].folder == path; };
     if (a[0].is_plain || b[0].is_plain || (is_one_folder(a, path_a) && is_one_folder(b, path_b))) {
-      if (a.size() > 1 || b.size() > 1)
+      if (a.size() > first_iteration(a).size() || b.size() > first_iteration(b).size())
         note(fmt::format("a plain folder is one iteration, and is compared with '{}'",
                          (a[0].is_plain ? b : a)[0].folder.string()));
-      compare_snapshots(a[0], b[0]);
+      is_by_rank_ = false;
+compare_snapshots(first_iteration(a), first_iteration(b));
     } else {
       compare_dumps(a, b);
     }
@@ -129,24 +87,24 @@ class Differ {
       });
     };
     const auto key = [is_lone = has_one_graph(a) && has_one_graph(b)](const Snapshot& one) {
-      return std::tuple(one.iteration, one.rank, is_lone ? 0 : one.graph, is_lone ? "" : one.net_name);
+      return std::tuple(one.iteration, one.position ? 0 : one.rank, is_lone ? 0 : one.graph, is_lone ? "" : one.net_name);
     };
-    std::map<decltype(key(a[0])), std::array<const Snapshot*, 2>> pairs;
+    std::map<decltype(key(a[0])), std::array<Snapshots, 2>> pairs;
     for (size_t side = 0; side < 2; ++side) {
       for (const Snapshot& one : side == 0 ? a : b) {
-        const Snapshot* twin = std::exchange(pairs[key(one)][side], &one);
-        if (twin != nullptr)
-          fail("'{}' and '{}' are the same iteration; name one dump", twin->folder.string(),
-               one.folder.string());
+        Snapshots& ranks = pairs[key(one)][side];
+        if (const auto twin = std::ranges::find(ranks, one.rank, &Snapshot::rank); twin != ranks.end())
+          fail("'{}' and '{}' are the same iteration; name one dump", twin->folder.string(), one.folder.string());
+        ranks.push_back(one);
       }
     }
     std::array<std::vector<const Snapshot*>, 2> unpaired;
     for (const auto& [place, pair] : pairs) {
-      if (pair[0] != nullptr && pair[1] != nullptr) {
-        compare_snapshots(*pair[0], *pair[1]);
+      if (!pair[0].empty() && !pair[1].empty()) {
+        compare_snapshots(pair[0], pair[1]);
       } else {
-        const size_t side = pair[0] == nullptr ? 1 : 0;
-        unpaired[side].push_back(pair[side]);
+        const size_t side = pair[0].empty() ? 1 : 0;
+        unpaired[side].push_back(pair[side].data());
       }
     }
     for (char side = 'A'; const auto& list : unpaired) {
@@ -157,26 +115,28 @@ class Differ {
     }
   }
 
-  void compare_snapshots(const Snapshot& a, const Snapshot& b) {
-    for (const Snapshot* side : {&a, &b}) {
-      if (!side->is_complete)
-        note(fmt::format("'{}' is from a run or a write that failed", side->folder.string()));
+  void compare_snapshots(const Snapshots& ranks_a, const Snapshots& ranks_b) {
+    for (const Snapshots* side : {&ranks_a, &ranks_b}) {
+      if (const auto failed = std::ranges::find(*side, false, &Snapshot::is_complete); failed != side->end())
+        note(fmt::format("'{}' is from a run or a write that failed", failed->folder.string()));
     }
+    const Snapshot &a = ranks_a[0], &b = ranks_b[0];
+    const bool joins = !have_one_layout(a, b);
     // The side that has a manifest gives the order and the names.
     const bool is_swapped = a.is_plain && !b.is_plain;
     const Snapshot& leader = is_swapped ? b : a;
     const bool is_first = graphs_seen_.emplace(leader.rank, leader.graph, leader.net_name).second;
     const bool folds_alike = a.is_plain || b.is_plain || a.folds_scales == b.folds_scales;
-    const auto index_of = [&](const Snapshot& side) {
-      auto entries = side.entries(is_first);
+    const auto index_of = [&](const Snapshots& side) {
+ auto entries = job_entries(side, is_first);
       const auto is_constant = [](const Entry& entry) {
         return entry.record.port->source == Source::constant;
       };
       if (!folds_alike) std::erase_if(entries, is_constant);
-      return Index(std::move(entries));
+      return Index(joins ? by_tensor(std::move(entries)) : std::move(entries), is_by_rank_ && !joins);
     };
     if (!folds_alike) note("constants are not compared, since only one side folds scales into its weights");
-    const Index leading = index_of(leader), following = index_of(is_swapped ? a : b);
+    const Index leading = index_of(is_swapped ? ranks_b : ranks_a), following = index_of(is_swapped ? ranks_a : ranks_b);
 
     drift_ = 0;
     std::set<const Entry*> matched;
@@ -195,13 +155,38 @@ class Differ {
     }
   }
 
+  // The first copy that differs speaks for the tensor. The side with more parts names the rank.
+  std::optional<Difference> compare_copies(const Entry& a, const Entry& b, Source source) const {
+    const auto copies_a = Assembly::copies_of(a), copies_b = Assembly::copies_of(b);
+    std::optional<Difference> result;
+    for (size_t copy = 0; copy < std::max(copies_a.size(), copies_b.size()); ++copy) {
+      const Assembly &p = copies_a[copy % copies_a.size()], &q = copies_b[copy % copies_b.size()];
+      const auto x = p.whole(), y = q.whole();
+      if (!x || !y) continue;
+      result = compare(*x, *y, source, options_.tolerance, drift_);
+      if (result->reason.empty()) continue;
+      const bool blames_b = b.parts.size() > a.parts.size() || a.record.place.empty();
+      const Entry& culprit = blames_b ? q.culprit(*y, *x) : p.culprit(*x, *y);
+      result->rank = culprit.rank;
+      result->micro_batch = culprit.record.micro_batch;
+      break;
+    }
+    return result;
+  }
+
   void compare_entries(const Snapshot& leader, const Entry& entry, const Entry& other, bool is_swapped) {
     const PortInfo &port = *entry.record.port, &other_port = *other.record.port;
     // What one plan computes, another may have folded into a constant.
     const Source source =
         other.record.place.empty() || port.source == other_port.source ? port.source : Source::computed;
-    Difference difference = is_swapped ? compare(other, entry, source, options_.tolerance, drift_)
-                                       : compare(entry, other, source, options_.tolerance, drift_);
+    auto outcome = is_swapped ? compare_copies(other, entry, source) : compare_copies(entry, other, source);
+    if (!outcome) {
+      if (unjoined_.insert(port.tensor).second && unjoined_.size() == 1)
+        note(fmt::format("some tensors, such as '{}', are not compared, since parts of them are missing, differ in "
+                         "length, or are summands of which only statistics were saved", port.tensor));
+      return;
+    }
+    Difference& difference = *outcome;
     ++report_.compared;
     has_compared_results_ |= source == Source::computed;
     if (difference.reason.empty()) {
@@ -211,7 +196,6 @@ class Differ {
     }
     ++report_.differing;
     if (report_.differences.size() == DiffReport::max_listed) return;
-    difference.rank = leader.rank;
     difference.iteration = leader.iteration;
     // Only the larger group is sure to hold the fault.
     name_the_place(difference, other_port.members.size() > port.members.size() && other_port.is_output
@@ -222,9 +206,11 @@ class Differ {
 
   DiffOptions options_;
   DiffReport report_;
-  std::set<std::string> only_in_a_, only_in_b_;
+  std::set<std::string> only_in_a_, only_in_b_, unjoined_;
   std::set<std::tuple<int, int, std::string>> graphs_seen_;
   double drift_ = 0;
+  // Two folders that are named outright are compared whichever ranks they are from.
+  bool is_by_rank_ = true;
   bool has_results_ = false, has_compared_results_ = false;
 };
 

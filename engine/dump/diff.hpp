@@ -18,6 +18,7 @@ struct DiffOptions {
 struct Difference {
   int rank = 0;
   uint64_t iteration = 0;
+  int micro_batch = 0;
   /// The node that computed the tensor, or the first to read one that no dumped node computed.
   std::string node, tensor;
   /// `output`, `input` (of a node whose producer was not dumped), `model input`, `constant` or `parameter`.

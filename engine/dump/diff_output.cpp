@@ -10,9 +10,9 @@ using Json = nlohmann::ordered_json;
 
 std::string headline(const Difference& first) {
   const std::string trips = first.trips.empty() ? "" : fmt::format(", trip {}", fmt::join(first.trips, "."));
-  std::string text =
-      fmt::format("First difference: rank {}, iteration {}{}, node '{}'\n  Its {} '{}': {}.\n", first.rank,
-                  first.iteration, trips, first.node, first.kind, first.tensor, first.reason);
+  const std::string part = first.micro_batch == 0 ? "" : fmt::format(", micro-batch {}", first.micro_batch);
+  std::string text = fmt::format("First difference: rank {}, iteration {}{}{}, node '{}'\n  Its {} '{}': {}.\n", first.rank,
+                  first.iteration, part, trips, first.node, first.kind, first.tensor, first.reason);
   if (!first.members.empty())
     text += fmt::format("  The node fuses '{}'. Dump with --dump-interior to tell them apart.\n",
                         fmt::join(first.members, "', '"));
@@ -44,7 +44,7 @@ Json json_of(const Difference& one) {
           {"tensor", one.tensor},       {"kind", one.kind},           {"members", one.members},
           {"trips", one.trips},         {"reason", one.reason},       {"relative_error", one.relative_error},
           {"max_error", one.max_error}, {"tolerance", one.tolerance}, {"nans_a", one.nans_a},
-          {"nans_b", one.nans_b}};
+          {"nans_b", one.nans_b}, {"micro_batch", one.micro_batch}};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/files/file.hpp"
+#include "engine/named.hpp"
 
 namespace actorflow {
 namespace {
@@ -15,6 +16,13 @@ using Texts = std::vector<std::string>;
 
 constexpr auto source_names =
     std::to_array<std::string_view>({"computed", "input", "constant", "variable", "conversion"});
+
+constexpr auto phase_names = std::to_array<std::string_view>({"forward", "backward", "update"});
+constexpr auto share_names = std::to_array<std::string_view>({"same", "rows", "summands", "pieces"});
+constexpr auto sharding_names = std::to_array<std::string_view>({"replicated", "fanned_out", "split", "partial"});
+
+// The second adds what it takes to put a training job's tensors together.
+constexpr int inference_version = 1, training_version = 2;
 
 // Calls `visit(key, field)` for each of the fields, so that one list serves writing and reading.
 void for_each_field(auto& statistics, const auto& visit) {
@@ -54,6 +62,35 @@ DType read_dtype(const std::string& name) {
   return *dtype;
 }
 
+Json share_json(const Share& share) {
+  Json json{{"data", share_names[share.kind]}, {"tensor", sharding_names[share.sharding.kind]}};
+  if (share.kind == Share::rows) json.update({{"batch_axis", share.axis}, {"turn", share.turn}});
+  if (share.kind == Share::pieces) json["shape"] = share.shape;
+  if (share.sharding.kind == Sharding::split) json.update({{"split_axis", share.sharding.axis}, {"split_runs", share.sharding.runs}});
+  return json;
+}
+
+Share read_share(const Json& json) {
+  return {enum_named<Share::Kind>("the share", share_names, json.at("data").get<std::string>()),
+          json.value("batch_axis", size_t{0}),
+          json.value("turn", int64_t{0}),
+          json.value("shape", Numbers{}),
+          {enum_named<Sharding::Kind>("the sharding", sharding_names, json.at("tensor").get<std::string>()),
+           json.value("split_axis", uint8_t{0}), json.value("split_runs", uint16_t{1})}};
+}
+
+Json position_json(const Position& position) {
+  const auto [stage, data, tensor] = position.coordinates;
+  return {{"layout", position.layout}, {"stage", stage}, {"data", data}, {"data_shares", position.data_shares},
+          {"tensor", tensor}, {"tensor_parts", position.tensor_parts}};
+}
+
+std::shared_ptr<const Position> read_position(const Json& json) {
+  Position position{json.at("tensor_parts"), json.at("data_shares"), {json.at("stage"), json.at("data"), json.at("tensor")}, json.at("layout")};
+  check(position.tensor_parts >= 1 && position.data_shares >= 1, "its job has no ranks");
+  return std::make_shared<const Position>(std::move(position));
+}
+
 Json record_json(const Record& record) {
   const PortInfo& port = *record.port;
   Json json = Json::object();
@@ -73,6 +110,11 @@ Json record_json(const Record& record) {
   put_if_any("scope", record.scope.name);
   json["trips"] = record.scope.trips;
   json["micro_batch"] = record.micro_batch;
+  if (const auto [first, count, total] = record.samples; total != 0) {
+    json["samples"] = {first, count, total};
+    json["phase"] = phase_names[static_cast<size_t>(port.phase)];
+  }
+  if (port.share) json["share"] = share_json(*port.share);
   json["place"] = record.place;
   json["timestamp"] = record.timestamp;
   json["shape"] = record.shape;
@@ -90,20 +132,19 @@ Json record_json(const Record& record) {
 }
 
 PortInfo read_port(const Json& json) {
-  const std::string source = json.value("source", "computed");
-  const size_t index = std::ranges::find(source_names, source) - source_names.begin();
-  check(index < source_names.size(), "'{}' is not a tensor's source", source);
   return {.node = json.at("node"),
           .op = json.at("op"),
           .is_output = json.value("io", "output") == "output",
           .slot = json.value("slot", 0),
           .tensor = json.at("tensor"),
-          .source = static_cast<Source>(index),
+          .source = enum_named<Source>("the source", source_names, json.value("source", "computed")),
           .dtype = read_dtype(json.at("dtype")),
           .aliases = json.value("aliases", Texts{}),
           .members = json.value("members", Texts{}),
           .consumer = json.value("consumer", ""),
-          .is_recomputed = json.value("recomputed", false)};
+          .is_recomputed = json.value("recomputed", false),
+          .phase = enum_named<Phase>("the phase", phase_names, json.value("phase", "forward")),
+          .share = json.contains("share") ? std::optional(read_share(json["share"])) : std::nullopt};
 }
 
 Record read_record(const Json& json) {
@@ -119,6 +160,7 @@ Record read_record(const Json& json) {
                 .is_sample = json.value("sample", false),
                 .md5 = json.value("md5", "")};
   check(record.file.find('/') == std::string::npos, "the file '{}' is outside its folder", record.file);
+  if (json.contains("samples")) record.samples = {json["samples"].at(0), json["samples"].at(1), json["samples"].at(2)};
   if (!record.is_logical) record.stored.layout = read_layout(json["layout"]);
   if (json.contains("checksum")) record.checksum = json["checksum"].get<uint64_t>();
   if (!json.contains("statistics")) return record;
@@ -131,8 +173,8 @@ Record read_record(const Json& json) {
 
 Manifest parse_manifest(const Json& json) {
   const int version = json.at("version");
-  check(version == manifest_version, "it has version {}, and this release reads version {}", version,
-        manifest_version);
+  check(version == inference_version || version == training_version,
+        "it has version {}, and this release reads versions {} and {}", version, inference_version, training_version);
   Manifest manifest{.model = json.value("model", ""),
                     .net_name = json.at("net_name"),
                     .target = json.value("target", ""),
@@ -142,6 +184,7 @@ Manifest parse_manifest(const Json& json) {
                     .folds_scales = json.value("folds_scales", false),
                     .fingerprint = json.value("fingerprint", ""),
                     .is_complete = json.value("complete", true)};
+  if (json.contains("job")) manifest.position = read_position(json["job"]);
   if (!json.at("iteration").is_null()) manifest.iteration = json["iteration"].get<uint64_t>();
   for (const Json& record : json.at("tensors")) manifest.records.push_back(read_record(record));
   return manifest;
@@ -155,12 +198,12 @@ std::string line_of(const Json& json) { return json.dump(-1, ' ', false, Json::e
 std::string_view format_as(Source source) { return source_names[static_cast<size_t>(source)]; }
 
 bool comes_before(const Record& a, const Record& b) {
-  return std::tie(a.place, a.port->is_output, a.port->slot) <
-         std::tie(b.place, b.port->is_output, b.port->slot);
+  return std::tie(a.place, a.port->is_output, a.port->slot, a.micro_batch) <
+         std::tie(b.place, b.port->is_output, b.port->slot, b.micro_batch);
 }
 
 std::string manifest_text(const Manifest& manifest) {
-  Json head{{"version", manifest_version},
+  Json head{{"version", manifest.position ? training_version : inference_version},
             {"model", manifest.model},
             {"net_name", manifest.net_name},
             {"rank", manifest.rank},
@@ -170,6 +213,7 @@ std::string manifest_text(const Manifest& manifest) {
             {"precision", format_as(manifest.precision)},
             {"folds_scales", manifest.folds_scales},
             {"complete", manifest.is_complete}};
+  if (manifest.position) head["job"] = position_json(*manifest.position);
   if (!manifest.iteration) head["fingerprint"] = manifest.fingerprint;
   // A line for each tensor, so that grep finds a name's file.
   std::string text = line_of(head);

@@ -3,11 +3,13 @@
 #include <filesystem>
 #include <optional>
 
+#include "engine/dump/share.hpp"
 #include "engine/dump/statistics.hpp"
+#include "engine/ops/call.hpp"
 
 namespace actorflow {
 
-inline constexpr int manifest_version = 1;
+
 inline constexpr std::string_view manifest_name = "manifest.json";
 
 /// Where a tensor's value comes from. A `conversion` repeats another tensor in another form.
@@ -32,6 +34,9 @@ struct PortInfo {
   bool is_recomputed = false;
   /// The node's name as it is spelt in file names.
   std::string label;
+  Phase phase = Phase::forward;
+  /// In training, for a tensor that is the same under every layout once its parts are put together.
+  std::optional<Share> share;
 };
 
 /// Which run of which subgraph a node fired in. All of it is empty for the model's own graph.
@@ -51,6 +56,7 @@ struct Record {
   /// Sorting by this gives graph order.
   std::vector<int64_t> place;
   int micro_batch = 0;
+  Samples samples;
   /// In microseconds since 1970.
   int64_t timestamp = 0;
   Shape shape;
@@ -69,7 +75,7 @@ struct Record {
   Form written_form() const { return is_logical ? Form{port->dtype, {}} : stored; }
 };
 
-/// Graph order, with a node's inputs before its outputs.
+/// Graph order, with a node's inputs before its outputs, and then the order of the micro-batches.
 bool comes_before(const Record& a, const Record& b);
 
 /// What one folder of a dump holds.
@@ -86,6 +92,8 @@ struct Manifest {
   std::string fingerprint;
   /// False if the run or a write failed.
   bool is_complete = true;
+  /// Null unless it is from a training job.
+  std::shared_ptr<const Position> position;
   std::vector<Record> records;
 };
 

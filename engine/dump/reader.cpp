@@ -13,7 +13,7 @@ namespace fs = std::filesystem;
 
 void add_entries(std::vector<Entry>& entries, const fs::path& folder) {
   Manifest manifest = read_manifest(folder);
-  for (Record& record : manifest.records) entries.push_back({std::move(record), folder, manifest.precision});
+  for (Record& record : manifest.records) entries.push_back({std::move(record), folder, manifest.precision, manifest.rank, manifest.position});
 }
 
 // A slash in a tensor's name may have become a folder.
@@ -38,7 +38,7 @@ void search(const fs::path& folder, std::vector<Snapshot>& found, std::vector<st
     const Manifest manifest = read_manifest(folder);
     if (manifest.iteration) {
       found.push_back({folder, manifest.rank, manifest.graph, *manifest.iteration, manifest.net_name,
-                       manifest.folds_scales, manifest.is_complete});
+                       manifest.folds_scales, manifest.is_complete, false, manifest.position});
     }
     return;
   }
@@ -55,6 +55,7 @@ void search(const fs::path& folder, std::vector<Snapshot>& found, std::vector<st
 }  // namespace
 
 Tensor Entry::load() const {
+  if (elements) return elements;
   Tensor array = read_npy(folder / record.file);
   if (record.is_logical || record.is_sample) return array;
   const Form form{array.dtype(), record.stored.layout};

@@ -11,6 +11,13 @@ struct Entry {
   /// From its manifest.
   DType precision = DType::float64;
 
+  int rank = 0;
+  std::shared_ptr<const Position> position;
+  /// For a tensor that ranks and micro-batches hold between them (engine/dump/assembly.hpp).
+  std::vector<Entry> parts;
+  /// In place of the file, once those are put together.
+  Tensor elements;
+
   bool has_file() const { return !record.file.empty(); }
   /// The file's elements, in logical order where the file is whole.
   Tensor load() const;
@@ -25,6 +32,7 @@ struct Snapshot {
   bool folds_scales = false, is_complete = true;
   /// A folder of `<tensor name>.npy` files, with no manifest and so no order.
   bool is_plain = false;
+  std::shared_ptr<const Position> position;
 
   /// In graph order.
   std::vector<Entry> entries(bool with_constants) const;

@@ -1,0 +1,42 @@
+// How the ranks and micro-batches of a training job hold a tensor between them.
+#pragma once
+
+#include "engine/tensor/layout.hpp"
+#include "engine/train/parallel_layout.hpp"
+
+namespace actorflow {
+
+/// The parts of a training step, in order. A graph for inference has only the first.
+enum class Phase : uint8_t { forward, backward, update };
+
+struct Share {
+  /// What the data-parallel ranks, and their micro-batches, each hold.
+  enum Kind : uint8_t {
+    same,
+    /// The places on `axis` that belong to their samples.
+    rows,
+    summands,
+    /// One of equal pieces of a flattened tensor of shape `shape`.
+    pieces,
+  };
+  Kind kind = same;
+  size_t axis = 0;
+  /// Where the samples take turns along the axis, as in `[length * batch]`: the places in a turn. Else 0.
+  int64_t turn = 0;
+  Shape shape;
+  /// Between the tensor-parallel ranks.
+  Sharding sharding;
+};
+
+/// Where a dump's rank is in its job.
+struct Position {
+  int tensor_parts = 1, data_shares = 1;
+  Coordinates coordinates;
+  /// As flags. Two jobs with the same have the same graphs, and can be compared rank by rank.
+  std::string layout;
+};
+
+/// What follows a tensor's name in that of the loss's gradient there.
+inline constexpr std::string_view gradient_suffix = "::grad";
+
+}  // namespace actorflow
