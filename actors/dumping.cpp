@@ -59,8 +59,8 @@ const std::vector<DumpActor>& Dumping::actors() {
   return actors_;
 }
 
-std::shared_ptr<Folder> Dumping::begin_run(const Sender& sender) {
-  auto folder = dump_->begin_run(sender.subject.step);
+std::shared_ptr<Folder> Dumping::begin_run(const Sender& sender, const Moment& moment) {
+  auto folder = dump_->begin_run(moment);
   if (!folder) return nullptr;
   if (auto [constants, captures] = dump_->take_constants(); !captures.empty()) {
     for (Capture& capture : captures) write(sender, constants, {std::move(capture)});
@@ -117,18 +117,18 @@ void Dumping::flush() {
 std::exception_ptr begin_dump(Lane& lane, const std::shared_ptr<Dumping>& dumping, uint32_t sender) try {
   const Plan& plan = lane.loaded->plan;
   if (const auto& parent = lane.request.parent) {
-    if (parent->dump) lane.dump = std::make_unique<DumpedRun>(plan, *parent->dump);
-  } else if (auto folder = dumping->begin_run({sender, {lane.run, lane.moment.step}})) {
-    lane.dump = std::make_unique<DumpedRun>(plan, DumpContext{dumping, std::move(folder)});
-  }
-  return nullptr;
+    if (parent->dump) lane.dump = std::make_unique<DumpedRun>(plan, *parent->dump, lane.moment);
+  } else if (auto folder = dumping->begin_run({sender, {lane.run, lane.moment.step}}, lane.moment)) {
+    lane.dump = std::make_unique<DumpedRun>(plan, DumpContext{dumping, std::move(folder)}, lane.moment);
+ }
+ return nullptr;
 } catch (...) {
   return std::current_exception();
 }
 
-DumpedRun::DumpedRun(const Plan& plan, const DumpContext& context)
-    : dumping_(context.dumping),
-      observer_(dumping_->dump().observer(plan, context.folder, context.scope)),
+DumpedRun::DumpedRun(const Plan& plan, const DumpContext& context, const Moment& moment)
+ : dumping_(context.dumping),
+      observer_(dumping_->dump().observer(plan, context.folder, context.scope, moment)),
       is_subgraph_(!context.scope.trips.empty()) {}
 
 bool DumpedRun::observe(const Sender& sender, const DumpedNode& node, NodeId id, const Frame& frame,
@@ -142,6 +142,7 @@ bool DumpedRun::finish(const Sender& sender, const DumpedNode& node, bool has_fa
   if (is_subgraph_ || has_waited_) return true;
   if (!dumping_->has_room(sender, node)) return false;
   if (has_failed) observer_.folder()->mark_incomplete();
+  if (!observer_.folder()->end_run()) return true;
   // A program may not outlive its failed run, whose dump is the one that matters.
   has_waited_ = dumping_->dump().options().is_synchronous || has_failed;
   dumping_->seal(sender, observer_.folder(), has_waited_ ? node : DumpedNode());

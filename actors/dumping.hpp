@@ -22,7 +22,7 @@ class Dumping : public std::enable_shared_from_this<Dumping> {
   Dump& dump() const { return *dump_; }
 
   /// A run's folder, or null if its iteration is not selected.
-  std::shared_ptr<Folder> begin_run(const Sender& sender);
+  std::shared_ptr<Folder> begin_run(const Sender& sender, const Moment& moment);
   /// Whether the budget has room. If not, the node gets `Proceed` once it has.
   bool has_room(const Sender& sender, const DumpedNode& node);
   void write(const Sender& sender, std::shared_ptr<Folder> folder, Captures captures);
@@ -50,7 +50,7 @@ class Dumping : public std::enable_shared_from_this<Dumping> {
 /// then calls again.
 class DumpedRun {
  public:
-  DumpedRun(const Plan& plan, const DumpContext& context);
+  DumpedRun(const Plan& plan, const DumpContext& context, const Moment& moment);
 
   bool watches(NodeId id) const { return observer_.watches(id); }
   /// Takes a node's tensors, if the budget has room.

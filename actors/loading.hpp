@@ -34,6 +34,8 @@ struct Loading {
   std::shared_ptr<LoadedGraph> adopted;
   /// How the model that a stage is cut from was placed.
   std::shared_ptr<const Placement> placement;
+  /// The global step of its first run.
+  uint64_t first_step = 0;
 };
 
 }  // namespace actorflow

@@ -346,7 +346,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   std::vector<int> idle_lanes_;
   std::deque<Submit> queue_;
   TurnKeeper turns_;
-  uint64_t next_step_ = 0;
+  uint64_t next_step_ = loading_.first_step;
   std::shared_ptr<Dumping> dumping_;
   bool assigns_variables_ = false;
   bool is_closing_ = false;

@@ -17,9 +17,9 @@ const Share& share_of(const Entry& part) { return part.record.port->share.value(
 
 bool is_shared_out(Sharding sharding) { return sharding.kind == Sharding::split || sharding.kind == Sharding::partial; }
 
-// A tensor of the backward pass goes only by the names of those whose gradient it is.
+// A gradient's own name depends on the layout.
 std::vector<std::string> names_of(const PortInfo& port) {
-  return port.phase == Phase::backward ? port.aliases : std::vector{port.tensor};
+  return port.is_gradient ? port.aliases : std::vector{port.tensor};
 }
 
 // Nothing where they differ on another axis, as micro-batches of different lengths do.
@@ -97,7 +97,7 @@ std::vector<Entry> by_tensor(std::vector<Entry> entries) {
       if (is_new) {
         PortInfo named = port;
         named.tensor = name;
-        if (port.phase == Phase::backward) named.aliases.clear();
+        if (port.is_gradient) named.aliases.clear();
         Record& record = tensors.emplace_back(entry).record;
         record.port = std::make_shared<const PortInfo>(std::move(named));
         record.micro_batch = 0;
@@ -138,7 +138,14 @@ bool Assembly::is_complete() const {
   const Entry& first = *parts_[0];
   const auto copies = static_cast<int64_t>(tensor_parts());
   int64_t samples = 0;
-  for (const Entry* part : parts_) samples += part->record.samples.count;
+  for (const Entry* part : parts_) {
+    const Record& record = part->record;
+    const Share& share = share_of(*part);
+    // Where shape inference lost track of a size, the axis was a guess.
+    if (share.kind == Share::rows && (share.axis >= record.shape.size() || record.samples.count <= 0 || record.shape[share.axis] % record.samples.count != 0))
+      return false;
+    samples += record.samples.count;
+  }
   if (share_of(first).kind == Share::same) return std::ssize(parts_) == copies;
   if (share_of(first).kind == Share::pieces) return std::ssize(parts_) == copies * first.position->data_shares;
   return samples == copies * first.record.samples.total && std::ssize(parts_) % copies == 0;
@@ -152,7 +159,7 @@ Tensor Assembly::join(const Loader& load, bool adds) const {
     std::vector<Tensor> parts;
     for (size_t part = shard; part < parts_.size(); part += tensor_parts()) parts.push_back(load(part));
     if (share.kind == Share::rows) {
-      const int64_t size = parts[0].shape()[resolve_axis(static_cast<int64_t>(share.axis), parts[0].rank())];
+      const int64_t size = parts_[shard]->record.shape[share.axis];
       const int64_t turns = share.turn == 0 ? 1 : size / share.turn / parts_[shard]->record.samples.count;
       shards.push_back(stacked(parts, share.axis, turns));
     } else if (share.kind == Share::pieces) {

@@ -4,6 +4,8 @@
 
 #include "engine/check.hpp"
 #include "engine/dump/tables.hpp"
+#include "engine/place/placement.hpp"
+#include "engine/train/options.hpp"
 
 namespace actorflow {
 namespace {
@@ -22,6 +24,13 @@ DType coarsest_dtype(const Plan& plan) {
     }
   }
   return dtype;
+}
+
+// A lone process may have any `RANK_ID`.
+std::shared_ptr<const Position> position_of(const Plan& plan, int rank) {
+  if (!plan.placement) return nullptr;
+  const ParallelLayout& layout = plan.options.training->layout;
+  return std::make_shared<const Position>(layout.tensor, layout.data(), layout.coordinates(rank % layout.ranks), format_as(layout));
 }
 
 std::string fingerprint_of(const Graph& graph) {
@@ -52,7 +61,7 @@ std::unique_ptr<Dump> Dump::start(DumpOptions options, DumpedModel model, uint64
 Dump::Dump(DumpOptions options, DumpedModel model, const RankInfo& rank, uint64_t next_step)
     : options_(std::move(options)),
       model_(std::move(model)),
-      selection_(model_.plan->graph, options_),
+      selection_(model_.plan->graph, options_, model_.plan->placement ? &model_.plan->placement->round.graph : nullptr),
       directory_(options_, model_, rank, next_step + options_.initial_iteration),
       budget_(options_.budget_bytes),
       next_iteration_(next_step + options_.initial_iteration),
@@ -66,7 +75,7 @@ Dump::Dump(DumpOptions options, DumpedModel model, const RankInfo& rank, uint64_
             .rank = rank.rank,
             .graph = model_.graph_id,
             .precision = coarsest_dtype(plan),
-            .folds_scales = !disabled.contains("fold-scales") && !disabled.contains("simplify")};
+            .folds_scales = !disabled.contains("fold-scales") && !disabled.contains("simplify"), .position = position_of(plan, rank.rank)};
   watches_.try_emplace(&plan, plan, options_, selection_, false);
   plan_constants();
   directory_.describe(options_, model_, rank);
@@ -108,19 +117,22 @@ void Dump::plan_constants() {
   constants_.first = std::make_shared<Folder>(directory_.constants(), std::move(manifest), options_);
 }
 
-std::shared_ptr<Folder> Dump::begin_run(uint64_t step) {
-  const uint64_t iteration = step + options_.initial_iteration;
-  if (!options_.iterations.contains(iteration) || overflows_left_ <= 0) return nullptr;
-  next_iteration_ = iteration + 1;
-  Manifest manifest = blank_;
-  manifest.iteration = iteration;
-  return std::make_shared<Folder>(directory_.iteration(iteration), std::move(manifest), options_);
+std::shared_ptr<Folder> Dump::begin_run(const Moment& moment) {
+  const uint64_t iteration = moment.step + options_.initial_iteration;
+  // A training step that failed may be taken again, and the attempt to look at is the first.
+  if (moment.micro_batch == 0 && options_.iterations.contains(iteration) && iteration >= next_iteration_ && overflows_left_ > 0) {
+    next_iteration_ = iteration + 1;
+    Manifest manifest = blank_;
+    manifest.iteration = iteration;
+    open_folder_ = std::make_shared<Folder>(directory_.iteration(iteration), std::move(manifest), options_, moment.micro_batches);
+  }
+  return moment.ends_step() ? std::exchange(open_folder_, nullptr) : open_folder_;
 }
 
-Observer Dump::observer(const Plan& plan, std::shared_ptr<Folder> folder, Scope scope) {
+Observer Dump::observer(const Plan& plan, std::shared_ptr<Folder> folder, Scope scope, const Moment& moment) {
   const std::lock_guard lock(mutex_);
   const Watch& watch = watches_.try_emplace(&plan, plan, options_, selection_, true).first->second;
-  return {watch, options_, std::move(folder), std::move(scope)};
+  return {watch, options_, std::move(folder), std::move(scope), moment};
 }
 
 template <class Action>

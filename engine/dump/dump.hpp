@@ -18,12 +18,12 @@ class Dump {
   Budget& budget() { return budget_; }
   const std::shared_ptr<DumpFailure>& failure() const { return failure_; }
 
-  /// A run's folder, or null if its iteration is not selected. Calls must not overlap.
-  std::shared_ptr<Folder> begin_run(uint64_t step);
+  /// A run's folder, or null if its iteration is not selected. A step's micro-batches share one. Calls must not overlap.
+  std::shared_ptr<Folder> begin_run(const Moment& moment);
   /// The constants that are still to be written and their folder, the first time that it is asked.
   std::pair<std::shared_ptr<Folder>, Captures> take_constants() { return std::exchange(constants_, {}); }
   /// For one run of the model's plan, or of a subgraph's.
-  Observer observer(const Plan& plan, std::shared_ptr<Folder> folder, Scope scope);
+  Observer observer(const Plan& plan, std::shared_ptr<Folder> folder, Scope scope, const Moment& moment);
 
   // These touch the disk, and leave any error in `failure`.
   void write(Folder& folder, Capture capture);
@@ -44,6 +44,8 @@ class Dump {
   std::atomic<uint64_t> next_iteration_;
   std::atomic<int64_t> overflows_left_;
   std::pair<std::shared_ptr<Folder>, Captures> constants_;
+  /// That of the step whose last micro-batch is still to begin.
+  std::shared_ptr<Folder> open_folder_;
 
   std::mutex mutex_;
   std::map<const Plan*, Watch> watches_;

@@ -27,7 +27,10 @@ int64_t unique_timestamp();
 class Folder {
  public:
   /// The manifest has the records of what the folder holds already.
-  Folder(std::filesystem::path path, Manifest manifest, const DumpOptions& options);
+  Folder(std::filesystem::path path, Manifest manifest, const DumpOptions& options, int runs = 1);
+
+  /// Returns whether it was the last of the runs that share the folder, as micro-batches do.
+  bool end_run() { return --runs_left_ == 0; }
 
   /// Takes a record that needs no file.
   void add(Record record);
@@ -51,6 +54,7 @@ class Folder {
   Manifest manifest_;
   std::vector<Captures> held_;
   std::atomic<bool> is_complete_ = true;
+  std::atomic<int> runs_left_;
 };
 
 }  // namespace actorflow

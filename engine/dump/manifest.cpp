@@ -115,6 +115,7 @@ Json record_json(const Record& record) {
     json["phase"] = phase_names[static_cast<size_t>(port.phase)];
   }
   if (port.share) json["share"] = share_json(*port.share);
+  if (port.is_gradient) json["gradient"] = true;
   json["place"] = record.place;
   json["timestamp"] = record.timestamp;
   json["shape"] = record.shape;
@@ -144,7 +145,8 @@ PortInfo read_port(const Json& json) {
           .consumer = json.value("consumer", ""),
           .is_recomputed = json.value("recomputed", false),
           .phase = enum_named<Phase>("the phase", phase_names, json.value("phase", "forward")),
-          .share = json.contains("share") ? std::optional(read_share(json["share"])) : std::nullopt};
+          .share = json.contains("share") ? std::optional(read_share(json["share"])) : std::nullopt,
+ .is_gradient = json.value("gradient", false)};
 }
 
 Record read_record(const Json& json) {

@@ -6,6 +6,7 @@
 #include "engine/dump/share.hpp"
 #include "engine/dump/statistics.hpp"
 #include "engine/ops/call.hpp"
+#include "engine/train/phases.hpp"
 
 namespace actorflow {
 
@@ -37,6 +38,8 @@ struct PortInfo {
   Phase phase = Phase::forward;
   /// In training, for a tensor that is the same under every layout once its parts are put together.
   std::optional<Share> share;
+  /// Then its aliases are the names of the tensors that it is the gradient at, each with `::grad`.
+  bool is_gradient = false;
 };
 
 /// Which run of which subgraph a node fired in. All of it is empty for the model's own graph.

@@ -7,19 +7,35 @@
 #include "engine/ops/evaluation.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/convert.hpp"
+#include "engine/train/rank.hpp"
 
 namespace actorflow {
 
 // The tensors around a node that has just fired, and on demand those inside it.
 class Observer::Firing {
  public:
-  Firing(const Graph& graph, NodeId id, const Frame& frame) : graph_(graph), id_(id), frame_(frame) {}
+  Firing(const Plan& plan, NodeId id, const Frame& frame) : plan_(plan), graph_(plan.graph), id_(id), frame_(frame) {}
 
   const Tensor& outer(ValueId id) const {
     return graph_.value(id).is_constant() ? graph_.value(id).facts.value : frame_.tensor(id);
   }
 
+  Moment moment() const { return frame_.call(id_).moment(); }
+
+  // An input that the node changed, or wrote its output over, is no longer there to be dumped.
+  bool has(const Probe& probe) const {
+    const PortInfo& port = *probe.port;
+    if (port.phase == Phase::update && !moment().ends_step()) return false;
+    if (port.is_output || port.is_recomputed) return true;
+    const Node& node = graph_.node(id_);
+    const auto is_written = [&](const auto& write) { return node.inputs[write.first] == probe.value; };
+    const bool is_overwritten = plan_.kernel(id_).may_overwrite && port.slot < std::ssize(node.outputs) &&
+                                outer(node.outputs[port.slot]).bytes() == outer(probe.value).bytes();
+    return !is_overwritten && std::ranges::none_of(plan_.steps[id_].writes, is_written);
+  }
+
   const Tensor& tensor(const Probe& probe) {
+    if (probe.is_updated) return moment().rank->parameter(probe.port->node);
     if (!probe.port->is_recomputed) return outer(probe.value);
     const Value& value = graph_.node(id_).body->value(probe.value);
     if (value.is_constant()) return value.facts.value;
@@ -35,9 +51,10 @@ class Observer::Firing {
     for (ValueId id : node.inputs)
       inputs.push_back(id == absent ? Tensor() : convert(outer(id), {graph_.value(id).facts.dtype, {}}));
     interior_ = in_context([&] { return fmt::format("recomputing the inside of {} for the dump", node); },
-                           [&] { return evaluate_values(*node.body, inputs, frame_.call(id_).moment()); });
+                           [&] { return evaluate_values(*node.body, inputs, moment()); });
   }
 
+  const Plan& plan_;
   const Graph& graph_;
   NodeId id_;
   const Frame& frame_;
@@ -45,8 +62,8 @@ class Observer::Firing {
 };
 
 Observer::Observer(const Watch& watch, const DumpOptions& options, std::shared_ptr<Folder> folder,
-                   Scope scope)
-    : watch_(watch), options_(options), folder_(std::move(folder)), scope_(std::move(scope)) {
+                   Scope scope, const Moment& moment)
+ : watch_(watch), options_(options), folder_(std::move(folder)), scope_(std::move(scope)), moment_(moment) {
   if (options.saves_statistics()) summaries_.resize(watch.plan.graph.value_limit());
 }
 
@@ -61,7 +78,7 @@ Scope Observer::scope_within(NodeId id, const std::string& subgraph, int64_t tri
 
 Captures Observer::observe(NodeId id, const Frame& frame, bool has_failed) {
   if (has_failed != (options_.trigger == DumpTrigger::failure)) return {};
-  Firing firing(watch_.plan.graph, id, frame);
+  Firing firing(watch_.plan, id, frame);
   if (options_.trigger == DumpTrigger::overflow) {
     if (Captures captures = capture_overflow(id, firing); !captures.empty())
       folder_->hold(std::move(captures));
@@ -82,6 +99,7 @@ Record Observer::record_of(const Probe& probe, const Tensor& tensor) const {
   Record record{.port = probe.port,
                 .scope = {scope_.name, scope_.trips},
                 .place = scope_.place,
+ .micro_batch = moment_.micro_batch, .samples = moment_.samples,
                 .timestamp = unique_timestamp(),
                 .shape = tensor.shape(),
                 .stored = tensor.form(),
@@ -107,7 +125,7 @@ Capture Observer::capture(const Probe& probe, const Tensor& tensor) {
 }
 
 Statistics Observer::summarise(const Probe& probe, const Tensor& tensor) {
-  if (probe.port->is_recomputed) return statistics_of(tensor);
+  if (probe.port->is_recomputed || probe.is_updated) return statistics_of(tensor);
   if (probe.port->source == Source::constant) {
     Watch::Summary& summary = watch_.summaries[probe.value];
     std::call_once(summary.is_made, [&] { summary.statistics = statistics_of(tensor); });
@@ -121,13 +139,16 @@ Statistics Observer::summarise(const Probe& probe, const Tensor& tensor) {
 Captures Observer::capture_all(const std::vector<Probe>& probes, Firing& firing) {
   Captures captures;
   captures.reserve(probes.size());
-  for (const Probe& probe : probes) captures.push_back(capture(probe, firing.tensor(probe)));
+  for (const Probe& probe : probes) {
+ if (firing.has(probe)) captures.push_back(capture(probe, firing.tensor(probe)));
+}
   return captures;
 }
 
 Captures Observer::capture_overflow(NodeId id, Firing& firing) {
   const Graph& graph = watch_.plan.graph;
   const Node& node = graph.node(id);
+  if (node.op == "Accumulate" && !moment_.ends_step()) return {};
   if (!overflow_arises(graph, node, watch_.masks,
                        [&](ValueId value) -> const Tensor& { return firing.outer(value); }))
     return {};

@@ -10,7 +10,7 @@ namespace actorflow {
 /// graph does not order may use it at once.
 class Observer {
  public:
-  Observer(const Watch& watch, const DumpOptions& options, std::shared_ptr<Folder> folder, Scope scope = {});
+  Observer(const Watch& watch, const DumpOptions& options, std::shared_ptr<Folder> folder, Scope scope = {}, const Moment& moment = {});
 
   const std::shared_ptr<Folder>& folder() const { return folder_; }
   bool watches(NodeId id) const { return !watch_.targets[id].probes.empty(); }
@@ -35,6 +35,7 @@ class Observer {
   const DumpOptions& options_;
   std::shared_ptr<Folder> folder_;
   Scope scope_;
+  Moment moment_;
   /// By value. Its producer sets each, and its consumers share it.
   std::vector<std::optional<Statistics>> summaries_;
 };

@@ -52,11 +52,12 @@ void check_kernel_patterns(const Texts& kernels) {
   for (const std::string& entry : kernels) pattern_in(entry);
 }
 
-Selection::Selection(const Graph& graph, const DumpOptions& options)
+Selection::Selection(const Graph& graph, const DumpOptions& options, const Graph* whole)
     : takes_all_(options.nodes == DumpNodes::all) {
   for (ValueId input : graph.inputs()) known_names_.push_back(graph.value(input).name);
   known_ops_.insert("parameter");
   collect(graph);
+  if (whole != nullptr) collect(*whole);
   // A name that needs no change keeps its spelling, whichever comes first in the graph.
   for (const std::string& name : known_names_) {
     if (file_label(name) == name) label(name);

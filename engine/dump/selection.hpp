@@ -17,7 +17,8 @@ void check_kernel_patterns(const Texts& kernels);
 /// of the entries that match nothing.
 class Selection {
  public:
-  Selection(const Graph& graph, const DumpOptions& options);
+  /// If the graph is a part of a `whole`, an entry may name a node that only another part has.
+  Selection(const Graph& graph, const DumpOptions& options, const Graph* whole = nullptr);
 
   bool takes_all() const { return takes_all_; }
   bool takes_name(const std::string& name) const { return takes_all_ || names_.contains(name); }

@@ -6,9 +6,6 @@
 
 namespace actorflow {
 
-/// The parts of a training step, in order. A graph for inference has only the first.
-enum class Phase : uint8_t { forward, backward, update };
-
 struct Share {
   /// What the data-parallel ranks, and their micro-batches, each hold.
   enum Kind : uint8_t {
@@ -35,8 +32,5 @@ struct Position {
   /// As flags. Two jobs with the same have the same graphs, and can be compared rank by rank.
   std::string layout;
 };
-
-/// What follows a tensor's name in that of the loss's gradient there.
-inline constexpr std::string_view gradient_suffix = "::grad";
 
 }  // namespace actorflow

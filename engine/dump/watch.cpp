@@ -3,6 +3,10 @@
 #include <algorithm>
 
 #include "engine/dump/overflow.hpp"
+#include "engine/dump/shares.hpp"
+#include "engine/plan/origin.hpp"
+#include "engine/ops/operator.hpp"
+#include "engine/train/stages.hpp"
 
 namespace actorflow {
 namespace {
@@ -15,37 +19,74 @@ class WatchBuilder {
         graph_(plan_.graph),
         options_(options),
         selection_(selection),
-        is_subgraph_(is_subgraph) {}
+        is_subgraph_(is_subgraph), phases_(phases_of(graph_)) {
+ if (plan_.placement) shares_.emplace(plan_);
+}
 
   void build() {
     for (int64_t position = 0; NodeId id : plan_.order) {
       watch_.targets[id].position = position++;
       if (graph_.node(id).op == "Assign") last_assigns_[graph_.node(id).attributes.text("variable")] = id;
+      for (const auto& [port, parameter] : plan_.steps[id].writes) last_assigns_[parameter] = id;
+      take_producers_if_collective(graph_.node(id));
     }
     for (size_t port = 0; port < graph_.outputs().size(); ++port)
-      output_names_[origin(graph_.outputs()[port])].push_back(graph_.output_names()[port]);
+      output_names_[origin(plan_, graph_.outputs()[port])].push_back(graph_.output_names()[port]);
     for (NodeId id : plan_.order) {
       if (id == graph_.input_node()) {
         add_inputs(id);
-      } else if (id != graph_.output_node()) {
+      } else if (id != graph_.output_node() && !is_exempt(id)) {
         add_node(id);
+ add_updated_parameters(id);
       }
     }
   }
 
  private:
+  // What goes into a collective may be overwritten by the time that it has finished.
+  void take_producers_if_collective(const Node& node) {
+    if (operator_of(node).kind != Kind::collective || !takes(node.name, node.op)) return;
+    for (ValueId input : node.inputs) feeders_.insert(graph_.value(origin(plan_, input)).producer);
+  }
+
+  // A NaN that a collective brings arose on another rank. Loss scaling expects its backward pass to overflow, and
+  // discards the step.
+  bool is_exempt(NodeId id) const {
+    if (options_.trigger != DumpTrigger::overflow || !shares_) return false;
+    return operator_of(graph_.node(id)).kind == Kind::collective ||
+           (plan_.options.precision == Precision::fp16 && phases_[id] != Phase::forward);
+  }
+
+  // Each is taken where the step last changes it, or else where it is read.
+  void add_updated_parameters(NodeId id) {
+    if (options_.trigger != DumpTrigger::always) return;
+    Texts names;
+    for (const auto& [port, name] : plan_.steps[id].writes) {
+      if (last_assigns_.at(name) == id) names.push_back(name);
+    }
+    if (const Node& node = graph_.node(id); node.op == "Parameter" && !last_assigns_.contains(node.name)) names.push_back(node.name);
+    for (const std::string& name : names) {
+      if (!takes(name, "Parameter")) continue;
+      Probe& parameter = watch_.targets[id].probes.emplace_back(
+          probe(id, {.node = name, .op = "Parameter", .phase = Phase::update}, graph_.node(graph_.find_node(name)).outputs[0]));
+      parameter.member = INT32_MAX;
+      parameter.is_updated = true;
+    }
+  }
+
   // A model's inputs are dumped as if each were a node, and to MindSpore they are parameters.
   void add_inputs(NodeId id) {
     if (is_subgraph_ || options_.trigger == DumpTrigger::failure || !wants(true)) return;
     for (ValueId input : graph_.inputs()) {
       const std::string& name = graph_.value(input).name;
-      if (takes(name, "Parameter"))
+      if (takes(name, "Parameter") && !name.starts_with(shape_input_prefix))
         watch_.targets[id].probes.push_back(probe(id, {name, "Parameter"}, input));
     }
   }
 
   void add_node(NodeId id) {
     const Node& node = graph_.node(id);
+    if (node.op == "Parameter" && options_.trigger == DumpTrigger::always) return;
     Watch::Target& target = watch_.targets[id];
     PortInfo whole = identity(id);
     const auto members = members_of(node);
@@ -61,7 +102,7 @@ class WatchBuilder {
       return std::ranges::any_of(
           members, [&](NodeId member) { return node.body->node(member).*field == node.*field; });
     };
-    const bool is_taken = selection_.takes_all() ||
+    const bool is_taken = selection_.takes_all() || feeders_.contains(id) ||
                           (selection_.takes_name(whole.node) && !is_members(&Node::name)) ||
                           (selection_.takes_op(whole.op) && !is_members(&Node::op)) ||
                           (members.empty() && selection_.takes_name(node.name));
@@ -129,7 +170,7 @@ class WatchBuilder {
   }
 
   Probe probe(NodeId id, PortInfo port, ValueId value) {
-    const ValueId root = origin(value);
+    const ValueId root = origin(plan_, value);
     port.source = port.is_output && root != value ? Source::conversion : source_of(root);
     port.tensor = graph_.value(port.source == Source::conversion ? value : root).name;
     port.dtype = graph_.value(value).facts.dtype;
@@ -162,20 +203,17 @@ class WatchBuilder {
 
   Probe finished(NodeId id, PortInfo port, ValueId value) {
     port.label = selection_.label(port.node);
+    // A sum over the micro-batches exists only after the last.
+    port.phase = std::max(port.phase, graph_.node(id).op == "Accumulate" ? Phase::update : phases_[id]);
+    if (shares_) shares_->describe(port);
     return {std::make_shared<const PortInfo>(std::move(port)), value, watch_.targets[id].position};
-  }
-
-  // The model's own tensor, of which this may be a converted copy.
-  ValueId origin(ValueId value) const {
-    while (!graph_.value(value).is_constant() && plan_.is_conversion(graph_.value(value).producer))
-      value = graph_.producer(value)->inputs[0];
-    return value;
   }
 
   Source source_of(ValueId value) const {
     if (graph_.value(value).is_constant()) return Source::constant;
     if (graph_.value(value).producer == graph_.input_node() && !is_subgraph_) return Source::input;
-    return graph_.producer(value)->op == "Variable" ? Source::variable : Source::computed;
+    const std::string& op = graph_.producer(value)->op;
+    return op == "Variable" || op == "Parameter" ? Source::variable : Source::computed;
   }
 
   const std::string& first_consumer(ValueId value) {
@@ -209,6 +247,9 @@ class WatchBuilder {
   const DumpOptions& options_;
   Selection& selection_;
   bool is_subgraph_;
+  std::vector<Phase> phases_;
+  std::optional<Shares> shares_;
+  std::set<NodeId> feeders_;
   std::map<std::string, NodeId> last_assigns_;
   std::map<ValueId, Texts> output_names_;
   std::map<ValueId, std::string> consumers_;

@@ -15,6 +15,8 @@ struct Probe {
   ValueId value = absent;
   /// The node's position in the plan's order, and then the member's within it.
   int64_t position = 0, member = 0;
+  /// A parameter as the rank holds it after the step.
+  bool is_updated = false;
 };
 
 /// What a dump takes from one plan, worked out once.

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 
-#include "engine/check.hpp"
+#include "engine/ops/placing.hpp"
+#include "engine/place/shards.hpp"
 #include "engine/threads/parallel.hpp"
 #include "engine/train/rank.hpp"
 
@@ -24,11 +25,10 @@ int64_t count_from(const Shape& shape, size_t axis) { return count_of(std::span(
 Share tensor_share(const Call& call, Shape& shape) {
   const Rank* rank = call.moment().rank;
   if (rank == nullptr || !call.attributes().has("split_axis")) return {};
-  const size_t axis = resolve_axis(call.attributes().integer("split_axis"), shape.size());
-  const int64_t runs = call.attributes().integer("split_runs", 1);
-  check(runs > 0 && shape[axis] % runs == 0, "axis {} is not {} equal runs", axis, runs);
-  const int64_t own = count_from(shape, axis) / runs;
+  const Sharding split = split_in(call.attributes());
+  const size_t axis = resolve_axis(split.axis, shape.size());
   shape[axis] *= rank->layout.tensor;
+  const int64_t own = run_length(split, shape[axis]) / rank->layout.tensor * count_from(shape, axis + 1);
   return {own, own * rank->layout.tensor, own * rank->coordinates.tensor};
 }
 

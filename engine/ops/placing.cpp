@@ -157,7 +157,7 @@ void rules::split_view(Placing& placing, std::optional<size_t> sizes) {
 Sharding split_in(const Attributes& attributes) {
   if (!attributes.has("split_axis")) return {};
   return {Sharding::split, static_cast<uint8_t>(attributes.integer("split_axis")),
-          static_cast<uint16_t>(attributes.integer("split_runs"))};
+          static_cast<uint16_t>(attributes.integer("split_runs", 1))};
 }
 
 void set_split(Attributes& attributes, Sharding sharding) {

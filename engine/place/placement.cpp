@@ -108,6 +108,10 @@ class Rewriter {
   bool has_split_a_parameter_ = false;
 };
 
+std::shared_ptr<Placement> placement_of(Plan& plan, int ranks) {
+  return std::make_shared<Placement>(ranks, Plan{.graph = plan.graph, .agreement = std::exchange(plan.agreement, {}), .order = plan.graph.order()});
+}
+
 }  // namespace
 
 Sharding Placement::sharding_of(const std::string& tensor) const {
@@ -118,15 +122,13 @@ Sharding Placement::sharding_of(const std::string& tensor) const {
 bool begin_placing(Plan& plan) {
   const int ranks = plan.options.training->layout.tensor;
   if (ranks > 1) plan.placing = std::make_shared<const PlacingRound>(plan.graph, ranks);
+  if (ranks == 1) plan.placement = placement_of(plan, ranks);
   return ranks > 1;
 }
 
 void apply_placement(Plan& plan) {
   const PlacingRound& round = *plan.placing;
-  const auto placement = std::make_shared<Placement>();
-  placement->ranks = round.ranks();
-  placement->round = {
-      .graph = plan.graph, .agreement = std::exchange(plan.agreement, {}), .order = plan.graph.order()};
+  const auto placement = placement_of(plan, round.ranks());
   Rewriter rewriter(plan.graph, round, *placement);
   for (NodeId id : placement->round.order)
     in_context([&] { return fmt::format("splitting {}", plan.graph.node(id)); }, [&] { rewriter.place(id); });

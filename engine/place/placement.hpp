@@ -40,7 +40,7 @@ class PlacingRound {
 /// What that round settled, for `explain` and for dumps.
 struct Placement {
   int ranks = 1;
-  /// The whole forward graph, and its nodes' agreement.
+  /// The whole forward graph, and its nodes' agreement if there are several ranks.
   Plan round;
   /// By name: the tensors of a rank's forward graph that are not simply replicated.
   std::unordered_map<std::string, Sharding> shardings;
@@ -48,7 +48,8 @@ struct Placement {
   Sharding sharding_of(const std::string& tensor) const;
 };
 
-/// Sets `Plan::placing`, if the options ask for tensor parallelism. Returns whether they do.
+/// Sets `Plan::placing`, if the options ask for tensor parallelism, and returns whether they do. If not, it sets a
+/// `Plan::placement` in which all is replicated.
 bool begin_placing(Plan& plan);
 
 /// Once the nodes have agreed: rewrites the graph to one rank's own shapes, with the collectives that join it

@@ -20,11 +20,13 @@ struct Explanation {
     /// For a fused node, the names of the nodes inside it.
     std::vector<std::string> members;
     bool is_conversion = false;
+    /// For the same ports, if the plan is a tensor-parallel rank's.
+    std::vector<std::string> input_shardings, output_shardings;
   };
 
   /// In the order of execution.
   std::vector<Entry> nodes;
-  /// The Cast and TransData nodes that negotiation added.
+  /// The Cast and TransData nodes that negotiation added, and the collectives between shardings.
   int64_t conversions = 0;
   /// Estimated nanoseconds on one core.
   Cost cost = 0, greedy_cost = 0;

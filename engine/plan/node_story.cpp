@@ -3,6 +3,9 @@
 
 #include "engine/check.hpp"
 #include "engine/graph/listing.hpp"
+#include "engine/place/placement.hpp"
+#include "engine/place/shards.hpp"
+#include "engine/plan/origin.hpp"
 #include "engine/plan/explanation.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/plan/routes.hpp"
@@ -18,42 +21,50 @@ struct Edge {
 
 class Story {
  public:
-  Story(const Plan& plan, NodeId id) : plan_(plan), graph_(plan.graph), id_(id), node_(graph_.node(id)) {
+  /// `is_placing` says that the plan is that of the round which settled shardings.
+  Story(const Plan& plan, NodeId id, bool is_placing = false) : plan_(plan), graph_(plan.graph), id_(id), node_(graph_.node(id)), is_placing_(is_placing), unit_(is_placing ? "ps" : "ns") {
     std::set<ValueId> values;
     for (const auto* ports : {&node_.inputs, &node_.outputs}) {
       for (ValueId value : *ports) {
-        if (graph_.producer(value) != nullptr && values.insert(source(value)).second)
-          edges_.push_back({source(value), consumers(source(value))});
+        if (graph_.producer(value) != nullptr && values.insert(origin(plan_, value)).second)
+          edges_.push_back({origin(plan_, value), consumers(origin(plan_, value))});
       }
     }
   }
 
   std::string text() const {
-    std::string text = fmt::format("{} runs {} ({}).\n", node_, chosen().kernel, chosen().provider);
+    std::string text = fmt::format("{} {} {}.\n", node_, is_placing_ ? "is" : "runs", title(chosen()));
     if (node_.body) text += fmt::format("It fuses {}.\n", fmt::join(member_names(node_), ", "));
     if (plan_.is_conversion(id_))
       return text + "It was added because the two ends of an edge agreed on different forms.\n";
     text += "\nIt offered:\n";
     const Candidates& candidates = *plan_.agreement.candidates[id_];
     for (const Candidate& candidate : candidates.usable) {
-      text += fmt::format("  {} {} ({}), {} ns: {}\n      {}\n", &candidate == &chosen() ? '*' : ' ',
-                          candidate.kernel, candidate.provider, candidate.cost, signature_text(candidate),
+      text += fmt::format("  {} {}, {} {}: {} -> {}\n      {}\n", &candidate == &chosen() ? '*' : ' ',
+                          title(candidate), candidate.cost, unit_, joined(candidate.inputs, ", "), joined(candidate.outputs, ", "),
                           verdict(candidate));
     }
     text += "\nIts neighbours answered:\n";
     for (const Edge& edge : edges_) text += answers(edge);
     if (!candidates.rejected.empty()) text += "\nRejected before negotiation:\n";
     for (const Rejection& rejection : candidates.rejected)
-      text += fmt::format("    {} ({}): {}\n", rejection.kernel, rejection.provider, rejection.reason);
+      text += fmt::format("    {}: {}\n", title(rejection), rejection.reason);
     return text;
   }
 
  private:
   const Candidate& chosen() const { return plan_.kernel(id_); }
 
-  ValueId source(ValueId value) const {
-    while (plan_.is_conversion(graph_.value(value).producer)) value = graph_.producer(value)->inputs[0];
-    return value;
+  std::string named(const Form& form) const { return is_placing_ ? format_as(form.sharding) : format_as(form); }
+
+  std::string joined(const auto& forms, std::string_view separator) const {
+    Texts names;
+    for (const Form& form : forms) names.push_back(named(form));
+    return fmt::format("{}", fmt::join(names, separator));
+  }
+
+  std::string title(const auto& offer) const {
+    return is_placing_ ? offer.kernel : fmt::format("{} ({})", offer.kernel, offer.provider);
   }
 
   std::vector<Use> consumers(ValueId value) const {
@@ -85,17 +96,17 @@ class Story {
   std::string verdict(const Candidate& candidate) const {
     if (&candidate == &chosen()) return "chosen";
     Cost total = candidate.cost - chosen().cost;
-    Texts parts{fmt::format("{:+} ns for the kernel", total)};
+    Texts parts{fmt::format("{:+} {} for the kernel", total, unit_)};
     for (const Edge& edge : edges_) {
       const Cost extra = conversion_cost(edge, candidate) - conversion_cost(edge, chosen());
       if (extra != 0)
-        parts.push_back(fmt::format("{:+} ns to convert '{}'", extra, graph_.value(edge.value).name));
+        parts.push_back(fmt::format("{:+} {} to convert '{}'", extra, unit_, graph_.value(edge.value).name));
       total += extra;
     }
-    const std::string outcome = total > 0 ? fmt::format("lost by {} ns", total)
+    const std::string outcome = total > 0 ? fmt::format("lost by {} {}", total, unit_)
                                 : total == 0
                                     ? "tied, and came later in the providers' order"
-                                    : fmt::format("would save {} ns, but the greedy choice was kept", -total);
+                                    : fmt::format("would save {} {}, but the greedy choice was kept", -total, unit_);
     return fmt::format("{}: {}", outcome, fmt::join(parts, ", "));
   }
 
@@ -103,7 +114,7 @@ class Story {
     std::set<Form> forms;
     for (const Candidate& candidate : plan_.agreement.candidates[id]->usable)
       forms.insert((candidate.*side)[port]);
-    return fmt::format("{}, and settled on {}", fmt::join(forms, " or "), (plan_.kernel(id).*side)[port]);
+    return fmt::format("{}, and settled on {}", joined(forms, " or "), named((plan_.kernel(id).*side)[port]));
   }
 
   std::string answers(const Edge& edge) const {
@@ -124,17 +135,33 @@ class Story {
   const Graph& graph_;
   NodeId id_;
   const Node& node_;
+  bool is_placing_;
+  std::string_view unit_;
   std::vector<Edge> edges_;
 };
+
+NodeId node_holding(const Plan& plan, const std::string& name) {
+  if (const NodeId id = plan.graph.find_node(name); id != absent) return id;
+  const auto fused = std::ranges::find_if(plan.order, [&](NodeId id) {
+    const Subgraph& body = plan.graph.node(id).body;
+    return body && body->find_node(name) != absent;
+  });
+  return fused == plan.order.end() ? absent : *fused;
+}
+
+std::string placing_story(const Plan& plan, const std::string& name) {
+  if (!plan.placement || plan.placement->ranks == 1) return "";
+  const NodeId id = plan.placement->round.graph.find_node(name);
+  if (id == absent) return "";
+  return fmt::format("Between {} tensor-parallel ranks, {}", plan.placement->ranks, Story(plan.placement->round, id, true).text());
+}
 
 }  // namespace
 
 std::string explain_node(const Plan& plan, const std::string& name) {
-  if (const NodeId id = plan.graph.find_node(name); id != absent) return Story(plan, id).text();
-  for (NodeId id : plan.order) {
-    const Subgraph& body = plan.graph.node(id).body;
-    if (body && body->find_node(name) != absent) return Story(plan, id).text();
-  }
+  const std::string placing = placing_story(plan, name);
+  if (const NodeId id = node_holding(plan, name); id != absent) return placing + (placing.empty() ? "" : "\n") + Story(plan, id).text();
+  if (!placing.empty()) return placing;
   fail(
       "the plan has no node '{}'; it may have been folded away, and the table of the plan lists those that "
       "remain",

@@ -50,7 +50,7 @@ struct Plan {
   MemoryPlan memory;
   /// Set while the nodes negotiate shardings, and not kernels (engine/place/placement.hpp).
   std::shared_ptr<const PlacingRound> placing;
-  /// What that settled. Null unless the graph is a tensor-parallel rank's.
+  /// What that settled. Null outside training.
   std::shared_ptr<const Placement> placement;
 
   const Candidate& kernel(NodeId id) const { return agreement.candidates[id]->usable[agreement.choices[id]]; }

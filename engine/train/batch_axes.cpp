@@ -52,26 +52,30 @@ int64_t matching_axis(const Dims& dims, Dim batch) {
 
 }  // namespace
 
+Integers batch_axes(const Graph& graph) {
+  Integers axes(graph.value_limit());
+  const auto batch = batch_of(graph);
+  if (!batch || *batch == 0) return axes;
+  const auto larger = batch->is_fixed() ? std::vector<Facts>() : facts_at_batch(graph, *batch, batch->size() + 64);
+  for (ValueId id = 0; id < graph.value_limit(); ++id) {
+    const auto& dims = graph.value(id).facts.dims;
+    if (dims && batch->is_fixed()) {
+      axes[id] = matching_axis(*dims, *batch);
+    } else if (dims && larger[id].has_rank(dims->size())) {
+      axes[id] = growing_axis(*dims, *larger[id].dims);
+    }
+  }
+  return axes;
+}
+
 bool mark_batch_axes(Graph& graph) {
   std::vector<NodeId> random = graph.order();
   std::erase_if(random, [&](NodeId id) {
     return operator_of(graph.node(id)).kind != Kind::random || graph.node(id).outputs[0] == absent;
   });
-  const auto batch = batch_of(graph);
-  if (random.empty() || !batch || *batch == 0) return false;
-  const auto larger =
-      batch->is_fixed() ? std::vector<Facts>() : facts_at_batch(graph, *batch, batch->size() + 64);
-  for (NodeId id : random) {
-    const ValueId drawn = graph.node(id).outputs[0];
-    const auto& dims = graph.value(drawn).facts.dims;
-    int64_t axis = 0;
-    if (dims && batch->is_fixed()) {
-      axis = matching_axis(*dims, *batch);
-    } else if (dims && larger[drawn].has_rank(dims->size())) {
-      axis = growing_axis(*dims, *larger[drawn].dims);
-    }
-    graph.attributes(id).set("batch_axis", axis);
-  }
+  if (random.empty()) return false;
+  const Integers axes = batch_axes(graph);
+  for (NodeId id : random) graph.attributes(id).set("batch_axis", axes[graph.node(id).outputs[0]]);
   return true;
 }
 

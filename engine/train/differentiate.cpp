@@ -10,6 +10,9 @@
 namespace actorflow {
 namespace {
 
+// In front of a tensor's name, this is the key of its gradient's name in the graph's metadata.
+const std::string gradient_key = "actorflow.gradient.";
+
 class ReverseWalk {
  public:
   ReverseWalk(Graph& graph, std::span<const ValueId> sources)
@@ -59,6 +62,12 @@ class ReverseWalk {
     for (size_t port = 0; port < results.size(); ++port) add(node.inputs[port], results[port]);
   }
 
+  void note_names() const {
+    for (ValueId id = 0; id < std::ssize(gradients_); ++id) {
+      if (gradients_[id] != absent) graph_.metadata[gradient_key + graph_.value(id).name] = graph_.value(gradients_[id]).name;
+    }
+  }
+
   void raise_refusals() const {
     check<Unsupported>(refusals_.empty(), "{}", fmt::join(refusals_ | std::views::values, "\n"));
   }
@@ -71,6 +80,14 @@ class ReverseWalk {
 };
 
 }  // namespace
+
+std::map<std::string, Texts> gradient_names(const Graph& graph) {
+  std::map<std::string, Texts> names;
+  for (const auto& [key, gradient] : graph.metadata) {
+    if (key.starts_with(gradient_key)) names[gradient].push_back(key.substr(gradient_key.size()));
+  }
+  return names;
+}
 
 std::vector<bool> varying_with(const Graph& graph, std::span<const ValueId> sources) {
   std::vector<bool> varies(graph.value_limit());
@@ -94,6 +111,7 @@ std::vector<ValueId> differentiate(Graph& graph, std::span<const Seed> seeds,
   for (const Seed& seed : seeds) walk.add(seed.value, seed.gradient);
   for (NodeId id : order | std::views::reverse) walk.visit(id);
   walk.raise_refusals();
+  walk.note_names();
   std::vector<ValueId> gradients;
   for (ValueId source : sources) gradients.push_back(walk.gradient(source));
   return gradients;

@@ -14,6 +14,9 @@ struct Seed {
 std::vector<ValueId> differentiate(Graph& graph, std::span<const Seed> seeds,
                                    std::span<const ValueId> sources);
 
+/// By the name of a gradient that `differentiate` added: the names of the tensors that it is the gradient at.
+std::map<std::string, Texts> gradient_names(const Graph& graph);
+
 /// By value: whether it is a float that varies with one of the sources.
 std::vector<bool> varying_with(const Graph& graph, std::span<const ValueId> sources);
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from . import _native
 from .errors import Error
 
-MANIFEST_VERSION = 1
+MANIFEST_VERSIONS = (1, 2)
 Record = dict[str, Any]
 
 
@@ -21,7 +21,7 @@ class DumpedTensors(Mapping[str, NDArray[Any]]):
     """One iteration's tensors, or the constants, by the model's own names and in graph order.
 
     A file is read when its tensor is asked for. A node's name stands for its first output. Inside a loop
-    a name gives the first trip, and `records` with `load` give the others.
+    a name gives the first trip, and in training the first micro-batch; `records` with `load` give the others.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -104,8 +104,8 @@ def open_dump(path: str | os.PathLike[str], *, net_name: str | None = None, grap
 
 def _read_manifest(folder: Path) -> dict[str, Any]:
     manifest: dict[str, Any] = json.loads((folder / "manifest.json").read_bytes())
-    if manifest.get("version") != MANIFEST_VERSION:
-        raise Error(f"'{folder}' has a manifest of version {manifest.get('version')}, not {MANIFEST_VERSION}")
+    if manifest.get("version") not in MANIFEST_VERSIONS:
+        raise Error(f"'{folder}' has a manifest of version {manifest.get('version')}, not 1 or 2")
     return manifest
 
 

@@ -9,6 +9,7 @@
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/ops/placing.hpp"
 
 namespace actorflow {
 namespace {
@@ -257,6 +258,26 @@ void einsum_gradient(Backward& b) {
   }
 }
 
+void einsum_sharding(Placing& p) {
+  const Equation equation(p.site);
+  std::map<Label, std::vector<Cut>> cuts;
+  for (size_t port = 0; port < equation.inputs.size(); ++port) {
+    for (size_t axis = 0; Label label : equation.inputs[port]) {
+      if (std::ranges::count(equation.inputs[port], label) > 1) return;
+      if (p.site.dims(port)[axis].size() != 1) cuts[label].push_back(Cut::input(port, axis));
+      ++axis;
+    }
+  }
+  for (auto& [label, own] : cuts) {
+    const size_t axis = std::ranges::find(equation.output, label) - equation.output.begin();
+    const bool is_kept = axis < equation.output.size(), is_shared = own.size() > 1;
+    if (is_kept) own.push_back(Cut::output(0, axis));
+    Way& way = p.split(std::move(own));
+    way.result = is_kept ? Way::parts : Way::summands;
+    way.is_by_head = is_kept && is_shared;
+  }
+}
+
 const OperatorFamily family{"Matrix products",
                             {
                                 {.name = "Einsum",
@@ -270,7 +291,7 @@ const OperatorFamily family{"Matrix products",
                                      },
                                  .compute = einsum,
                                  .work = einsum_work,
-                                 .gradient = einsum_gradient},
+                                 .gradient = einsum_gradient, .sharding = einsum_sharding},
                             }};
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/ops/placing.hpp"
 
 namespace actorflow {
 namespace {
@@ -58,6 +59,12 @@ void draw_uniform(const Call& call) {
   });
 }
 
+// Each rank draws the numbers that belong to its part.
+void draw_own_part(Placing& p) {
+  rules::split_elementwise(p);
+  for (Way& way : p.ways) way.rewrite = [](OwnPart& part) { set_split(part.node.attributes, part.output_sharding); };
+}
+
 Operator generator(const char* name, void (*draw)(const Call&)) {
   return {.name = name,
           .inputs = {0},
@@ -74,7 +81,7 @@ Operator generator_like(const char* name, void (*draw)(const Call&)) {
           .types = chosen_dtype(any_float),
           .shapes = rules::same_shape,
           .compute = draw,
-          .gradient = no_gradient};
+          .gradient = no_gradient, .sharding = draw_own_part};
 }
 
 void draw_bernoulli(const Call& call) {
@@ -166,7 +173,7 @@ const OperatorFamily family{
          .types = chosen_dtype(dtypes::all),
          .shapes = rules::same_shape,
          .compute = draw_bernoulli,
-         .gradient = no_gradient},
+         .gradient = no_gradient, .sharding = draw_own_part},
         {.name = "Multinomial",
          .kind = Kind::random,
          .types = chosen_dtype({DType::int32, DType::int64}, DType::int32),
@@ -179,7 +186,7 @@ const OperatorFamily family{
          .types = [](Site& site) { site.set_dtype(1, site.opset() < 10 ? site.dtype(0) : DType::boolean); },
          .shapes = dropout_shapes,
          .compute = compute_dropout,
-         .gradient = dropout_gradient},
+         .gradient = dropout_gradient, .sharding = draw_own_part},
     }};
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "engine/ops/heads.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/threads/parallel.hpp"
+#include "engine/ops/placing.hpp"
 
 namespace actorflow {
 namespace {
@@ -88,6 +89,11 @@ void rotary_gradient(Backward& b) {
               b.attributes()));
 }
 
+void rotary_sharding(Placing& p) {
+  const Heads heads = Heads::of(p.site, features, "num_heads");
+  p.split({Cut::input(features, heads), Cut::output(0, heads)}).rewrite = [](OwnPart& part) { part.divide_attribute("num_heads"); };
+}
+
 const OperatorFamily family{"Attention",
                             {
                                 {.name = "RotaryEmbedding",
@@ -99,7 +105,7 @@ const OperatorFamily family{"Attention",
                                        dispatch<dtypes::floats>(call.dtype(0),
                                                                 [&]<class T>() { rotate<T>(call); });
                                      },
-                                 .gradient = rotary_gradient},
+                                 .gradient = rotary_gradient, .sharding = rotary_sharding},
                             }};
 
 }  // namespace

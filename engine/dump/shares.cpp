@@ -1,0 +1,130 @@
+#include "engine/dump/shares.hpp"
+
+#include <algorithm>
+
+#include "engine/plan/origin.hpp"
+#include "engine/ops/operator.hpp"
+#include "engine/place/placement.hpp"
+#include "engine/place/shardings.hpp"
+#include "engine/train/batch_axes.hpp"
+#include "engine/train/differentiate.hpp"
+#include "engine/train/parameters.hpp"
+
+namespace actorflow {
+namespace {
+
+std::string gradient_name(const std::string& tensor) { return tensor + "::grad"; }
+
+// Follows the samples through a model that has not been split.
+class SampleTrail {
+ public:
+  explicit SampleTrail(const Graph& graph)
+      : graph_(graph),
+        axes_(batch_axes(graph)),
+        batch_(graph.value(graph.inputs()[0]).facts.nominal_shape()[0]),
+        is_fed_(graph.value_limit()),
+        turns_(graph.value_limit()) {}
+
+  /// The nodes must be taken in order.
+  std::optional<Share> share_of(const Node& node, ValueId id) {
+    const Facts& facts = graph_.value(id).facts;
+    const auto is_fed = [&](ValueId input) { return input != absent && is_fed_[input]; };
+    is_fed_[id] = node.op == "Input" || (operator_of(node).kind != Kind::reads_shape && std::ranges::any_of(node.inputs, is_fed));
+    if (facts.value || !facts.dims) return std::nullopt;
+    if (std::ranges::count(graph_.outputs(), id) != 0) return Share{Share::summands};
+    if (!is_fed_[id] && facts.has_fixed_shape()) return operator_of(node).kind == Kind::random ? std::nullopt : std::optional(Share{});
+    if (axes_[id] < 0) return std::nullopt;
+    turns_[id] = turn_of(node, id);
+    return Share{Share::rows, static_cast<size_t>(axes_[id]), turns_[id]};
+  }
+
+ private:
+  AxisSplit around_batch(ValueId id) const { return split_at(graph_.value(id).facts.nominal_shape(), axes_[id]); }
+
+  // Only a view can put another axis in front of the batch, and make one of the two.
+  int64_t turn_of(const Node& node, ValueId id) const {
+    const AxisSplit own = around_batch(id);
+    for (ValueId input : node.inputs) {
+      if (input == absent || !is_fed_[input] || axes_[input] < 0 || !graph_.value(input).facts.dims) continue;
+      const AxisSplit before = around_batch(input);
+      if (operator_of(node).kind != Kind::view) {
+        if (before.size == own.size) return turns_[input];
+        continue;
+      }
+      const int64_t stride = (turns_[input] != 0 ? turns_[input] : before.size / batch_) * before.inner;
+      const int64_t turn = stride / std::max<int64_t>(own.inner, 1);
+      return turn * batch_ >= own.size ? 0 : turn;
+    }
+    return 0;
+  }
+
+  const Graph& graph_;
+  Integers axes_;
+  int64_t batch_;
+  std::vector<bool> is_fed_;
+  Integers turns_;
+};
+
+}  // namespace
+
+Shares::Shares(const Plan& plan) : plan_(plan) {
+  add_model_tensors(plan.placement->round.graph);
+  add_gradients();
+  add_parameters();
+}
+
+void Shares::add_model_tensors(const Graph& whole) {
+  SampleTrail trail(whole);
+  for (NodeId id : plan_.placement->round.order) {
+    const Node& node = whole.node(id);
+    for (ValueId output : node.outputs) {
+      auto share = output == absent || node.op == "Parameter" ? std::nullopt : trail.share_of(node, output);
+      if (!share) continue;
+      share->sharding = plan_.placement->sharding_of(whole.value(output).name);
+      tensors_.emplace(whole.value(output).name, *share);
+    }
+  }
+}
+
+// A stage that receives a tensor has only a part of its gradient, if the stage before uses it too.
+void Shares::add_gradients() {
+  for (const auto& [gradient, tensors] : gradient_names(plan_.graph)) {
+    for (const std::string& name : tensors) {
+      const auto tensor = tensors_.find(name);
+      const Node* producer = plan_.graph.producer(plan_.graph.find_value(name));
+      if (tensor == tensors_.end() || tensor->second.kind != Share::rows || (producer != nullptr && producer->op == "Receive"))
+        continue;
+      auto& [share, names] = gradients_[gradient];
+      share = tensor->second;
+      share.sharding = gradient_sharding(share.sharding);
+      names.push_back(gradient_name(name));
+    }
+  }
+}
+
+// A parameter's gradient is the one that its optimiser takes.
+void Shares::add_parameters() {
+  const Graph& graph = plan_.graph;
+  const auto share_of = [](const ParameterInfo& info, int64_t pieces) {
+    return pieces > 1 ? Share{.kind = Share::pieces, .shape = info.shape, .sharding = info.sharding} : Share{.sharding = info.sharding};
+  };
+  for (NodeId id : plan_.order) {
+    const Node& node = graph.node(id);
+    if (node.op == "Parameter") parameters_[node.name] = share_of(ParameterInfo(node), ParameterInfo(node).pieces);
+    if (node.op != "SGD" && node.op != "AdamW") continue;
+    const Node& parameter = *graph.producer(origin(plan_, node.inputs[0]));
+    gradients_[graph.value(origin(plan_, node.inputs[1])).name] = {
+        share_of(ParameterInfo(parameter), node.attributes.integer("pieces")), {gradient_name(parameter.name)}};
+  }
+}
+
+void Shares::describe(PortInfo& port) const {
+  const auto& known = port.op == "Parameter" && port.source == Source::variable ? parameters_ : tensors_;
+  if (const auto tensor = known.find(port.tensor); tensor != known.end()) port.share = tensor->second;
+  const auto gradient = gradients_.find(port.tensor);
+  if (gradient == gradients_.end()) return;
+  std::tie(port.share, port.aliases) = gradient->second;
+  port.is_gradient = true;
+}
+
+}  // namespace actorflow
