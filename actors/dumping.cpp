@@ -120,14 +120,14 @@ std::exception_ptr begin_dump(Lane& lane, const std::shared_ptr<Dumping>& dumpin
     if (parent->dump) lane.dump = std::make_unique<DumpedRun>(plan, *parent->dump, lane.moment);
   } else if (auto folder = dumping->begin_run({sender, {lane.run, lane.moment.step}}, lane.moment)) {
     lane.dump = std::make_unique<DumpedRun>(plan, DumpContext{dumping, std::move(folder)}, lane.moment);
- }
- return nullptr;
+  }
+  return nullptr;
 } catch (...) {
   return std::current_exception();
 }
 
 DumpedRun::DumpedRun(const Plan& plan, const DumpContext& context, const Moment& moment)
- : dumping_(context.dumping),
+    : dumping_(context.dumping),
       observer_(dumping_->dump().observer(plan, context.folder, context.scope, moment)),
       is_subgraph_(!context.scope.trips.empty()) {}
 

@@ -85,7 +85,9 @@ struct Job::State {
                     Itinerary::training,
                     rank.index,
                     ranks.collectives,
-                    nullptr, placed.placement, progress.state().step};
+                    nullptr,
+                    placed.placement,
+                    progress.state().step};
     if (const auto first = graphs.find(layout.rank_at({rank.coordinates.stage})); first != graphs.end()) {
       loading.itinerary = Itinerary::adopting;
       loading.adopted = first->second->loaded();

@@ -15,7 +15,9 @@ namespace {
 
 const Share& share_of(const Entry& part) { return part.record.port->share.value(); }
 
-bool is_shared_out(Sharding sharding) { return sharding.kind == Sharding::split || sharding.kind == Sharding::partial; }
+bool is_shared_out(Sharding sharding) {
+  return sharding.kind == Sharding::split || sharding.kind == Sharding::partial;
+}
 
 // A gradient's own name depends on the layout.
 std::vector<std::string> names_of(const PortInfo& port) {
@@ -47,9 +49,11 @@ Tensor stacked(std::span<const Tensor> parts, size_t axis, int64_t turns) {
   int64_t column = 0;
   for (const Tensor& part : parts) {
     if (part.count() == 0) continue;
-    check(turns > 0 && part.shape()[axis] % turns == 0 && part.dtype() == whole.dtype(), "{} is no part of {}", part, whole);
+    check(turns > 0 && part.shape()[axis] % turns == 0 && part.dtype() == whole.dtype(),
+          "{} is no part of {}", part, whole);
     const int64_t width = part.count() / rows;
-    copy_strided(whole.bytes() + column * size, {whole.count() / rows, 1}, part.bytes(), {width, 1}, {rows, width}, size);
+    copy_strided(whole.bytes() + column * size, {whole.count() / rows, 1}, part.bytes(), {width, 1},
+                 {rows, width}, size);
     column += width;
   }
   return whole;
@@ -57,7 +61,8 @@ Tensor stacked(std::span<const Tensor> parts, size_t axis, int64_t turns) {
 
 Tensor from_pieces(std::span<const Tensor> pieces, const Shape& shape) {
   const Tensor flat = stacked(pieces, 0, 1);
-  check(flat && stored_bytes(flat.form(), shape) <= flat.byte_size(), "the pieces do not fill the shape {}", shape);
+  check(flat && stored_bytes(flat.form(), shape) <= flat.byte_size(), "the pieces do not fill the shape {}",
+        shape);
   return {flat.form(), shape, flat.bytes(), flat.owner()};
 }
 
@@ -114,14 +119,16 @@ std::vector<Assembly> Assembly::copies_of(const Entry& entry) {
   for (const Entry& part : entry.parts) {
     const auto [stage, data, tensor] = part.position->coordinates;
     const bool is_same = share_of(part).kind == Share::same;
-    copies[{stage, is_same ? data : 0, is_same ? part.record.micro_batch : 0, is_shared_out(share_of(part).sharding) ? 0 : tensor}]
+    copies[{stage, is_same ? data : 0, is_same ? part.record.micro_batch : 0,
+            is_shared_out(share_of(part).sharding) ? 0 : tensor}]
         .parts_.push_back(&part);
   }
   std::vector<Assembly> list;
   for (auto& [place, copy] : copies) {
     if (!entry.parts.empty()) {
       std::ranges::sort(copy.parts_, {}, [](const Entry* part) {
-        return std::tuple(part->record.samples.first, part->position->coordinates.data, part->position->coordinates.tensor);
+        return std::tuple(part->record.samples.first, part->position->coordinates.data,
+                          part->position->coordinates.tensor);
       });
     }
     copy.is_assembled_ = !entry.parts.empty();
@@ -142,12 +149,14 @@ bool Assembly::is_complete() const {
     const Record& record = part->record;
     const Share& share = share_of(*part);
     // Where shape inference lost track of a size, the axis was a guess.
-    if (share.kind == Share::rows && (share.axis >= record.shape.size() || record.samples.count <= 0 || record.shape[share.axis] % record.samples.count != 0))
+    if (share.kind == Share::rows && (share.axis >= record.shape.size() || record.samples.count <= 0 ||
+                                      record.shape[share.axis] % record.samples.count != 0))
       return false;
     samples += record.samples.count;
   }
   if (share_of(first).kind == Share::same) return std::ssize(parts_) == copies;
-  if (share_of(first).kind == Share::pieces) return std::ssize(parts_) == copies * first.position->data_shares;
+  if (share_of(first).kind == Share::pieces)
+    return std::ssize(parts_) == copies * first.position->data_shares;
   return samples == copies * first.record.samples.total && std::ssize(parts_) % copies == 0;
 }
 
@@ -165,7 +174,8 @@ Tensor Assembly::join(const Loader& load, bool adds) const {
     } else if (share.kind == Share::pieces) {
       shards.push_back(from_pieces(parts, share.shape));
     } else {
-      const bool fit = std::ranges::all_of(parts, [&](const Tensor& part) { return part.shape() == parts[0].shape(); });
+      const bool fit =
+          std::ranges::all_of(parts, [&](const Tensor& part) { return part.shape() == parts[0].shape(); });
       shards.push_back(fit ? join_shards(parts, parts.size() == 1 ? Sharding{} : summing) : Tensor());
     }
     if (!shards.back()) return {};
@@ -176,14 +186,17 @@ Tensor Assembly::join(const Loader& load, bool adds) const {
 // Those of a sum do not follow from its terms', and a piece's count its padding.
 std::optional<Entry> Assembly::whole_statistics() const {
   const Share& share = share_of(*parts_[0]);
-  if (share.kind == Share::summands || share.kind == Share::pieces || share.sharding.kind == Sharding::partial ||
+  if (share.kind == Share::summands || share.kind == Share::pieces ||
+      share.sharding.kind == Sharding::partial ||
       !std::ranges::all_of(parts_, [](const Entry* part) { return part->record.statistics.has_value(); }))
     return std::nullopt;
   std::vector<Shape> shapes;
-  for (size_t part = 0; part < parts_.size(); part += tensor_parts()) shapes.push_back(parts_[part]->record.shape);
+  for (size_t part = 0; part < parts_.size(); part += tensor_parts())
+    shapes.push_back(parts_[part]->record.shape);
   auto shape = share.kind == Share::rows ? stacked_shape(shapes, share.axis) : shapes[0];
   if (!shape) return std::nullopt;
-  if (share.sharding.kind == Sharding::split) shape->at(share.sharding.axis) *= static_cast<int64_t>(tensor_parts());
+  if (share.sharding.kind == Sharding::split)
+    shape->at(share.sharding.axis) *= static_cast<int64_t>(tensor_parts());
   Entry entry = *parts_[0];
   for (const Entry* part : std::span(parts_).subspan(1)) {
     entry.record.statistics->add(*part->record.statistics);

@@ -12,14 +12,14 @@
 namespace actorflow {
 namespace {
 
-
 // One iteration of one graph: a rank's, or for a training job those of all its ranks.
 using Snapshots = std::vector<Snapshot>;
 
 Snapshots first_iteration(const Snapshots& all) {
   if (!all[0].position) return {all[0]};
   Snapshots ranks = all;
-  std::erase_if(ranks, [&](const Snapshot& one) { return !one.position || one.iteration != all[0].iteration; });
+  std::erase_if(ranks,
+                [&](const Snapshot& one) { return !one.position || one.iteration != all[0].iteration; });
   return ranks;
 }
 
@@ -52,7 +52,7 @@ class Differ {
         note(fmt::format("a plain folder is one iteration, and is compared with '{}'",
                          (a[0].is_plain ? b : a)[0].folder.string()));
       is_by_rank_ = false;
-compare_snapshots(first_iteration(a), first_iteration(b));
+      compare_snapshots(first_iteration(a), first_iteration(b));
     } else {
       compare_dumps(a, b);
     }
@@ -87,14 +87,16 @@ compare_snapshots(first_iteration(a), first_iteration(b));
       });
     };
     const auto key = [is_lone = has_one_graph(a) && has_one_graph(b)](const Snapshot& one) {
-      return std::tuple(one.iteration, one.position ? 0 : one.rank, is_lone ? 0 : one.graph, is_lone ? "" : one.net_name);
+      return std::tuple(one.iteration, one.position ? 0 : one.rank, is_lone ? 0 : one.graph,
+                        is_lone ? "" : one.net_name);
     };
     std::map<decltype(key(a[0])), std::array<Snapshots, 2>> pairs;
     for (size_t side = 0; side < 2; ++side) {
       for (const Snapshot& one : side == 0 ? a : b) {
         Snapshots& ranks = pairs[key(one)][side];
         if (const auto twin = std::ranges::find(ranks, one.rank, &Snapshot::rank); twin != ranks.end())
-          fail("'{}' and '{}' are the same iteration; name one dump", twin->folder.string(), one.folder.string());
+          fail("'{}' and '{}' are the same iteration; name one dump", twin->folder.string(),
+               one.folder.string());
         ranks.push_back(one);
       }
     }
@@ -128,7 +130,7 @@ compare_snapshots(first_iteration(a), first_iteration(b));
     const bool is_first = graphs_seen_.emplace(leader.rank, leader.graph, leader.net_name).second;
     const bool folds_alike = a.is_plain || b.is_plain || a.folds_scales == b.folds_scales;
     const auto index_of = [&](const Snapshots& side) {
- auto entries = job_entries(side, is_first);
+      auto entries = job_entries(side, is_first);
       const auto is_constant = [](const Entry& entry) {
         return entry.record.port->source == Source::constant;
       };
@@ -136,7 +138,8 @@ compare_snapshots(first_iteration(a), first_iteration(b));
       return Index(joins ? by_tensor(std::move(entries)) : std::move(entries), is_by_rank_ && !joins);
     };
     if (!folds_alike) note("constants are not compared, since only one side folds scales into its weights");
-    const Index leading = index_of(is_swapped ? ranks_b : ranks_a), following = index_of(is_swapped ? ranks_a : ranks_b);
+    const Index leading = index_of(is_swapped ? ranks_b : ranks_a),
+                following = index_of(is_swapped ? ranks_a : ranks_b);
 
     drift_ = 0;
     std::set<const Entry*> matched;
@@ -182,8 +185,10 @@ compare_snapshots(first_iteration(a), first_iteration(b));
     auto outcome = is_swapped ? compare_copies(other, entry, source) : compare_copies(entry, other, source);
     if (!outcome) {
       if (unjoined_.insert(port.tensor).second && unjoined_.size() == 1)
-        note(fmt::format("some tensors, such as '{}', are not compared, since parts of them are missing, differ in "
-                         "length, or are summands of which only statistics were saved", port.tensor));
+        note(fmt::format(
+            "some tensors, such as '{}', are not compared, since parts of them are missing, differ in "
+            "length, or are summands of which only statistics were saved",
+            port.tensor));
       return;
     }
     Difference& difference = *outcome;

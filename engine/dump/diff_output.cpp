@@ -11,7 +11,8 @@ using Json = nlohmann::ordered_json;
 std::string headline(const Difference& first) {
   const std::string trips = first.trips.empty() ? "" : fmt::format(", trip {}", fmt::join(first.trips, "."));
   const std::string part = first.micro_batch == 0 ? "" : fmt::format(", micro-batch {}", first.micro_batch);
-  std::string text = fmt::format("First difference: rank {}, iteration {}{}{}, node '{}'\n  Its {} '{}': {}.\n", first.rank,
+  std::string text =
+      fmt::format("First difference: rank {}, iteration {}{}{}, node '{}'\n  Its {} '{}': {}.\n", first.rank,
                   first.iteration, part, trips, first.node, first.kind, first.tensor, first.reason);
   if (!first.members.empty())
     text += fmt::format("  The node fuses '{}'. Dump with --dump-interior to tell them apart.\n",
@@ -40,11 +41,20 @@ std::string one_sided(char side, std::span<const std::string> names) {
 }
 
 Json json_of(const Difference& one) {
-  return {{"rank", one.rank},           {"iteration", one.iteration}, {"node", one.node},
-          {"tensor", one.tensor},       {"kind", one.kind},           {"members", one.members},
-          {"trips", one.trips},         {"reason", one.reason},       {"relative_error", one.relative_error},
-          {"max_error", one.max_error}, {"tolerance", one.tolerance}, {"nans_a", one.nans_a},
-          {"nans_b", one.nans_b}, {"micro_batch", one.micro_batch}};
+  return {{"rank", one.rank},
+          {"iteration", one.iteration},
+          {"node", one.node},
+          {"tensor", one.tensor},
+          {"kind", one.kind},
+          {"members", one.members},
+          {"trips", one.trips},
+          {"reason", one.reason},
+          {"relative_error", one.relative_error},
+          {"max_error", one.max_error},
+          {"tolerance", one.tolerance},
+          {"nans_a", one.nans_a},
+          {"nans_b", one.nans_b},
+          {"micro_batch", one.micro_batch}};
 }
 
 }  // namespace

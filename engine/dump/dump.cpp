@@ -30,7 +30,8 @@ DType coarsest_dtype(const Plan& plan) {
 std::shared_ptr<const Position> position_of(const Plan& plan, int rank) {
   if (!plan.placement) return nullptr;
   const ParallelLayout& layout = plan.options.training->layout;
-  return std::make_shared<const Position>(layout.tensor, layout.data(), layout.coordinates(rank % layout.ranks), format_as(layout));
+  return std::make_shared<const Position>(layout.tensor, layout.data(),
+                                          layout.coordinates(rank % layout.ranks), format_as(layout));
 }
 
 std::string fingerprint_of(const Graph& graph) {
@@ -61,7 +62,8 @@ std::unique_ptr<Dump> Dump::start(DumpOptions options, DumpedModel model, uint64
 Dump::Dump(DumpOptions options, DumpedModel model, const RankInfo& rank, uint64_t next_step)
     : options_(std::move(options)),
       model_(std::move(model)),
-      selection_(model_.plan->graph, options_, model_.plan->placement ? &model_.plan->placement->round.graph : nullptr),
+      selection_(model_.plan->graph, options_,
+                 model_.plan->placement ? &model_.plan->placement->round.graph : nullptr),
       directory_(options_, model_, rank, next_step + options_.initial_iteration),
       budget_(options_.budget_bytes),
       next_iteration_(next_step + options_.initial_iteration),
@@ -75,7 +77,8 @@ Dump::Dump(DumpOptions options, DumpedModel model, const RankInfo& rank, uint64_
             .rank = rank.rank,
             .graph = model_.graph_id,
             .precision = coarsest_dtype(plan),
-            .folds_scales = !disabled.contains("fold-scales") && !disabled.contains("simplify"), .position = position_of(plan, rank.rank)};
+            .folds_scales = !disabled.contains("fold-scales") && !disabled.contains("simplify"),
+            .position = position_of(plan, rank.rank)};
   watches_.try_emplace(&plan, plan, options_, selection_, false);
   plan_constants();
   directory_.describe(options_, model_, rank);
@@ -120,11 +123,13 @@ void Dump::plan_constants() {
 std::shared_ptr<Folder> Dump::begin_run(const Moment& moment) {
   const uint64_t iteration = moment.step + options_.initial_iteration;
   // A training step that failed may be taken again, and the attempt to look at is the first.
-  if (moment.micro_batch == 0 && options_.iterations.contains(iteration) && iteration >= next_iteration_ && overflows_left_ > 0) {
+  if (moment.micro_batch == 0 && options_.iterations.contains(iteration) && iteration >= next_iteration_ &&
+      overflows_left_ > 0) {
     next_iteration_ = iteration + 1;
     Manifest manifest = blank_;
     manifest.iteration = iteration;
-    open_folder_ = std::make_shared<Folder>(directory_.iteration(iteration), std::move(manifest), options_, moment.micro_batches);
+    open_folder_ = std::make_shared<Folder>(directory_.iteration(iteration), std::move(manifest), options_,
+                                            moment.micro_batches);
   }
   return moment.ends_step() ? std::exchange(open_folder_, nullptr) : open_folder_;
 }

@@ -18,7 +18,8 @@ class Dump {
   Budget& budget() { return budget_; }
   const std::shared_ptr<DumpFailure>& failure() const { return failure_; }
 
-  /// A run's folder, or null if its iteration is not selected. A step's micro-batches share one. Calls must not overlap.
+  /// A run's folder, or null if its iteration is not selected. A step's micro-batches share one. Calls must
+  /// not overlap.
   std::shared_ptr<Folder> begin_run(const Moment& moment);
   /// The constants that are still to be written and their folder, the first time that it is asked.
   std::pair<std::shared_ptr<Folder>, Captures> take_constants() { return std::exchange(constants_, {}); }

@@ -47,7 +47,8 @@ Folder::Folder(std::filesystem::path path, Manifest manifest, const DumpOptions&
     : path_(std::move(path)),
       options_(options),
       exists_(!manifest.records.empty()),
-      manifest_(std::move(manifest)), runs_left_(runs) {}
+      manifest_(std::move(manifest)),
+      runs_left_(runs) {}
 
 void Folder::create() {
   const std::lock_guard lock(creation_mutex_);
@@ -87,7 +88,7 @@ void Folder::hold(Captures captures) {
     const Record &a = other[0].record, &b = captures[0].record;
     return a.port->node == b.port->node && a.scope.name == b.scope.name;
   };
-    // In a loop, the first trip tells the story, and in a step the first micro-batch.
+  // In a loop, the first trip tells the story, and in a step the first micro-batch.
   if (std::ranges::none_of(held_, is_same_node)) held_.push_back(std::move(captures));
 }
 

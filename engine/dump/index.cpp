@@ -28,7 +28,8 @@ Index::Index(std::vector<Entry> all, bool is_by_rank) : is_by_rank_(is_by_rank) 
   std::ranges::stable_partition(all, [](const Entry& entry) { return entry.record.port->is_output; });
   for (std::set<Key> seen; Entry& entry : all) {
     const PortInfo& port = *entry.record.port;
-    if (port.source != Source::conversion && port.tensor != global_step_name && seen.insert(key(entry, port.tensor)).second)
+    if (port.source != Source::conversion && port.tensor != global_step_name &&
+        seen.insert(key(entry, port.tensor)).second)
       entries.push_back(std::move(entry));
   }
   std::ranges::stable_sort(entries, comes_before, &Entry::record);
@@ -52,7 +53,8 @@ const Entry* Index::counterpart(const Entry& other, bool loosely) const {
 }
 
 Index::Key Index::key(const Entry& entry, const std::string& name) const {
-  return {name, entry.record.scope.name, entry.record.scope.trips, entry.record.micro_batch, is_by_rank_ ? entry.rank : 0};
+  return {name, entry.record.scope.name, entry.record.scope.trips, entry.record.micro_batch,
+          is_by_rank_ ? entry.rank : 0};
 }
 
 }  // namespace actorflow

@@ -19,7 +19,8 @@ constexpr auto source_names =
 
 constexpr auto phase_names = std::to_array<std::string_view>({"forward", "backward", "update"});
 constexpr auto share_names = std::to_array<std::string_view>({"same", "rows", "summands", "pieces"});
-constexpr auto sharding_names = std::to_array<std::string_view>({"replicated", "fanned_out", "split", "partial"});
+constexpr auto sharding_names =
+    std::to_array<std::string_view>({"replicated", "fanned_out", "split", "partial"});
 
 // The second adds what it takes to put a training job's tensors together.
 constexpr int inference_version = 1, training_version = 2;
@@ -66,7 +67,8 @@ Json share_json(const Share& share) {
   Json json{{"data", share_names[share.kind]}, {"tensor", sharding_names[share.sharding.kind]}};
   if (share.kind == Share::rows) json.update({{"batch_axis", share.axis}, {"turn", share.turn}});
   if (share.kind == Share::pieces) json["shape"] = share.shape;
-  if (share.sharding.kind == Sharding::split) json.update({{"split_axis", share.sharding.axis}, {"split_runs", share.sharding.runs}});
+  if (share.sharding.kind == Sharding::split)
+    json.update({{"split_axis", share.sharding.axis}, {"split_runs", share.sharding.runs}});
   return json;
 }
 
@@ -81,12 +83,15 @@ Share read_share(const Json& json) {
 
 Json position_json(const Position& position) {
   const auto [stage, data, tensor] = position.coordinates;
-  return {{"layout", position.layout}, {"stage", stage}, {"data", data}, {"data_shares", position.data_shares},
-          {"tensor", tensor}, {"tensor_parts", position.tensor_parts}};
+  return {{"layout", position.layout},           {"stage", stage},   {"data", data},
+          {"data_shares", position.data_shares}, {"tensor", tensor}, {"tensor_parts", position.tensor_parts}};
 }
 
 std::shared_ptr<const Position> read_position(const Json& json) {
-  Position position{json.at("tensor_parts"), json.at("data_shares"), {json.at("stage"), json.at("data"), json.at("tensor")}, json.at("layout")};
+  Position position{json.at("tensor_parts"),
+                    json.at("data_shares"),
+                    {json.at("stage"), json.at("data"), json.at("tensor")},
+                    json.at("layout")};
   check(position.tensor_parts >= 1 && position.data_shares >= 1, "its job has no ranks");
   return std::make_shared<const Position>(std::move(position));
 }
@@ -146,7 +151,7 @@ PortInfo read_port(const Json& json) {
           .is_recomputed = json.value("recomputed", false),
           .phase = enum_named<Phase>("the phase", phase_names, json.value("phase", "forward")),
           .share = json.contains("share") ? std::optional(read_share(json["share"])) : std::nullopt,
- .is_gradient = json.value("gradient", false)};
+          .is_gradient = json.value("gradient", false)};
 }
 
 Record read_record(const Json& json) {
@@ -162,7 +167,8 @@ Record read_record(const Json& json) {
                 .is_sample = json.value("sample", false),
                 .md5 = json.value("md5", "")};
   check(record.file.find('/') == std::string::npos, "the file '{}' is outside its folder", record.file);
-  if (json.contains("samples")) record.samples = {json["samples"].at(0), json["samples"].at(1), json["samples"].at(2)};
+  if (json.contains("samples"))
+    record.samples = {json["samples"].at(0), json["samples"].at(1), json["samples"].at(2)};
   if (!record.is_logical) record.stored.layout = read_layout(json["layout"]);
   if (json.contains("checksum")) record.checksum = json["checksum"].get<uint64_t>();
   if (!json.contains("statistics")) return record;
@@ -176,7 +182,8 @@ Record read_record(const Json& json) {
 Manifest parse_manifest(const Json& json) {
   const int version = json.at("version");
   check(version == inference_version || version == training_version,
-        "it has version {}, and this release reads versions {} and {}", version, inference_version, training_version);
+        "it has version {}, and this release reads versions {} and {}", version, inference_version,
+        training_version);
   Manifest manifest{.model = json.value("model", ""),
                     .net_name = json.at("net_name"),
                     .target = json.value("target", ""),

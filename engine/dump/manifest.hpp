@@ -10,7 +10,6 @@
 
 namespace actorflow {
 
-
 inline constexpr std::string_view manifest_name = "manifest.json";
 
 /// Where a tensor's value comes from. A `conversion` repeats another tensor in another form.

@@ -14,7 +14,8 @@ namespace actorflow {
 // The tensors around a node that has just fired, and on demand those inside it.
 class Observer::Firing {
  public:
-  Firing(const Plan& plan, NodeId id, const Frame& frame) : plan_(plan), graph_(plan.graph), id_(id), frame_(frame) {}
+  Firing(const Plan& plan, NodeId id, const Frame& frame)
+      : plan_(plan), graph_(plan.graph), id_(id), frame_(frame) {}
 
   const Tensor& outer(ValueId id) const {
     return graph_.value(id).is_constant() ? graph_.value(id).facts.value : frame_.tensor(id);
@@ -63,7 +64,11 @@ class Observer::Firing {
 
 Observer::Observer(const Watch& watch, const DumpOptions& options, std::shared_ptr<Folder> folder,
                    Scope scope, const Moment& moment)
- : watch_(watch), options_(options), folder_(std::move(folder)), scope_(std::move(scope)), moment_(moment) {
+    : watch_(watch),
+      options_(options),
+      folder_(std::move(folder)),
+      scope_(std::move(scope)),
+      moment_(moment) {
   if (options.saves_statistics()) summaries_.resize(watch.plan.graph.value_limit());
 }
 
@@ -99,7 +104,8 @@ Record Observer::record_of(const Probe& probe, const Tensor& tensor) const {
   Record record{.port = probe.port,
                 .scope = {scope_.name, scope_.trips},
                 .place = scope_.place,
- .micro_batch = moment_.micro_batch, .samples = moment_.samples,
+                .micro_batch = moment_.micro_batch,
+                .samples = moment_.samples,
                 .timestamp = unique_timestamp(),
                 .shape = tensor.shape(),
                 .stored = tensor.form(),
@@ -140,8 +146,8 @@ Captures Observer::capture_all(const std::vector<Probe>& probes, Firing& firing)
   Captures captures;
   captures.reserve(probes.size());
   for (const Probe& probe : probes) {
- if (firing.has(probe)) captures.push_back(capture(probe, firing.tensor(probe)));
-}
+    if (firing.has(probe)) captures.push_back(capture(probe, firing.tensor(probe)));
+  }
   return captures;
 }
 

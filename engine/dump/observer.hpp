@@ -10,7 +10,8 @@ namespace actorflow {
 /// graph does not order may use it at once.
 class Observer {
  public:
-  Observer(const Watch& watch, const DumpOptions& options, std::shared_ptr<Folder> folder, Scope scope = {}, const Moment& moment = {});
+  Observer(const Watch& watch, const DumpOptions& options, std::shared_ptr<Folder> folder, Scope scope = {},
+           const Moment& moment = {});
 
   const std::shared_ptr<Folder>& folder() const { return folder_; }
   bool watches(NodeId id) const { return !watch_.targets[id].probes.empty(); }

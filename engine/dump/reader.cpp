@@ -13,7 +13,8 @@ namespace fs = std::filesystem;
 
 void add_entries(std::vector<Entry>& entries, const fs::path& folder) {
   Manifest manifest = read_manifest(folder);
-  for (Record& record : manifest.records) entries.push_back({std::move(record), folder, manifest.precision, manifest.rank, manifest.position});
+  for (Record& record : manifest.records)
+    entries.push_back({std::move(record), folder, manifest.precision, manifest.rank, manifest.position});
 }
 
 // A slash in a tensor's name may have become a folder.

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/plan/origin.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/place/shardings.hpp"
+#include "engine/plan/origin.hpp"
 #include "engine/train/batch_axes.hpp"
 #include "engine/train/differentiate.hpp"
 #include "engine/train/parameters.hpp"
@@ -29,17 +29,21 @@ class SampleTrail {
   std::optional<Share> share_of(const Node& node, ValueId id) {
     const Facts& facts = graph_.value(id).facts;
     const auto is_fed = [&](ValueId input) { return input != absent && is_fed_[input]; };
-    is_fed_[id] = node.op == "Input" || (operator_of(node).kind != Kind::reads_shape && std::ranges::any_of(node.inputs, is_fed));
+    is_fed_[id] = node.op == "Input" ||
+                  (operator_of(node).kind != Kind::reads_shape && std::ranges::any_of(node.inputs, is_fed));
     if (facts.value || !facts.dims) return std::nullopt;
     if (std::ranges::count(graph_.outputs(), id) != 0) return Share{Share::summands};
-    if (!is_fed_[id] && facts.has_fixed_shape()) return operator_of(node).kind == Kind::random ? std::nullopt : std::optional(Share{});
+    if (!is_fed_[id] && facts.has_fixed_shape())
+      return operator_of(node).kind == Kind::random ? std::nullopt : std::optional(Share{});
     if (axes_[id] < 0) return std::nullopt;
     turns_[id] = turn_of(node, id);
     return Share{Share::rows, static_cast<size_t>(axes_[id]), turns_[id]};
   }
 
  private:
-  AxisSplit around_batch(ValueId id) const { return split_at(graph_.value(id).facts.nominal_shape(), axes_[id]); }
+  AxisSplit around_batch(ValueId id) const {
+    return split_at(graph_.value(id).facts.nominal_shape(), axes_[id]);
+  }
 
   // Only a view can put another axis in front of the batch, and make one of the two.
   int64_t turn_of(const Node& node, ValueId id) const {
@@ -92,7 +96,8 @@ void Shares::add_gradients() {
     for (const std::string& name : tensors) {
       const auto tensor = tensors_.find(name);
       const Node* producer = plan_.graph.producer(plan_.graph.find_value(name));
-      if (tensor == tensors_.end() || tensor->second.kind != Share::rows || (producer != nullptr && producer->op == "Receive"))
+      if (tensor == tensors_.end() || tensor->second.kind != Share::rows ||
+          (producer != nullptr && producer->op == "Receive"))
         continue;
       auto& [share, names] = gradients_[gradient];
       share = tensor->second;
@@ -106,15 +111,18 @@ void Shares::add_gradients() {
 void Shares::add_parameters() {
   const Graph& graph = plan_.graph;
   const auto share_of = [](const ParameterInfo& info, int64_t pieces) {
-    return pieces > 1 ? Share{.kind = Share::pieces, .shape = info.shape, .sharding = info.sharding} : Share{.sharding = info.sharding};
+    return pieces > 1 ? Share{.kind = Share::pieces, .shape = info.shape, .sharding = info.sharding}
+                      : Share{.sharding = info.sharding};
   };
   for (NodeId id : plan_.order) {
     const Node& node = graph.node(id);
-    if (node.op == "Parameter") parameters_[node.name] = share_of(ParameterInfo(node), ParameterInfo(node).pieces);
+    if (node.op == "Parameter")
+      parameters_[node.name] = share_of(ParameterInfo(node), ParameterInfo(node).pieces);
     if (node.op != "SGD" && node.op != "AdamW") continue;
     const Node& parameter = *graph.producer(origin(plan_, node.inputs[0]));
     gradients_[graph.value(origin(plan_, node.inputs[1])).name] = {
-        share_of(ParameterInfo(parameter), node.attributes.integer("pieces")), {gradient_name(parameter.name)}};
+        share_of(ParameterInfo(parameter), node.attributes.integer("pieces")),
+        {gradient_name(parameter.name)}};
   }
 }
 

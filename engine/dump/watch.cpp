@@ -4,8 +4,8 @@
 
 #include "engine/dump/overflow.hpp"
 #include "engine/dump/shares.hpp"
-#include "engine/plan/origin.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/plan/origin.hpp"
 #include "engine/train/stages.hpp"
 
 namespace actorflow {
@@ -19,9 +19,10 @@ class WatchBuilder {
         graph_(plan_.graph),
         options_(options),
         selection_(selection),
-        is_subgraph_(is_subgraph), phases_(phases_of(graph_)) {
- if (plan_.placement) shares_.emplace(plan_);
-}
+        is_subgraph_(is_subgraph),
+        phases_(phases_of(graph_)) {
+    if (plan_.placement) shares_.emplace(plan_);
+  }
 
   void build() {
     for (int64_t position = 0; NodeId id : plan_.order) {
@@ -37,7 +38,7 @@ class WatchBuilder {
         add_inputs(id);
       } else if (id != graph_.output_node() && !is_exempt(id)) {
         add_node(id);
- add_updated_parameters(id);
+        add_updated_parameters(id);
       }
     }
   }
@@ -49,8 +50,8 @@ class WatchBuilder {
     for (ValueId input : node.inputs) feeders_.insert(graph_.value(origin(plan_, input)).producer);
   }
 
-  // A NaN that a collective brings arose on another rank. Loss scaling expects its backward pass to overflow, and
-  // discards the step.
+  // A NaN that a collective brings arose on another rank. Loss scaling expects its backward pass to overflow,
+  // and discards the step.
   bool is_exempt(NodeId id) const {
     if (options_.trigger != DumpTrigger::overflow || !shares_) return false;
     return operator_of(graph_.node(id)).kind == Kind::collective ||
@@ -64,11 +65,13 @@ class WatchBuilder {
     for (const auto& [port, name] : plan_.steps[id].writes) {
       if (last_assigns_.at(name) == id) names.push_back(name);
     }
-    if (const Node& node = graph_.node(id); node.op == "Parameter" && !last_assigns_.contains(node.name)) names.push_back(node.name);
+    if (const Node& node = graph_.node(id); node.op == "Parameter" && !last_assigns_.contains(node.name))
+      names.push_back(node.name);
     for (const std::string& name : names) {
       if (!takes(name, "Parameter")) continue;
       Probe& parameter = watch_.targets[id].probes.emplace_back(
-          probe(id, {.node = name, .op = "Parameter", .phase = Phase::update}, graph_.node(graph_.find_node(name)).outputs[0]));
+          probe(id, {.node = name, .op = "Parameter", .phase = Phase::update},
+                graph_.node(graph_.find_node(name)).outputs[0]));
       parameter.member = INT32_MAX;
       parameter.is_updated = true;
     }

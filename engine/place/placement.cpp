@@ -109,7 +109,9 @@ class Rewriter {
 };
 
 std::shared_ptr<Placement> placement_of(Plan& plan, int ranks) {
-  return std::make_shared<Placement>(ranks, Plan{.graph = plan.graph, .agreement = std::exchange(plan.agreement, {}), .order = plan.graph.order()});
+  return std::make_shared<Placement>(
+      ranks,
+      Plan{.graph = plan.graph, .agreement = std::exchange(plan.agreement, {}), .order = plan.graph.order()});
 }
 
 }  // namespace

@@ -48,8 +48,8 @@ struct Placement {
   Sharding sharding_of(const std::string& tensor) const;
 };
 
-/// Sets `Plan::placing`, if the options ask for tensor parallelism, and returns whether they do. If not, it sets a
-/// `Plan::placement` in which all is replicated.
+/// Sets `Plan::placing`, if the options ask for tensor parallelism, and returns whether they do. If not, it
+/// sets a `Plan::placement` in which all is replicated.
 bool begin_placing(Plan& plan);
 
 /// Once the nodes have agreed: rewrites the graph to one rank's own shapes, with the collectives that join it

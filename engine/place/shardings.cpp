@@ -18,7 +18,10 @@ bool is_replicated(std::optional<Sharding> sharding) {
 class Deduction {
  public:
   explicit Deduction(const Plan& plan)
-      : found(plan.graph.value_limit(), Sharding{}), plan_(plan), graph_(plan.graph), gradients_(gradient_names(graph_)) {}
+      : found(plan.graph.value_limit(), Sharding{}),
+        plan_(plan),
+        graph_(plan.graph),
+        gradients_(gradient_names(graph_)) {}
 
   void run() {
     const std::vector<Phase> phases = phases_of(graph_);
@@ -39,16 +42,20 @@ class Deduction {
     if (node.op == "Parameter") return ParameterInfo(node).sharding;
     if (plan_.is_conversion(id)) return found[node.inputs[0]];
     if (!node.is_backward() || value.facts.value) return plan_.placement->sharding_of(value.name);
-    if (node.name.starts_with("Recomputed/")) return plan_.placement->sharding_of(value.name.substr(value.name.find('/') + 1));
+    if (node.name.starts_with("Recomputed/"))
+      return plan_.placement->sharding_of(value.name.substr(value.name.find('/') + 1));
     const bool is_collective = operator_of(node).kind == Kind::collective;
     if (is_collective && node.attributes.text("group") == "tensor") return Sharding{};
     if (const auto of = gradients_.find(value.name); of != gradients_.end())
       return gradient_sharding(plan_.placement->sharding_of(of->second[0]));
-    const bool keeps_ports = node.op == "Accumulate" || (phase == Phase::update && value.facts.nominal_count() > 1);
+    const bool keeps_ports =
+        node.op == "Accumulate" || (phase == Phase::update && value.facts.nominal_count() > 1);
     if (keeps_ports) return found[node.inputs[port]];
     const bool is_alike = !is_collective || phase == Phase::update;
     return is_alike && node.op != "TakeShard" &&
-                   std::ranges::all_of(node.inputs, [&](ValueId input) { return input == absent || is_replicated(found[input]); })
+                   std::ranges::all_of(
+                       node.inputs,
+                       [&](ValueId input) { return input == absent || is_replicated(found[input]); })
                ? std::optional(Sharding{})
                : std::nullopt;
   }

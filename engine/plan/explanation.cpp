@@ -42,8 +42,9 @@ void add_shardings(const Plan& plan, std::vector<Explanation::Entry>& entries) {
     Explanation::Entry& entry = entries[place++];
     entry.input_shardings = texts(node.inputs);
     entry.output_shardings = texts(node.outputs);
-    const bool reshards = node.op == "TakeShard" || node.op == "JoinShards" || node.op == "CountOnce" ||
-                          (plan.kernel(id).provider == Provider::collective && node.attributes.text("group") == "tensor");
+    const bool reshards =
+        node.op == "TakeShard" || node.op == "JoinShards" || node.op == "CountOnce" ||
+        (plan.kernel(id).provider == Provider::collective && node.attributes.text("group") == "tensor");
     entry.is_conversion |= reshards && phases[id] != Phase::update;
   }
 }
@@ -64,16 +65,18 @@ Explanation explain_plan(const Plan& plan) {
     result.nodes.push_back({node.name, node.op, std::string(format_as(kernel.provider)), kernel.kernel,
                             present(kernel.inputs, node.inputs), present(kernel.outputs, node.outputs),
                             kernel.cost, member_names(node), plan.is_conversion(id)});
-    }
+  }
   if (plan.placement && plan.placement->ranks > 1) add_shardings(plan, result.nodes);
   for (size_t place = 0; NodeId id : plan.order)
-    result.conversions += result.nodes[place++].is_conversion && plan.kernel(id).storage != Storage::view ? 1 : 0;
+    result.conversions +=
+        result.nodes[place++].is_conversion && plan.kernel(id).storage != Storage::view ? 1 : 0;
   return result;
 }
 
 std::string Explanation::table() const {
   std::vector<Texts> rows{{"node", "op", "provider", "kernel", "output", "est. us"}};
-  const bool is_split = std::ranges::any_of(nodes, [](const Entry& node) { return !node.output_shardings.empty(); });
+  const bool is_split =
+      std::ranges::any_of(nodes, [](const Entry& node) { return !node.output_shardings.empty(); });
   if (is_split) rows[0].insert(rows[0].end() - 1, "sharding");
   for (const Entry& node : nodes) {
     const std::string op =
@@ -81,7 +84,8 @@ std::string Explanation::table() const {
     rows.push_back({node.name, op, node.provider, node.kernel,
                     node.outputs.empty() ? "" : format_as(node.outputs[0]),
                     fmt::format("{:.1f}", microseconds(node.cost))});
-    if (is_split) rows.back().insert(rows.back().end() - 1, node.outputs.empty() ? "" : node.output_shardings[0]);
+    if (is_split)
+      rows.back().insert(rows.back().end() - 1, node.outputs.empty() ? "" : node.output_shardings[0]);
   }
   std::vector<size_t> widths(rows[0].size());
   for (const Texts& row : rows) {
@@ -112,7 +116,9 @@ std::string Explanation::json() const {
                     {"outputs", texts_of(node.outputs)},
                     {"cost", node.cost},
                     {"members", node.members},
-                    {"is_conversion", node.is_conversion}, {"input_shardings", node.input_shardings}, {"output_shardings", node.output_shardings}});
+                    {"is_conversion", node.is_conversion},
+                    {"input_shardings", node.input_shardings},
+                    {"output_shardings", node.output_shardings}});
   }
   const nlohmann::ordered_json object{{"nodes", list},      {"conversions", conversions},
                                       {"cost", cost},       {"greedy_cost", greedy_cost},

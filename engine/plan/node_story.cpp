@@ -5,8 +5,8 @@
 #include "engine/graph/listing.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/place/shards.hpp"
-#include "engine/plan/origin.hpp"
 #include "engine/plan/explanation.hpp"
+#include "engine/plan/origin.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/plan/routes.hpp"
 
@@ -22,7 +22,13 @@ struct Edge {
 class Story {
  public:
   /// `is_placing` says that the plan is that of the round which settled shardings.
-  Story(const Plan& plan, NodeId id, bool is_placing = false) : plan_(plan), graph_(plan.graph), id_(id), node_(graph_.node(id)), is_placing_(is_placing), unit_(is_placing ? "ps" : "ns") {
+  Story(const Plan& plan, NodeId id, bool is_placing = false)
+      : plan_(plan),
+        graph_(plan.graph),
+        id_(id),
+        node_(graph_.node(id)),
+        is_placing_(is_placing),
+        unit_(is_placing ? "ps" : "ns") {
     std::set<ValueId> values;
     for (const auto* ports : {&node_.inputs, &node_.outputs}) {
       for (ValueId value : *ports) {
@@ -41,8 +47,8 @@ class Story {
     const Candidates& candidates = *plan_.agreement.candidates[id_];
     for (const Candidate& candidate : candidates.usable) {
       text += fmt::format("  {} {}, {} {}: {} -> {}\n      {}\n", &candidate == &chosen() ? '*' : ' ',
-                          title(candidate), candidate.cost, unit_, joined(candidate.inputs, ", "), joined(candidate.outputs, ", "),
-                          verdict(candidate));
+                          title(candidate), candidate.cost, unit_, joined(candidate.inputs, ", "),
+                          joined(candidate.outputs, ", "), verdict(candidate));
     }
     text += "\nIts neighbours answered:\n";
     for (const Edge& edge : edges_) text += answers(edge);
@@ -55,7 +61,9 @@ class Story {
  private:
   const Candidate& chosen() const { return plan_.kernel(id_); }
 
-  std::string named(const Form& form) const { return is_placing_ ? format_as(form.sharding) : format_as(form); }
+  std::string named(const Form& form) const {
+    return is_placing_ ? format_as(form.sharding) : format_as(form);
+  }
 
   std::string joined(const auto& forms, std::string_view separator) const {
     Texts names;
@@ -103,10 +111,10 @@ class Story {
         parts.push_back(fmt::format("{:+} {} to convert '{}'", extra, unit_, graph_.value(edge.value).name));
       total += extra;
     }
-    const std::string outcome = total > 0 ? fmt::format("lost by {} {}", total, unit_)
-                                : total == 0
-                                    ? "tied, and came later in the providers' order"
-                                    : fmt::format("would save {} {}, but the greedy choice was kept", -total, unit_);
+    const std::string outcome =
+        total > 0    ? fmt::format("lost by {} {}", total, unit_)
+        : total == 0 ? "tied, and came later in the providers' order"
+                     : fmt::format("would save {} {}, but the greedy choice was kept", -total, unit_);
     return fmt::format("{}: {}", outcome, fmt::join(parts, ", "));
   }
 
@@ -153,14 +161,16 @@ std::string placing_story(const Plan& plan, const std::string& name) {
   if (!plan.placement || plan.placement->ranks == 1) return "";
   const NodeId id = plan.placement->round.graph.find_node(name);
   if (id == absent) return "";
-  return fmt::format("Between {} tensor-parallel ranks, {}", plan.placement->ranks, Story(plan.placement->round, id, true).text());
+  return fmt::format("Between {} tensor-parallel ranks, {}", plan.placement->ranks,
+                     Story(plan.placement->round, id, true).text());
 }
 
 }  // namespace
 
 std::string explain_node(const Plan& plan, const std::string& name) {
   const std::string placing = placing_story(plan, name);
-  if (const NodeId id = node_holding(plan, name); id != absent) return placing + (placing.empty() ? "" : "\n") + Story(plan, id).text();
+  if (const NodeId id = node_holding(plan, name); id != absent)
+    return placing + (placing.empty() ? "" : "\n") + Story(plan, id).text();
   if (!placing.empty()) return placing;
   fail(
       "the plan has no node '{}'; it may have been folded away, and the table of the plan lists those that "

@@ -56,7 +56,8 @@ Integers batch_axes(const Graph& graph) {
   Integers axes(graph.value_limit());
   const auto batch = batch_of(graph);
   if (!batch || *batch == 0) return axes;
-  const auto larger = batch->is_fixed() ? std::vector<Facts>() : facts_at_batch(graph, *batch, batch->size() + 64);
+  const auto larger =
+      batch->is_fixed() ? std::vector<Facts>() : facts_at_batch(graph, *batch, batch->size() + 64);
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
     const auto& dims = graph.value(id).facts.dims;
     if (dims && batch->is_fixed()) {

@@ -64,7 +64,8 @@ class ReverseWalk {
 
   void note_names() const {
     for (ValueId id = 0; id < std::ssize(gradients_); ++id) {
-      if (gradients_[id] != absent) graph_.metadata[gradient_key + graph_.value(id).name] = graph_.value(gradients_[id]).name;
+      if (gradients_[id] != absent)
+        graph_.metadata[gradient_key + graph_.value(id).name] = graph_.value(gradients_[id]).name;
     }
   }
 

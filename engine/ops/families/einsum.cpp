@@ -8,8 +8,8 @@
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/operator.hpp"
-#include "engine/tensor/cast.hpp"
 #include "engine/ops/placing.hpp"
+#include "engine/tensor/cast.hpp"
 
 namespace actorflow {
 namespace {
@@ -291,7 +291,8 @@ const OperatorFamily family{"Matrix products",
                                      },
                                  .compute = einsum,
                                  .work = einsum_work,
-                                 .gradient = einsum_gradient, .sharding = einsum_sharding},
+                                 .gradient = einsum_gradient,
+                                 .sharding = einsum_sharding},
                             }};
 
 }  // namespace

@@ -6,8 +6,8 @@
 #include "engine/ops/draws.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
-#include "engine/tensor/cast.hpp"
 #include "engine/ops/placing.hpp"
+#include "engine/tensor/cast.hpp"
 
 namespace actorflow {
 namespace {
@@ -62,7 +62,8 @@ void draw_uniform(const Call& call) {
 // Each rank draws the numbers that belong to its part.
 void draw_own_part(Placing& p) {
   rules::split_elementwise(p);
-  for (Way& way : p.ways) way.rewrite = [](OwnPart& part) { set_split(part.node.attributes, part.output_sharding); };
+  for (Way& way : p.ways)
+    way.rewrite = [](OwnPart& part) { set_split(part.node.attributes, part.output_sharding); };
 }
 
 Operator generator(const char* name, void (*draw)(const Call&)) {
@@ -81,7 +82,8 @@ Operator generator_like(const char* name, void (*draw)(const Call&)) {
           .types = chosen_dtype(any_float),
           .shapes = rules::same_shape,
           .compute = draw,
-          .gradient = no_gradient, .sharding = draw_own_part};
+          .gradient = no_gradient,
+          .sharding = draw_own_part};
 }
 
 void draw_bernoulli(const Call& call) {
@@ -173,7 +175,8 @@ const OperatorFamily family{
          .types = chosen_dtype(dtypes::all),
          .shapes = rules::same_shape,
          .compute = draw_bernoulli,
-         .gradient = no_gradient, .sharding = draw_own_part},
+         .gradient = no_gradient,
+         .sharding = draw_own_part},
         {.name = "Multinomial",
          .kind = Kind::random,
          .types = chosen_dtype({DType::int32, DType::int64}, DType::int32),
@@ -186,7 +189,8 @@ const OperatorFamily family{
          .types = [](Site& site) { site.set_dtype(1, site.opset() < 10 ? site.dtype(0) : DType::boolean); },
          .shapes = dropout_shapes,
          .compute = compute_dropout,
-         .gradient = dropout_gradient, .sharding = draw_own_part},
+         .gradient = dropout_gradient,
+         .sharding = draw_own_part},
     }};
 
 }  // namespace

@@ -2,8 +2,8 @@
 #include "engine/ops/backward.hpp"
 #include "engine/ops/heads.hpp"
 #include "engine/ops/operator.hpp"
-#include "engine/threads/parallel.hpp"
 #include "engine/ops/placing.hpp"
+#include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
@@ -91,7 +91,9 @@ void rotary_gradient(Backward& b) {
 
 void rotary_sharding(Placing& p) {
   const Heads heads = Heads::of(p.site, features, "num_heads");
-  p.split({Cut::input(features, heads), Cut::output(0, heads)}).rewrite = [](OwnPart& part) { part.divide_attribute("num_heads"); };
+  p.split({Cut::input(features, heads), Cut::output(0, heads)}).rewrite = [](OwnPart& part) {
+    part.divide_attribute("num_heads");
+  };
 }
 
 const OperatorFamily family{"Attention",
@@ -105,7 +107,8 @@ const OperatorFamily family{"Attention",
                                        dispatch<dtypes::floats>(call.dtype(0),
                                                                 [&]<class T>() { rotate<T>(call); });
                                      },
-                                 .gradient = rotary_gradient, .sharding = rotary_sharding},
+                                 .gradient = rotary_gradient,
+                                 .sharding = rotary_sharding},
                             }};
 
 }  // namespace

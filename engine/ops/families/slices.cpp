@@ -115,7 +115,7 @@ void unslice(const Call& call) {
 }
 
 void slice_sharding(Placing& p) {
-  const auto slices = axis_slices(p.site);
+  const auto slices = axis_slices(p.site, p.site.dims(0));
   for (size_t axis = 0; axis < p.site.rank(0); ++axis) {
     if (std::ranges::count(slices, axis, &AxisSlice::axis) == 0) p.split_first(axis);
   }
