@@ -8,6 +8,7 @@
 #include "engine/named.hpp"
 #include "engine/ops/composer.hpp"
 #include "engine/tensor/random.hpp"
+#include "engine/train/stages.hpp"
 
 namespace actorflow {
 namespace {
@@ -141,6 +142,7 @@ Graph gpt_graph(const GptSizes& sizes, int tensor_parts) {
   check(tensor_parts >= 1, "a model cannot be split into {} parts", tensor_parts);
   Graph graph;
   graph.name = "gpt";
+  graph.metadata[even_stages_key] = "true";
   Part embedding(graph, sizes, "embedding");
   const Symbol tokens =
       embedding.symbol(graph.add_input("tokens", {DType::int64, Dims{open_size(0), sizes.sequence}}));

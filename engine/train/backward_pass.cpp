@@ -52,7 +52,8 @@ ValueId or_zeros(Graph& graph, ValueId gradient, ValueId of) {
 
 std::vector<Move> add_backward_pass(Graph& graph, const TrainOptions& options) {
   lower_batch_norms(graph, options);
-  const std::vector<Layer> layers = options.layout.recompute ? find_layers(graph) : std::vector<Layer>();
+  const std::vector<Layer> layers =
+      options.layout.recompute ? layers_without_head(graph) : std::vector<Layer>();
   const std::vector<ValueId> parameters = trained_values(graph);
   std::vector<ValueId> sources = parameters;
   const Node* receive = find_link(graph, "Receive");

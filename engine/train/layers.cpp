@@ -73,11 +73,9 @@ std::vector<Segment> find_segments(const Graph& graph) {
   return segments;
 }
 
-}  // namespace
+bool is_residual(const Segment& segment) { return segment.has_product && segment.has_skip; }
 
-std::vector<Layer> find_layers(const Graph& graph) {
-  const auto segments = find_segments(graph);
-  const auto is_residual = [](const Segment& segment) { return segment.has_product && segment.has_skip; };
+std::vector<Layer> join_into_layers(const std::vector<Segment>& segments) {
   const bool has_residuals = std::ranges::any_of(segments, is_residual);
   std::vector<Layer> layers(1);
   bool has_block = false, ends_in_attention = false;
@@ -92,8 +90,22 @@ std::vector<Layer> find_layers(const Graph& graph) {
     layer.work += segment.work;
     layer.result = segment.result;
   }
+  return layers;
+}
+
+}  // namespace
+
+std::vector<Layer> find_layers(const Graph& graph) {
+  std::vector<Layer> layers = join_into_layers(find_segments(graph));
   layers.back().result = absent;
   return layers;
+}
+
+std::vector<Layer> layers_without_head(const Graph& graph) {
+  std::vector<Segment> segments = find_segments(graph);
+  const auto head = std::find_if(segments.rbegin(), segments.rend(), is_residual).base();
+  if (head != segments.begin()) segments.erase(head, segments.end());
+  return join_into_layers(segments);
 }
 
 }  // namespace actorflow

@@ -15,10 +15,13 @@ namespace {
 
 // Where each stage ends. The least sum of squared loads is nearly always the least greatest load, and unlike
 // that it also evens out the other stages.
-std::vector<size_t> balanced_ends(const std::vector<Layer>& layers, size_t stages) {
+std::vector<size_t> balanced_ends(const std::vector<Layer>& layers, size_t stages, bool is_even) {
   const size_t count = layers.size();
   std::vector<double> before{0};
   for (const Layer& layer : layers) before.push_back(before.back() + layer.work);
+  // With the whole model's work added to each layer, their own only breaks ties.
+  for (size_t end = 1; is_even && end <= count; ++end)
+    before[end] += before.back() * static_cast<double>(end);
   std::vector<double> best(count + 1, std::numeric_limits<double>::infinity());
   best[0] = 0;
   std::vector starts(stages, std::vector<size_t>(count + 1));
@@ -173,7 +176,8 @@ std::vector<Graph> cut_stages(const Graph& graph, const ParallelLayout& layout) 
   if (layout.pipeline == 1) return {graph};
   const std::vector<Layer> layers = find_layers(graph);
   layout.validate(static_cast<int>(layers.size()));
-  const std::vector<size_t> ends = balanced_ends(layers, layout.pipeline);
+  const std::vector<size_t> ends =
+      balanced_ends(layers, layout.pipeline, graph.metadata.contains(even_stages_key));
 
   Cut cut{graph, varying_with(graph, trained_values(graph)), std::vector(graph.node_limit(), absent),
           std::vector(graph.node_limit(), 0)};
