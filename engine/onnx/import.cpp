@@ -5,8 +5,10 @@
 
 #include "engine/check.hpp"
 #include "engine/files/file.hpp"
+#include "engine/files/mapping.hpp"
 #include "engine/onnx/graph_reader.hpp"
 #include "engine/onnx/onnx.hpp"
+#include "engine/onnx/outline.hpp"
 #include "engine/onnx/sequences.hpp"
 
 namespace actorflow {
@@ -89,17 +91,53 @@ Graph read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::pa
   return graph;
 }
 
-}  // namespace
+// Leaves each as a list of no elements, and returns its zeros by name. A short one may be a size or a scale.
+std::map<std::string, Tensor> take_external_weights(onnx::GraphProto& graph,
+                                                    const std::filesystem::path& path) {
+  constexpr int64_t max_setting_bytes = 64;
+  std::map<std::string, Tensor> zeros;
+  for (onnx::TensorProto& proto : *graph.mutable_initializer()) {
+    const auto& entries = proto.external_data();
+    const auto location = std::ranges::find(entries, "location", &onnx::StringStringEntryProto::key);
+    if (proto.data_location() != onnx::TensorProto::EXTERNAL || location == entries.end()) continue;
+    const Form form{dtype_from_onnx(proto.data_type()), {}};
+    const Shape shape(proto.dims().begin(), proto.dims().end());
+    const bool is_short = stored_bytes(form, shape) <= max_setting_bytes;
+    if (!(dtypes::floats | dtypes::halves).contains(form.dtype) ||
+        (is_short && std::filesystem::exists(path.parent_path() / location->value())))
+      continue;
+    const auto pages = std::make_shared<const Tensor>(map_tensor("/dev/zero", 0, form, shape));
+    zeros[proto.name()] = Tensor(form, shape, pages->bytes(), pages);
+    proto.clear_data_location();
+    proto.clear_dims();
+    proto.add_dims(0);
+  }
+  return zeros;
+}
 
-Graph import_onnx_file(const std::filesystem::path& path) {
+Graph read_file(const std::filesystem::path& path, bool reads_weights) {
   const File file = File::open(path);
   return in_context([&] { return fmt::format("cannot load '{}'", path.string()); },
                     [&] {
                       google::protobuf::io::FileInputStream stream(file.descriptor(), read_block_bytes);
                       onnx::ModelProto model;
-                      return read_model(model, model.ParseFromZeroCopyStream(&stream), path);
+                      const bool parsed = model.ParseFromZeroCopyStream(&stream) && model.has_graph();
+                      std::map<std::string, Tensor> zeros;
+                      if (parsed && !reads_weights)
+                        zeros = take_external_weights(*model.mutable_graph(), path);
+                      Graph graph = read_model(model, parsed, path);
+                      for (const auto& [name, tensor] : zeros) {
+                        if (const ValueId id = graph.find_value(name); id != absent)
+                          graph.value(id).facts = Facts::of(tensor);
+                      }
+                      return graph;
                     });
 }
+
+}  // namespace
+
+Graph import_onnx_file(const std::filesystem::path& path) { return read_file(path, true); }
+Graph import_onnx_outline(const std::filesystem::path& path) { return read_file(path, false); }
 
 Graph import_onnx_bytes(std::string_view bytes) {
   return in_context([] { return "cannot load the model"; },

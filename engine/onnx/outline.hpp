@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include "engine/graph/graph.hpp"
+
+namespace actorflow {
+
+/// Reads an ONNX model with zeros, which take no memory, for the weights in external files. Those need not
+/// exist.
+Graph import_onnx_outline(const std::filesystem::path& path);
+
+}  // namespace actorflow
