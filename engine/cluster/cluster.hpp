@@ -1,0 +1,63 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace actorflow {
+
+/// Equal hosts of equal devices, one for each rank, in physical figures. The fields are the keys of a cluster
+/// file. A bandwidth is what can be sustained in one direction.
+struct Cluster {
+  struct Device {
+    /// The peak rate of matrix products. The second is for bfloat16 too.
+    double float32_tflops = 0, float16_tflops = 0;
+    /// The part of that peak which a large product sustains.
+    double sustained_fraction = 1;
+    /// How many tiles of a product are computed at once.
+    double multiprocessors = 1;
+    /// The side of such a tile.
+    double tile_size = 128;
+    /// The rate of all other operators on data that is at hand, in billions of elements. 0 for no limit.
+    double gigaelements_per_s = 0;
+    double memory_gib = 0;
+    double memory_bandwidth_gb_per_s = 0;
+    /// The device's time to start and end any kernel.
+    double kernel_us = 0;
+    /// The host's time to launch one. The host runs ahead of the device.
+    double launch_us = 0;
+    /// The host's time to begin a forward or backward pass.
+    double pass_us = 0;
+    /// The part of its speed that computation keeps while gradients are being reduced.
+    double overlap = 1;
+  } device;
+
+  struct Host {
+    double devices = 0;
+    /// From one device to the others of its host, and for one step of a collective there.
+    double link_bandwidth_gb_per_s = 0, link_latency_us = 0;
+    /// Where a switch can add up what the devices send it. The bandwidth is 0 where none can.
+    double switch_bandwidth_gb_per_s = 0, switch_latency_us = 0;
+  } host;
+
+  struct Network {
+    /// A device uses one at most. With none, there is only one host.
+    double adapters_per_host = 0;
+    double adapter_bandwidth_gb_per_s = 0, latency_us = 0;
+  } network;
+
+  std::string description;
+
+  int64_t memory_bytes() const;
+  /// Fails, naming the key, unless every figure is in range.
+  void validate() const;
+};
+
+Cluster parse_cluster(std::string_view json);
+Cluster read_cluster(const std::filesystem::path& path);
+/// The text of a cluster file.
+std::string format_as(const Cluster& cluster);
+
+/// The microseconds that bytes take at a bandwidth.
+inline double transfer_us(double bytes, double gb_per_s) { return bytes / (gb_per_s * 1e3); }
+
+}  // namespace actorflow

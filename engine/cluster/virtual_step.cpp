@@ -1,0 +1,187 @@
+#include "engine/cluster/virtual_step.hpp"
+
+#include <algorithm>
+#include <set>
+#include <tuple>
+#include <utility>
+
+namespace actorflow {
+namespace {
+
+// The tasks at which ranks wait for each other. Each is made by whichever rank asks first.
+class Meetings {
+ public:
+  explicit Meetings(Replay& replay) : replay_(replay) {}
+
+  // Passed when what a pass needs from its neighbour has arrived.
+  TaskId arrival(int copy, int stage, Turn turn) {
+    return find(arrivals_, {copy, stage, turn.is_backward, turn.micro_batch});
+  }
+
+  // Passed when all of a group have come to one collective.
+  TaskId gathering(int copy, int stage, const NodeWork& node) {
+    const Group group = node.communication->group;
+    const bool joins_stages = group == Group::pipeline || group == Group::model;
+    return find(gatherings_,
+                {group == Group::data ? absent : copy, joins_stages ? absent : stage, node.name});
+  }
+
+ private:
+  template <class Key>
+  TaskId find(std::map<Key, TaskId>& tasks, const std::type_identity_t<Key>& key) {
+    const auto [entry, is_new] = tasks.try_emplace(key);
+    if (is_new) entry->second = replay_.add_task({});
+    return entry->second;
+  }
+
+  Replay& replay_;
+  std::map<std::tuple<int, int, bool, int32_t>, TaskId> arrivals_;
+  std::map<std::tuple<int, int, std::string_view>, TaskId> gatherings_;
+};
+
+}  // namespace
+
+// Writes one rank's tasks.
+class VirtualStep::Builder {
+ public:
+  Builder(const StepWork& step, const Cluster& cluster, Replay& replay, Meetings& meetings,
+          SimulatedRank& rank)
+      : step_(step),
+        overlap_(cluster.device.overlap),
+        replay_(replay),
+        meetings_(meetings),
+        rank_(rank),
+        copy_(step.layout().coordinates(rank.rank).data),
+        device_(replay.add_shared()),
+        host_link_(replay.add_shared()),
+        network_link_(replay.add_shared()) {}
+
+  void add_step() {
+    const auto turns = one_forward_one_backward(rank_.stage, step_.layout().pipeline, step_.micro_batches());
+    for (const Turn& turn : turns) add_pass(turn, &turn == &turns.back());
+    const StageWork& work = work_of(turns.back());
+    for (auto place = work.first_update; place < std::ssize(work.nodes); ++place)
+      tasks_[place] = work.nodes[place].communication ? add_update_collective(work, place)
+                                                      : add_update_kernel(work, place);
+  }
+
+ private:
+  const StageWork& work_of(Turn turn) const {
+    return step_.of(rank_.stage, step_.share(copy_), turn.micro_batch);
+  }
+
+  TaskId add_after(TaskId earlier, Task task, double delay = 0) {
+    const TaskId id = replay_.add_task(task);
+    replay_.add_dependency(earlier, id, delay);
+    return id;
+  }
+
+  TaskId add_to_device(double duration) {
+    rank_.busy_us += duration;
+    return last_on_device_ = add_after(last_on_device_, {duration, device_});
+  }
+
+  // Where the last backward pass is cut: after each node that the update's collectives wait for.
+  static std::set<int32_t> cuts_of(const StageWork& work) {
+    std::set<int32_t> cuts;
+    for (const NodeWork& node : std::span(work.nodes).subspan(work.first_update)) {
+      if (node.communication && !node.needs.empty()) cuts.insert(std::ranges::max(node.needs) + 1);
+    }
+    return {cuts.upper_bound(work.first_backward), cuts.lower_bound(work.first_update)};
+  }
+
+  void add_pass(Turn turn, bool is_last) {
+    const StageWork& work = work_of(turn);
+    const PassTimes& pass = rank_.clock.pass(work, turn.is_backward);
+    const auto end = static_cast<int32_t>(pass.first + pass.nodes.size());
+    std::set<int32_t> cuts = is_last ? cuts_of(work) : std::set<int32_t>();
+    cuts.insert(end);
+    if (is_last) tasks_.resize(work.nodes.size(), no_task);
+
+    int32_t first = pass.first;
+    double begun = 0;
+    for (int32_t cut : cuts) {
+      const double ended =
+          cut == end ? pass.length_us : std::max(begun, pass.nodes[cut - 1 - pass.first].finish);
+      const TaskId task = add_to_device(ended - begun);
+      if (first == pass.first && step_.layout().pipeline > 1)
+        replay_.add_dependency(meetings_.arrival(copy_, rank_.stage, turn), task);
+      if (is_last) std::fill(tasks_.begin() + first, tasks_.begin() + cut, task);
+      rank_.pieces.push_back({task, turn.micro_batch, first, cut, &pass, {begun, ended}});
+      first = cut;
+      begun = ended;
+    }
+    rank_.communication_us += pass.communication_us;
+    for (int32_t place : pass.sends) add_send(work, place, turn);
+  }
+
+  TaskId add_transfer(const StageWork& work, int32_t place, int32_t micro_batch, TaskId earlier) {
+    const NodeWork& node = work.nodes[place];
+    const CollectiveCost cost = rank_.clock.communication_cost(node);
+    const ResourceId link = rank_.clock.leaves_host(*node.communication) ? network_link_ : host_link_;
+    const TaskId task = add_after(earlier, {cost.transfer_us, link}, cost.latency_us);
+    rank_.communication_us += cost.total_us();
+    rank_.pieces.push_back({task, micro_batch, place, place + 1});
+    return task;
+  }
+
+  void add_send(const StageWork& work, int32_t place, Turn turn) {
+    const auto receiver = static_cast<int>(work.nodes[place].communication->stages.at(1));
+    replay_.add_dependency(add_transfer(work, place, turn.micro_batch, last_on_device_),
+                           meetings_.arrival(copy_, receiver, turn));
+  }
+
+  void wait_for_needs(const NodeWork& node, TaskId task) {
+    for (int32_t need : node.needs) replay_.add_dependency(tasks_[need], task);
+  }
+
+  // The host has launched the update while the device was still busy with the pass.
+  TaskId add_update_kernel(const StageWork& work, int32_t place) {
+    const TaskId task = add_to_device(rank_.clock.kernel_us(work.nodes[place]));
+    wait_for_needs(work.nodes[place], task);
+    rank_.pieces.push_back({task, step_.micro_batches() - 1, place, place + 1});
+    return task;
+  }
+
+  TaskId add_update_collective(const StageWork& work, int32_t place) {
+    const NodeWork& node = work.nodes[place];
+    const TaskId start = meetings_.gathering(copy_, rank_.stage, node);
+    wait_for_needs(node, start);
+    const TaskId task = add_transfer(work, place, step_.micro_batches() - 1, start);
+    if (node.communication->group != Group::data) return task;
+    replay_.add_dependency(std::exchange(last_reduction_, task), start);
+    // The part of the device that it takes from whatever runs meanwhile.
+    add_after(start, {(1 - overlap_) * rank_.clock.communication_cost(node).total_us(), device_});
+    return task;
+  }
+
+  const StepWork& step_;
+  double overlap_;
+  Replay& replay_;
+  Meetings& meetings_;
+  SimulatedRank& rank_;
+  int copy_;
+  ResourceId device_, host_link_, network_link_;
+  TaskId last_on_device_ = no_task, last_reduction_ = no_task;
+  // By place, for the last backward pass and the update.
+  std::vector<TaskId> tasks_;
+};
+
+VirtualStep::VirtualStep(const StepWork& work, const Cluster& cluster, const Stragglers& stragglers,
+                         Links links)
+    : work_(work), hosts_(cluster, work.layout().ranks, work.layout().devices_per_host) {
+  const ParallelLayout& layout = work.layout();
+  Replay replay;
+  Meetings meetings(replay);
+  for (const Replica& replica : fold_replicas(work, hosts_, stragglers)) {
+    for (int stage = 0; stage < layout.pipeline; ++stage) {
+      const int rank = layout.rank_at({stage, replica.copy, 0});
+      ranks_.push_back({rank, stage, replica.count * layout.tensor,
+                        RankClock(cluster, hosts_, layout, rank, replica.slowdowns[stage], links)});
+      Builder(work, cluster, replay, meetings, ranks_.back()).add_step();
+    }
+  }
+  timeline_ = replay.run();
+}
+
+}  // namespace actorflow
