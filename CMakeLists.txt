@@ -22,6 +22,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
 
 include(cmake/dependencies.cmake)
 include(cmake/layers.cmake)
+include(cmake/page.cmake)
 
 add_layer(engine fmt::fmt TBB::tbb DNNL::dnnl highway onnx re2::re2 nlohmann_json::nlohmann_json OpenSSL::Crypto)
 target_link_libraries(engine_objects PRIVATE libzip::zip)

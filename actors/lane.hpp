@@ -5,6 +5,7 @@
 #include "actors/dumping.hpp"
 #include "actors/services.hpp"
 #include "engine/run/frame.hpp"
+#include "engine/trace/traced_plan.hpp"
 #include "messages/actors.hpp"
 
 namespace actorflow {
@@ -16,6 +17,7 @@ struct LoadedGraph {
   int graph_id = 0;
   Plan plan;
   BindingCache bindings;
+  TracedPlan traced;
   /// The supervisor of each subgraph, by node and attribute.
   std::map<std::pair<NodeId, std::string>, SupervisorActor> subgraphs;
 };

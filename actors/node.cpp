@@ -35,7 +35,9 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
             .lane = lane_->index,
             .name = node().name,
             .op = node().op,
-            .rank = lane_->rank};
+            .rank = lane_->rank,
+            .plan = lane_->loaded->traced.id(),
+            .node = id_};
   }
 
   void on(Begin /*begin*/) {
@@ -52,6 +54,9 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
   }
 
   void on(Start /*start*/) {
+    if (MessageRecord* record = traced()) [[unlikely]]
+      record->label =
+          lane_->loaded->traced.label(services.tracer, {lane_->loaded, &plan_}, lane_->request.inputs);
     attempt([&] { frame().begin(std::move(lane_->request.inputs), lane_->moment, lane_->loaded->bindings); });
     end_firing();
   }

@@ -5,6 +5,7 @@
 #include "api/engine.hpp"
 #include "api/graph_builder.hpp"
 #include "api/model.hpp"
+#include "api/profiler.hpp"
 #include "api/trainer.hpp"
 #include "engine/dump/diff.hpp"
 #include "engine/dump/options.hpp"
@@ -13,4 +14,5 @@
 #include "engine/kernels/kernel.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/trace/merge.hpp"
 #include "engine/trace/trace.hpp"

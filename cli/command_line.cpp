@@ -31,6 +31,7 @@ int run_command_line(std::vector<std::string> arguments) {
   add_bench_command(app);
   add_train_command(app);
   add_diff_command(app);
+  add_profile_command(app);
   add_operators_command(app);
   try {
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.

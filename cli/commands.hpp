@@ -10,6 +10,7 @@ void add_explain_command(CLI::App& app);
 void add_bench_command(CLI::App& app);
 void add_train_command(CLI::App& app);
 void add_diff_command(CLI::App& app);
+void add_profile_command(CLI::App& app);
 void add_operators_command(CLI::App& app);
 
 }  // namespace actorflow::cli

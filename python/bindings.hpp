@@ -17,5 +17,6 @@ void bind_graph_builder(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_trainer_options(nb::module_& module);
+void bind_traces(nb::module_& module);
 
 }  // namespace actorflow::python

@@ -6,7 +6,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "engine/trace/trace.hpp"
 #include "python/bindings.hpp"
 
 namespace actorflow::python {
@@ -38,19 +37,6 @@ void bind_options(nb::module_& module) {
       .def_rw("table_cap", &ModelOptions::table_cap);
 }
 
-nb::tuple trace_parts(const fs::path& path) {
-  const Trace trace = [&] {
-    const WithoutGil unlocked;
-    return read_trace(path);
-  }();
-  nb::list actors;
-  for (const auto& [id, actor] : trace.actors)
-    actors.append(
-        nb::make_tuple(id, static_cast<int>(actor.role), actor.graph, actor.lane, actor.name, actor.op));
-  const nb::bytes messages(trace.messages.data(), trace.messages.size() * sizeof(MessageRecord));
-  return nb::make_tuple(actors, trace.labels, messages, trace.is_truncated);
-}
-
 }  // namespace
 
 void bind_engine(nb::module_& module) {
@@ -59,21 +45,26 @@ void bind_engine(nb::module_& module) {
       .def(
           "__init__",
           [](BoundEngine* self, int threads, const std::optional<fs::path>& trace,
-             std::optional<uint64_t> shuffle_seed) {
-            new (self) BoundEngine(
-                Engine({.threads = threads, .trace = trace.value_or(""), .shuffle_seed = shuffle_seed}));
+             std::optional<uint64_t> shuffle_seed, const std::string& trace_steps) {
+            new (self) BoundEngine(Engine({.threads = threads,
+                                           .trace = trace.value_or(""),
+                                           .shuffle_seed = shuffle_seed,
+                                           .trace_steps = trace_steps}));
           },
-          "threads"_a, "trace"_a.none(), "shuffle_seed"_a.none(), Unlocked())
+          "threads"_a, "trace"_a.none(), "shuffle_seed"_a.none(), "trace_steps"_a, Unlocked())
       .def_prop_ro("threads", [](const BoundEngine& self) { return self->threads(); })
       .def(
-          "start_trace", [](const BoundEngine& self, const fs::path& path) { self->start_trace(path); },
-          "path"_a, Unlocked(), "Records every message in a file.")
+          "start_trace",
+          [](const BoundEngine& self, const fs::path& path, const std::string& steps) {
+            self->start_trace(path, steps);
+          },
+          "path"_a, "steps"_a = "all", Unlocked(),
+          "Records the messages of some global steps, such as '0|5-8', in a file.")
       .def(
           "stop_trace", [](const BoundEngine& self) { self->stop_trace(); }, Unlocked())
       .def(
           "flush", [](const BoundEngine& self) { self->flush(); }, Unlocked(),
           "Returns once what finished runs have recorded is in its files.");
-  module.def("read_trace", trace_parts);
 }
 
 }  // namespace actorflow::python

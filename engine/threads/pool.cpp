@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "engine/check.hpp"
+#include "engine/threads/loop_meter.hpp"
 #include "engine/threads/shared_loop.hpp"
 
 namespace actorflow {
@@ -251,12 +252,14 @@ bool Pool::should_yield(int64_t due) const {
 bool Pool::on_pool_thread() { return served.pool != nullptr; }
 
 void detail::fork_join(int64_t count, double item_ns, RangeBody body, const void* closure) {
+  LoopMeter meter;
   if (served.width <= 1) return body(closure, 0, count);
 
   const Override nested_loops_are_serial(served.width, 1);
   served.pool->recruit();
-  served.pool->loops[tbb::this_task_arena::current_thread_index()].run(count, item_ns, served.pool->threads,
-                                                                       body, closure);
+  SharedLoop& loop = served.pool->loops[tbb::this_task_arena::current_thread_index()];
+  const double own_part = loop.run(count, item_ns, served.pool->threads, body, closure);
+  meter.speedup = 1 / std::max(own_part, 1.0 / served.pool->threads);
 }
 
 int parallel_width() { return served.width; }

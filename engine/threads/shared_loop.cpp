@@ -17,8 +17,8 @@ constexpr double least_share_ns = 1500;
 
 }  // namespace
 
-void SharedLoop::run(int64_t count, double item_ns, int threads, detail::RangeBody body,
-                     const void* closure) {
+double SharedLoop::run(int64_t count, double item_ns, int threads, detail::RangeBody body,
+                       const void* closure) {
   body_ = body;
   closure_ = closure;
   count_ = count;
@@ -38,6 +38,7 @@ void SharedLoop::run(int64_t count, double item_ns, int threads, detail::RangeBo
     spin(turn);
   if (has_failed_.load(std::memory_order_relaxed) && has_failed_.exchange(false))
     std::rethrow_exception(std::exchange(error_, nullptr));
+  return static_cast<double>(units_owned_) / units;
 }
 
 // Shares shrink as the loop does, so all threads finish at about the same time.

@@ -12,8 +12,9 @@ namespace actorflow {
 /// holds.
 class alignas(64) SharedLoop {
  public:
-  /// Returns once every item is done, and rethrows what any of them threw.
-  void run(int64_t count, double item_ns, int threads, detail::RangeBody body, const void* closure);
+  /// Returns once every item is done, and rethrows what any of them threw. The result is the part of the
+  /// items that the owner did itself.
+  double run(int64_t count, double item_ns, int threads, detail::RangeBody body, const void* closure);
   /// Does one share of the loop on offer. Returns false if there is none.
   bool help() { return take_share(false); }
 

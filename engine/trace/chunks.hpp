@@ -12,8 +12,8 @@ inline constexpr std::string_view trace_magic = "AFTRACE\n";
 inline constexpr uint32_t trace_version = 2;
 
 struct ChunkHeader {
-  /// Messages and device times are arrays of their structs, and `whole` is empty. Each other payload is a
-  /// MessagePack array of a record's fields.
+  /// Messages, device times and loops are arrays of their structs, and `whole` is empty. Each other payload
+  /// is a MessagePack array of a record's fields.
   enum Type : uint32_t {
     messages,
     actor,
@@ -25,6 +25,7 @@ struct ChunkHeader {
     span,
     counter,
     device_times,
+    loops,
     /// All that was recorded so far lies before it.
     whole,
   };

@@ -93,6 +93,7 @@ void settle_times(Trace& trace, std::span<const ClockRecord> readings) {
   for (const SpanRecord& span : trace.spans) check_range({span.started, span.finished});
   for (const CounterRecord& counter : trace.counters) check_range({counter.time});
   for (const DeviceRecord& firing : trace.device_times) check_range({firing.started, firing.finished});
+  for (const LoopRecord& loop : trace.loops) check_range({loop.time, loop.elapsed, loop.work});
   for (const ProcessRecord& process : trace.processes) check_range({process.clock_offset});
 }
 
@@ -113,6 +114,8 @@ Trace read_chunks(File& file, int64_t left, uint32_t version) {
       merge_tail(trace.messages, before);
     } else if (header.type == ChunkHeader::device_times) {
       read_array(file, header, present, trace.device_times);
+    } else if (header.type == ChunkHeader::loops) {
+      read_array(file, header, present, trace.loops);
     } else if (header.type == ChunkHeader::whole) {
       check(header.bytes == 0, "a chunk that should be empty is not");
     } else if (left >= 0) {
@@ -137,6 +140,11 @@ void write_array(File& file, ChunkHeader::Type type, std::span<const Record> rec
 }
 
 }  // namespace
+
+std::string_view Trace::label(uint32_t id) const {
+  const auto found = labels.find(id);
+  return found == labels.end() ? std::string_view() : found->second;
+}
 
 Trace read_trace(const std::filesystem::path& path) {
   File file = File::open(path);
@@ -166,6 +174,7 @@ void write_trace(const std::filesystem::path& path, const Trace& trace) {
   File file = File::create(path);
   file.write(head.bytes);
   write_array(file, ChunkHeader::device_times, std::span(trace.device_times));
+  write_array(file, ChunkHeader::loops, std::span(trace.loops));
   write_array(file, ChunkHeader::messages, std::span(trace.messages));
   file.write(tail.bytes);
 }

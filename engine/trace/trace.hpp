@@ -9,6 +9,16 @@
 
 namespace actorflow {
 
+/// The part of one handler that was spent in loops which any idle thread may join.
+struct LoopRecord {
+  /// A moment inside the handler, on the monotonic clock.
+  int64_t time = 0;
+  /// How long the loops took, and how long they would have taken one thread.
+  int64_t elapsed = 0, work = 0;
+  uint32_t actor = 0, unused = 0;
+};
+static_assert(sizeof(LoopRecord) == 32);
+
 /// The contents of a trace file, or of those of all the ranks of a job.
 struct Trace {
   /// One for each file.
@@ -23,8 +33,12 @@ struct Trace {
   std::vector<SpanRecord> spans;
   std::vector<CounterRecord> counters;
   std::vector<DeviceRecord> device_times;
+  std::vector<LoopRecord> loops;
   /// A file was cut short or its writer was killed, and it was read as far as it goes.
   bool is_truncated = false;
+
+  /// Empty for a label that the trace lacks.
+  std::string_view label(uint32_t id) const;
 };
 
 /// Reads one file.

@@ -10,6 +10,7 @@
 #include "engine/check.hpp"
 #include "engine/dump/options.hpp"
 #include "engine/files/file.hpp"
+#include "engine/threads/loop_meter.hpp"
 #include "engine/trace/chunks.hpp"
 #include "engine/trace/process.hpp"
 #include "engine/trace/ring.hpp"
@@ -124,6 +125,7 @@ struct Tracer::State {
   void end() {
     tracer.epoch_ = 0;
     writer = {};
+    metering.reset();
     catch_up();
     const std::lock_guard lock(file_mutex);
     if (!is_whole) write_chunk(ChunkHeader::whole);
@@ -155,6 +157,7 @@ struct Tracer::State {
   std::atomic<bool> is_among_steps = false;
   std::atomic<int> rank = 0;
 
+  std::optional<LoopMetering> metering;
   std::jthread writer;
 };
 
@@ -191,6 +194,7 @@ void Tracer::start(const std::filesystem::path& path, int threads, const std::st
   state.is_among_steps = selected.contains(0);
   state.steps = std::move(selected);
   takes_all_steps_ = steps == "all";
+  state.metering.emplace();
   epoch_ = ++last_epoch;
   state.writer = std::jthread([&state](const std::stop_token& stop) { state.keep_writing(stop); });
 }
@@ -208,7 +212,9 @@ void Tracer::stop() {
 }
 
 bool Tracer::selects(MessageKind kind, uint64_t run, uint64_t step) {
-  if (run == 0 && kind != MessageKind::exchange && kind != MessageKind::resume) return true;
+  // The program's own exchanges come once a step, and a watchdog's calls for as long as the job lives.
+  if (run == 0)
+    return kind == MessageKind::exchange || kind == MessageKind::flush ? state_->is_among_steps.load() : true;
   const bool is_selected = state_->contains(step);
   if (kind == MessageKind::start) state_->is_among_steps = is_selected;
   return is_selected;
@@ -219,6 +225,10 @@ void Tracer::record(const MessageRecord& message, uint32_t epoch) {
   if (message.kind == MessageKind::submit && !takes_all_steps_) {
     // One that had to queue has no step, and goes with the runs around it.
     if (message.run == 0 ? !state_->is_among_steps : !state_->contains(message.step)) return;
+  }
+  if (const LoopTimes times = take_loop_times(); times.elapsed != 0) {
+    const LoopRecord loop{times.middle, times.elapsed, times.work, message.receiver};
+    state_->note(ChunkHeader::loops, std::as_bytes(std::span(&loop, 1)));
   }
   if (!state_->own_ring(epoch).push(message)) state_->drain(false);
 }

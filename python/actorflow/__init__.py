@@ -7,6 +7,7 @@ from .dumping import DumpOptions
 from .engine import Engine, ModelOptions
 from .errors import Busy, Cancelled, Error, Unsupported
 from .model import Model, benchmark
+from .profiling import Comparison, Profile, profile
 from .pytorch import from_torch, load_weights
 from .records import BenchmarkResult, Explanation, Latency, Result, TensorInfo
 from .reference_dump import write_reference_dump
@@ -20,6 +21,7 @@ __all__ = [
     "BenchmarkResult",
     "Busy",
     "Cancelled",
+    "Comparison",
     "DiffReport",
     "Dump",
     "DumpOptions",
@@ -33,6 +35,7 @@ __all__ = [
     "Latency",
     "Model",
     "ModelOptions",
+    "Profile",
     "Result",
     "StepReport",
     "TensorInfo",
@@ -46,6 +49,7 @@ __all__ = [
     "from_torch",
     "load_weights",
     "open_dump",
+    "profile",
     "read_trace",
     "write_reference_dump",
 ]

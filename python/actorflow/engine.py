@@ -35,13 +35,19 @@ class Engine(_native.Engine):
     """One pool of threads, for any number of models and callers. It lives as long as any of its models.
 
     `threads` is how many work at once, callers included; by default, the cores that the process may use.
-    `trace` is a file in which to record every message. `shuffle_seed` resumes actors in a random order.
+    `trace` is a file in which to record every message, of the global steps in `trace_steps`, such as "0|5-8".
+    `shuffle_seed` resumes actors in a random order.
     """
 
     def __init__(
-        self, threads: int | None = None, *, trace: Path | None = None, shuffle_seed: int | None = None
+        self,
+        threads: int | None = None,
+        *,
+        trace: Path | None = None,
+        trace_steps: str = "all",
+        shuffle_seed: int | None = None,
     ) -> None:
-        super().__init__(threads or 0, trace, shuffle_seed)
+        super().__init__(threads or 0, trace, shuffle_seed, trace_steps)
 
     def load(self, source: Source, **options: Unpack[ModelOptions]) -> Model:
         """Plans a model from the path of an ONNX file, from its bytes, or from a built graph."""

@@ -15,7 +15,7 @@ Kind = enum.IntEnum(
     "stage ready begin offer answer report schedule costs decision agreed failed submit start data resume finished dump flush close exchange",  # noqa: E501
     start=0,
 )
-Role = enum.IntEnum("Role", "caller supervisor node dump", start=0)
+Role = enum.IntEnum("Role", "caller supervisor node dump collective", start=0)
 MESSAGE = np.dtype(
     [
         *((name, "i8") for name in ("sent", "started", "finished")),
@@ -36,6 +36,7 @@ class Actor(NamedTuple):
     lane: int
     name: str
     op: str
+    rank: int
 
 
 class Trace(NamedTuple):
@@ -49,5 +50,14 @@ class Trace(NamedTuple):
 
 def read_trace(path: str | os.PathLike[str]) -> Trace:
     records, labels, messages, is_truncated = _native.read_trace(path)
-    actors = {key: Actor(Role(role), graph, lane, name, op) for key, role, graph, lane, name, op in records}
-    return Trace(actors, labels, np.frombuffer(messages, MESSAGE), is_truncated)
+    actors = {
+        key: Actor(Role(role), graph, lane, as_text(name), as_text(op), rank)
+        for key, role, graph, lane, name, op, rank in records
+    }
+    texts = {key: as_text(label) for key, label in labels.items()}
+    return Trace(actors, texts, np.frombuffer(messages, MESSAGE), is_truncated)
+
+
+def as_text(native: bytes) -> str:
+    """Names come from users' files, and need not be UTF-8."""
+    return native.decode(errors="replace")

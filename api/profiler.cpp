@@ -1,0 +1,54 @@
+#include "api/profiler.hpp"
+
+#include "engine/check.hpp"
+#include "engine/profile/analysis.hpp"
+#include "engine/profile/exports.hpp"
+#include "engine/trace/merge.hpp"
+
+namespace actorflow {
+namespace {
+
+// One that a program made need not be as a file's reader leaves it.
+Trace in_order(Trace trace) {
+  if (trace.processes.empty()) trace.processes.emplace_back();
+  if (!std::ranges::is_sorted(trace.messages, {}, &MessageRecord::started))
+    std::ranges::stable_sort(trace.messages, {}, &MessageRecord::started);
+  for (const MessageRecord& message : trace.messages)
+    check(message.sent <= message.started && message.started <= message.finished,
+          "a message's times run backwards");
+  return trace;
+}
+
+}  // namespace
+
+struct Profiler::State {
+  explicit State(Trace whole) : trace(std::move(whole)), activity(trace), profile(analyse(activity)) {}
+
+  Trace trace;
+  Activity activity;
+  Profile profile;
+};
+
+Profiler::Profiler(const std::filesystem::path& trace, std::optional<uint64_t> step)
+    : Profiler(read_traces({trace}), step) {}
+
+Profiler::Profiler(Trace trace, std::optional<uint64_t> step) {
+  trace = in_order(std::move(trace));
+  state_ = std::make_shared<const State>(step ? only_step(std::move(trace), *step) : std::move(trace));
+}
+
+const Profile& Profiler::profile() const { return state_->profile; }
+
+Prediction Profiler::what_if(const std::vector<std::string>& changes) const {
+  return predict(state_->activity, changes);
+}
+
+void Profiler::write_chrome(const std::filesystem::path& path) const {
+  write_chrome_trace(path, state_->activity);
+}
+
+void Profiler::write_html(const std::filesystem::path& path, std::string_view title) const {
+  write_profile_page(path, state_->activity, state_->profile, title);
+}
+
+}  // namespace actorflow

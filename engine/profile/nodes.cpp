@@ -1,0 +1,113 @@
+// Time and work by node, by operator and by provider.
+#include "engine/profile/analysis.hpp"
+
+namespace actorflow {
+namespace {
+
+NodeProfile blank_profile(const Activity::Node& node) {
+  NodeProfile profile{{node.actor.name}, node.actor.graph, node.actor.rank, node.actor.op, "unknown"};
+  if (node.record != nullptr) {
+    profile.provider = node.record->provider;
+    profile.kernel = node.record->kernel;
+    profile.is_conversion = node.record->is_conversion;
+  }
+  return profile;
+}
+
+// Where a device did the work, the handlers only launched it.
+void set_rates(WorkProfile& work, double whole_ms) {
+  const double nanoseconds = 1e6 * (work.device_ms > 0 ? work.device_ms : work.total_ms);
+  if (nanoseconds > 0) {
+    work.gflops = work.operations / nanoseconds;
+    work.gb_per_second = work.bytes / nanoseconds;
+  }
+  if (whole_ms > 0) work.share = work.total_ms / whole_ms;
+}
+
+double total_ms(const std::vector<NodeProfile>& nodes) {
+  double sum = 0;
+  for (const NodeProfile& node : nodes) sum += node.total_ms;
+  return sum;
+}
+
+void add_work(NodeProfile& node, const WorkRecord* work, size_t place) {
+  if (work == nullptr || place >= std::min(work->operations.size(), work->bytes.size())) return;
+  node.operations += static_cast<double>(work->operations[place]);
+  node.bytes += static_cast<double>(work->bytes[place]);
+}
+
+void add_handlers(std::vector<NodeProfile>& nodes, const Activity& activity, const Schedule& steps) {
+  const std::vector<int64_t> slack = steps.slack();
+  std::vector<const WorkRecord*> work_of_lane(activity.lane_count);
+  for (MessageIndex index = 0; index < activity.size(); ++index) {
+    if (activity.node_of(index) == Activity::none) continue;
+    const MessageRecord& message = activity.message(index);
+    const Activity::Actor& actor = activity.actors[activity.links[index].receiver];
+    if (message.kind == MessageKind::start) {
+      const auto work = activity.trace.work.find(message.label);
+      work_of_lane[actor.lane] = work == activity.trace.work.end() ? nullptr : &work->second;
+    }
+    NodeProfile& node = nodes[actor.node];
+    node.total_ms += milliseconds(activity.duration(index));
+    // An input that is not the last may lie in the mailbox at no cost.
+    if (activity.links[index].sends) node.wait_ms += milliseconds(message.started - message.sent);
+    if (!activity.links[index].fires) continue;
+    ++node.firings;
+    node.slack_ms += milliseconds(slack[index]);
+    add_work(node, work_of_lane[actor.lane], actor.record.node);
+  }
+}
+
+// A transfer counts for the node that asked for it.
+void add_critical_paths(std::vector<NodeProfile>& nodes, const Activity& activity, const Schedule& steps) {
+  for (int32_t step = 0; step < std::ssize(activity.steps); ++step) {
+    for (const Schedule::Leg& leg : steps.critical_path(step)) {
+      const Activity::Link& link = activity.links[leg.message];
+      const bool is_exchange = activity.message(leg.message).kind == MessageKind::exchange;
+      const int32_t node = activity.actors[is_exchange ? link.sender : link.receiver].node;
+      if (node != Activity::none) nodes[node].critical_ms += milliseconds(leg.handling + leg.lag);
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<NodeProfile> profile_nodes(const Activity& activity, const Schedule& steps) {
+  std::vector<NodeProfile> nodes;
+  nodes.reserve(activity.nodes.size());
+  for (const Activity::Node& node : activity.nodes) nodes.push_back(blank_profile(node));
+  add_handlers(nodes, activity, steps);
+  add_critical_paths(nodes, activity, steps);
+  for (const auto& [node, firing] : activity.device_times)
+    nodes[node].device_ms += milliseconds(firing->finished - firing->started);
+  const double whole_ms = total_ms(nodes);
+  for (NodeProfile& node : nodes) {
+    const auto firings = static_cast<double>(std::max<int64_t>(node.firings, 1));
+    node.mean_ms = node.total_ms / firings;
+    node.slack_ms /= firings;
+    set_rates(node, whole_ms);
+  }
+  return nodes;
+}
+
+std::vector<WorkProfile> sum_nodes(const std::vector<NodeProfile>& nodes, std::string NodeProfile::* key) {
+  std::map<std::string_view, WorkProfile> by_key;
+  for (const NodeProfile& node : nodes) {
+    WorkProfile& sum = by_key[node.*key];
+    sum.firings += node.firings;
+    for (const auto field : {&WorkProfile::total_ms, &WorkProfile::device_ms, &WorkProfile::wait_ms,
+                             &WorkProfile::critical_ms, &WorkProfile::operations, &WorkProfile::bytes})
+      sum.*field += node.*field;
+  }
+  std::vector<WorkProfile> sums;
+  for (const double whole_ms = total_ms(nodes); auto& [name, sum] : by_key) {
+    sum.name = name;
+    set_rates(sum, whole_ms);
+    sums.push_back(std::move(sum));
+  }
+  std::ranges::stable_sort(sums, std::greater(),
+                           [](const WorkProfile& sum) { return sum.total_ms + sum.device_ms; });
+  return sums;
+}
+
+}  // namespace actorflow
