@@ -3,6 +3,7 @@ include(cmake/environment.cmake)
 project(actorflow VERSION 0.1.0 LANGUAGES CXX)
 
 option(ACTORFLOW_TESTS "Build the tests, the samples and the benchmarks" ON)
+option(ACTORFLOW_CUDA "Build the cuda target, if the toolkit is found" ON)
 option(ACTORFLOW_PYTHON "Build the Python package" ON)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -50,6 +51,10 @@ set_target_properties(actorflow_command PROPERTIES OUTPUT_NAME actorflow)
 target_link_libraries(actorflow_command PRIVATE actorflow cli_headers)
 
 add_subdirectory(mpi)
+
+if(ACTORFLOW_CUDA)
+  add_subdirectory(cuda)
+endif()
 
 if(ACTORFLOW_PYTHON)
   add_subdirectory(python)

@@ -53,6 +53,7 @@ class DumpedRun {
   DumpedRun(const Plan& plan, const DumpContext& context, const Moment& moment);
 
   bool watches(NodeId id) const { return observer_.watches(id); }
+  std::optional<std::vector<ValueId>> values_to_copy(NodeId id) const { return observer_.values_to_copy(id); }
   /// Takes a node's tensors, if the budget has room.
   bool observe(const Sender& sender, const DumpedNode& node, NodeId id, const Frame& frame, bool has_failed);
   /// Returns whether the run may end.

@@ -4,6 +4,7 @@
 #include "actors/lane.hpp"
 #include "engine/check.hpp"
 #include "engine/collective/node_exchange.hpp"
+#include "engine/cuda/device_run.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
 
@@ -57,6 +58,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     if (MessageRecord* record = traced()) [[unlikely]]
       record->label =
           lane_->loaded->traced.label(services.tracer, {lane_->loaded, &plan_}, lane_->request.inputs);
+    if (DeviceRun* device = frame().device())
+      device->set_observed(lane_->dump != nullptr, traced() != nullptr);
     attempt([&] { frame().begin(std::move(lane_->request.inputs), lane_->moment, lane_->loaded->bindings); });
     end_firing();
   }
@@ -150,6 +153,23 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     last_duration_ = now_ns() - start;
   }
 
+  // If so, the node gets `Proceed` once the device has caught up.
+  bool awaits_device() {
+    DeviceRun* device = frame().device();
+    if (device == nullptr) [[likely]]
+      return false;
+    try {
+      return device->defers(id_, lane_->dump ? lane_->dump->values_to_copy(id_) : std::nullopt, [this] {
+        return [&services = services, id = actor_id(), self = handle(), about = subject()] {
+          dispatch_message(services, nullptr, id, self, Proceed{}, about);
+        };
+      });
+    } catch (...) {
+      fail_run(absent);
+      return false;
+    }
+  }
+
   // A rank that has failed takes part all the same, so that nobody waits for it.
   void contribute() {
     if (!venue_) venue_ = std::make_shared<const Venue>(venue_of(node(), *lane_->moment.rank));
@@ -169,6 +189,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
   }
 
   void end_firing() {
+    if (awaits_device()) return;
     if (!lane_->dump || dump_tensors()) pass_on();
   }
 
@@ -197,6 +218,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
   }
 
   void finish_run() {
+    if (awaits_device()) return;
     if (lane_->dump) [[unlikely]] {
       if (!lane_->dump->finish({actor_id(), subject()}, handle(), lane_->has_failed)) return;
       attempt([&] { lane_->dump->report(); });
@@ -205,6 +227,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     Outcome outcome{.step = lane_->moment.step};
     if (lane_->moment.ends_step() || lane_->request.parent)
       attempt([&] { outcome.outputs = frame().take_outputs(); });
+    if (frame().device() != nullptr && traced() != nullptr)
+      attempt([&] { services.tracer.record(frame().device()->times(lane_->run, identity().plan)); });
     outcome.error = lane_->error;
     frame().end();
     tell(lane_->supervisor, Finished{lane_->index, std::move(outcome)}, subject());

@@ -38,7 +38,10 @@ void ModelFlags::add_to(CLI::App& command) {
   command
       .add_option("--threads", engine_.threads, "Threads that work at once (default: the cores available)")
       ->type_name("N");
-  command.add_option("--target", target_, "The kernels and layouts to use")->type_name("cpu|cube");
+  command.add_option("--target", target_, "The kernels and layouts to use")->type_name("cpu|cube|cuda");
+  command.add_option("--device", options_.device, "Which GPU (default: the first, or the local MPI rank's)")
+      ->type_name("N");
+  command.add_flag("--tf32", options_.allows_tf32, "Let a GPU round the factors of float32 products to TF32");
   command
       .add_option("--precision", precision_, "The type in which float32 tensors are stored (default: keep)")
       ->type_name("keep|fp16|bf16");

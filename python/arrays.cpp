@@ -9,6 +9,7 @@
 #include <array>
 
 #include "engine/check.hpp"
+#include "engine/cuda/gpu.hpp"
 #include "engine/tensor/strided.hpp"
 
 namespace actorflow::python {
@@ -76,15 +77,28 @@ Tensor borrow_numpy(nb::handle object, Lenders& lenders) {
           PyArray_DATA(array)};
 }
 
+bool is_on_cuda(nb::handle object) {
+  return nb::hasattr(object, "__dlpack_device__") &&
+         nb::int_(object.attr("__dlpack_device__")()[0]).equal(nb::int_(int{nb::device::cuda::value}));
+}
+
 // Not through NumPy, which would refuse bfloat16.
 Tensor borrow_dlpack(nb::handle object, Lenders& lenders) {
-  using Foreign = nb::ndarray<nb::ro, nb::device::cpu>;
+  using Foreign = nb::ndarray<nb::ro>;
   auto foreign = std::make_unique<Foreign>();
-  if (!nb::try_cast(object, *foreign, false))
-    fail("this {} does not offer memory on the CPU through DLPack", nb::inst_name(object).c_str());
+  // Stream 1 is CUDA's default one. Its owner has that wait for the tensor, and a run waits for that.
+  const bool is_there = is_on_cuda(object);
+  if (!nb::try_cast(is_there ? object.attr("__dlpack__")(nb::arg("stream") = 1) : nb::borrow(object),
+                    *foreign, false) ||
+      (!is_there && foreign->device_type() != nb::device::cpu::value)) {
+    fail("this {} does not offer memory on the CPU or on a CUDA device through DLPack",
+         nb::inst_name(object).c_str());
+  }
+  if (is_there) gpu(foreign->device_id());
   const Shape shape(foreign->shape_ptr(), foreign->shape_ptr() + foreign->ndim());
   const Strides strides(foreign->stride_ptr(), foreign->stride_ptr() + foreign->ndim());
-  Tensor view(Form{dtype_described(foreign->dtype()), {}}, shape, const_cast<void*>(foreign->data()));
+  Tensor view(Form{dtype_described(foreign->dtype()), {}, is_there ? Device::cuda : Device::host}, shape,
+              const_cast<void*>(foreign->data()));
   lenders.push_back(
       nb::capsule(foreign.release(), [](void* held) noexcept { delete static_cast<Foreign*>(held); }));
 
@@ -94,7 +108,8 @@ Tensor borrow_dlpack(nb::handle object, Lenders& lenders) {
   for (size_t axis = 0; axis < shape.size(); ++axis)
     is_plain &= shape[axis] == 1 || strides[axis] == packed[axis];
   if (is_plain && view.count() != 0) return view;
-  Tensor copy(view.dtype(), shape);
+  check(!is_there || view.count() == 0, "a tensor on the GPU must be contiguous");
+  Tensor copy(view.form(), shape);
   if (copy.count() != 0) copy_strided(copy.bytes(), packed, view.bytes(), strides, shape, size);
   return copy;
 }
@@ -144,6 +159,7 @@ Inputs copy_inputs(nb::handle arrays) {
 }
 
 nb::object to_array(const Tensor& tensor) {
+  if (is_on_gpu(tensor)) return to_device_array(tensor);
   using Owner = std::shared_ptr<const void>;
   nb::object array = owned(PyArray_NewFromDescr(
       &PyArray_Type, as_descriptor(to_numpy_dtype(tensor.dtype()).release()), static_cast<int>(tensor.rank()),
@@ -157,6 +173,11 @@ nb::object to_numpy_dtype(DType dtype) {
   if (dtype != DType::bfloat16)
     return owned(PyArray_DescrFromType(spellings[static_cast<size_t>(dtype)].numpy));
   return nb::module_::import_("numpy").attr("dtype")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+}
+
+nb::dlpack::dtype to_dlpack_dtype(DType dtype) {
+  return {static_cast<uint8_t>(spellings[static_cast<size_t>(dtype)].dlpack),
+          static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
 DType from_numpy_dtype(nb::handle dtype) {

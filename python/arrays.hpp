@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include "api/model.hpp"
 
@@ -23,10 +24,12 @@ Tensor copy_tensor(nb::handle array);
 Inputs borrow_inputs(nb::handle arrays, Lenders& lenders);
 Inputs copy_inputs(nb::handle arrays);
 
-/// A NumPy array that shares the tensor's memory, and keeps it alive.
+/// A NumPy array that shares the tensor's memory, and keeps it alive. On the GPU, a DeviceArray.
 nb::object to_array(const Tensor& tensor);
+nb::object to_device_array(const Tensor& tensor);
 
 nb::object to_numpy_dtype(DType dtype);
+nb::dlpack::dtype to_dlpack_dtype(DType dtype);
 /// Takes what `numpy.dtype` takes.
 DType from_numpy_dtype(nb::handle dtype);
 

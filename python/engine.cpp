@@ -24,6 +24,8 @@ void bind_options(nb::module_& module) {
       .def_prop_rw(
           "precision", [](const ModelOptions& self) { return format_as(self.precision); },
           [](ModelOptions& self, std::string_view name) { self.precision = precision_named(name); })
+      .def_rw("allows_tf32", &ModelOptions::allows_tf32)
+      .def_rw("device", &ModelOptions::device)
       .def_rw("fix_precision", &ModelOptions::fix_precision)
       .def_rw("shapes", &ModelOptions::shapes)
       .def_rw("seed", &ModelOptions::seed)

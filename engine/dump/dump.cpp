@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/cuda/gpu.hpp"
 #include "engine/dump/tables.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/train/options.hpp"
@@ -38,7 +39,7 @@ std::string fingerprint_of(const Graph& graph) {
   size_t sum = 0;
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
     if (!graph.value(id).is_constant() || graph.value(id).uses.empty()) continue;
-    const Tensor& tensor = graph.value(id).facts.value;
+    const Tensor tensor = on_host(graph.value(id).facts.value);
     sum = sum * 31 + std::hash<std::string_view>{}({reinterpret_cast<const char*>(tensor.bytes()),
                                                     static_cast<size_t>(tensor.byte_size())});
   }

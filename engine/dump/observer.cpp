@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/cuda/device_run.hpp"
 #include "engine/dump/overflow.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/tensor/cast.hpp"
@@ -18,7 +19,9 @@ class Observer::Firing {
       : plan_(plan), graph_(plan.graph), id_(id), frame_(frame) {}
 
   const Tensor& outer(ValueId id) const {
-    return graph_.value(id).is_constant() ? graph_.value(id).facts.value : frame_.tensor(id);
+    if (graph_.value(id).is_constant()) return graph_.value(id).facts.value;
+    const Tensor* mirror = frame_.device() != nullptr ? frame_.device()->mirror(id_, id) : nullptr;
+    return mirror != nullptr ? *mirror : frame_.tensor(id);
   }
 
   Moment moment() const { return frame_.call(id_).moment(); }
@@ -72,6 +75,18 @@ Observer::Observer(const Watch& watch, const DumpOptions& options, std::shared_p
   if (options.saves_statistics()) summaries_.resize(watch.plan.graph.value_limit());
 }
 
+std::optional<std::vector<ValueId>> Observer::values_to_copy(NodeId id) const {
+  if (!watches(id)) return std::nullopt;
+  std::vector<ValueId> values;
+  if (options_.trigger == DumpTrigger::overflow || options_.trigger == DumpTrigger::failure ||
+      !(options_.saves_tensors() || options_.saves_md5()))
+    return values;
+  for (const Probe& probe : watch_.targets[id].probes) {
+    if (!probe.port->is_recomputed) values.push_back(probe.value);
+  }
+  return values;
+}
+
 Scope Observer::scope_within(NodeId id, const std::string& subgraph, int64_t trip) const {
   Scope scope = scope_;
   scope.name +=
@@ -97,7 +112,7 @@ Captures Observer::observe(NodeId id, const Frame& frame, bool has_failed) {
 
 Capture Observer::observe_constant(const Probe& probe) const {
   const Tensor& tensor = watch_.plan.graph.value(probe.value).facts.value;
-  return {record_of(probe, tensor), tensor};
+  return {record_of(probe, tensor), on_host(tensor)};
 }
 
 Record Observer::record_of(const Probe& probe, const Tensor& tensor) const {
@@ -108,7 +123,7 @@ Record Observer::record_of(const Probe& probe, const Tensor& tensor) const {
                 .samples = moment_.samples,
                 .timestamp = unique_timestamp(),
                 .shape = tensor.shape(),
-                .stored = tensor.form(),
+                .stored = on(Device::host, tensor.form()),
                 .is_logical = options_.is_logical};
   record.place.insert(record.place.end(), {probe.position, probe.member});
   return record;
@@ -121,7 +136,7 @@ Capture Observer::capture(const Probe& probe, const Tensor& tensor) {
     capture.record.checksum = checksum_of(tensor);
   if (!options_.saves_tensors() && !options_.saves_md5()) return capture;
   if (probe.port->source == Source::constant) {
-    capture.data = tensor;
+    capture.data = on_host(tensor);
   } else {
     // Converting is the copy, so the tensor is read once, while it is still in cache.
     capture.data = Tensor(capture.record.written_form(), tensor.shape());

@@ -15,6 +15,8 @@ class Observer {
 
   const std::shared_ptr<Folder>& folder() const { return folder_; }
   bool watches(NodeId id) const { return !watch_.targets[id].probes.empty(); }
+  /// For a watched node, the computed tensors whose elements the host will read.
+  std::optional<std::vector<ValueId>> values_to_copy(NodeId id) const;
   /// The scope of one of a node's subgraphs.
   Scope scope_within(NodeId id, const std::string& subgraph, int64_t trip) const;
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "engine/check.hpp"
+#include "engine/cuda/gpu.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/halves.hpp"
 #include "engine/threads/parallel.hpp"
@@ -117,6 +118,7 @@ void Statistics::add(const Statistics& other) {
 
 Statistics statistics_of(const Tensor& tensor) {
   if (tensor.stored_count() != tensor.count()) return statistics_of(convert(tensor, {tensor.dtype(), {}}));
+  if (is_on_gpu(tensor)) return gpu().statistics(tensor);
   std::vector<Statistics> parts(divide_up(tensor.count(), runs_per_task * run_length));
   parallel_for(std::ssize(parts), 0.15 * runs_per_task * run_length, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) parts[task] = summarise_task(tensor, task);
@@ -127,6 +129,7 @@ Statistics statistics_of(const Tensor& tensor) {
 }
 
 uint64_t checksum_of(const Tensor& tensor) {
+  if (is_on_gpu(tensor)) return gpu().checksum(tensor);
   uint64_t sum = 0;
   dispatch_size(size_of(tensor.dtype()), [&]<class T>() {
     const auto* words = reinterpret_cast<const T*>(tensor.bytes());

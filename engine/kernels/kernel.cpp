@@ -94,7 +94,7 @@ std::vector<Layout> Query::layouts(size_t rank) const { return target_layouts(co
 
 std::vector<Layout> target_layouts(Target target, size_t rank) {
   std::vector<Layout> layouts{Layout()};
-  if (target == Target::cpu && rank >= 3 && rank <= 5) layouts.push_back(Layout::nhwc(rank));
+  if (target != Target::cube && rank >= 3 && rank <= 5) layouts.push_back(Layout::nhwc(rank));
   if (target == Target::cube && rank >= 2 && rank <= Layout::max_rank)
     layouts.push_back(Layout::fractal_nz(rank));
   if (target == Target::cube && rank == 4) layouts.push_back(Layout::nc1hwc0());

@@ -1,4 +1,5 @@
 // The runtime provider: a graph's boundary, its variables and control flow.
+#include "engine/cuda/placement.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/kernels/variables.hpp"
 #include "engine/ops/operator.hpp"
@@ -15,6 +16,13 @@ void offer_supplied(Query& query, Prepare prepare, double nanoseconds = 0) {
 // The lane itself does these nodes' work.
 void offer_built_in(Query& query) {
   offer_supplied(query, launches([](const Call&) {}));
+}
+
+// The caller's tensors may be anywhere, so the boundary is wherever the nodes beside it are.
+void offer_gpu_boundary(Query& query) {
+  Candidate candidate = query.declared(0, launches([](const Call&) {}));
+  candidate.storage = Storage::supplied;
+  query.offer(moved_to_gpu(std::move(candidate), query.site));
 }
 
 void offer_control(Query& query) {
@@ -45,6 +53,11 @@ void offer_assign(Query& query) {
 
 const KernelRegistration registration{
     {.name = "boundary", .ops = {"Input", "Output"}, .provider = Provider::runtime, .offer = offer_built_in},
+    {.name = "boundary",
+     .ops = {"Input", "Output"},
+     .provider = Provider::runtime,
+     .target = Target::cuda,
+     .offer = offer_gpu_boundary},
     {.name = "subgraphs", .provider = Provider::runtime, .offer = offer_control},
     {.name = "variable", .ops = {"Variable"}, .provider = Provider::runtime, .offer = offer_variable},
     {.name = "assign", .ops = {"Assign"}, .provider = Provider::runtime, .offer = offer_assign},

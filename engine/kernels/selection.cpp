@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/cuda/placement.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/ops/operator.hpp"
 
@@ -70,7 +71,7 @@ class Filter {
     for (size_t index = 0, count = candidates_.usable.size(); index < count; ++index) {
       const Candidate& candidate = candidates_.usable[index];
       const bool may_adapt = candidate.allows_half_storage || is_pinned_ || must_take_halves;
-      if (candidate.storage != Storage::filled || !may_adapt) continue;
+      if (candidate.storage != Storage::filled || !may_adapt || is_on_gpu(candidate)) continue;
       if (auto adapted = with_half_storage(candidate, site_, wanted_))
         candidates_.usable.push_back(std::move(*adapted));
     }
@@ -125,6 +126,8 @@ class Filter {
 }  // namespace
 
 Candidates query_kernels(const Site& site, const QueryContext& context) {
+  const bool is_for_gpu = context.options.target == Target::cuda;
+  if (is_for_gpu) gpu(context.options.device);  // Its kernels come with its module.
   Candidates candidates;
   in_context([&] { return site.describe(); },
              [&] {
@@ -137,6 +140,7 @@ Candidates query_kernels(const Site& site, const QueryContext& context) {
                  }
                }
                Filter(site, context, candidates).apply();
+               if (is_for_gpu) prefer_gpu(site, candidates);
              });
   return candidates;
 }

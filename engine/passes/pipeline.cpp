@@ -5,6 +5,7 @@
 #include "engine/check.hpp"
 #include "engine/graph/listing.hpp"
 #include "engine/graph/verifier.hpp"
+#include "engine/passes/fuse_siblings.hpp"
 #include "engine/passes/training_passes.hpp"
 #include "engine/train/backward_pass.hpp"
 #include "engine/train/batch_axes.hpp"
@@ -70,6 +71,7 @@ const std::vector<PassStage>& pass_stages() {
            pass("fuse-attention", fuse_attention),
            {"fold-transposes", fold_transposes},
            pass("fuse-epilogues", fuse_epilogues),
+           {"fuse-siblings", fuse_siblings},
            pass("fuse-conv-chains", fuse_conv_chains),
            pass("fuse-channel-picks", fuse_channel_picks),
            pass("fuse-graph-kernels", fuse_graph_kernels),

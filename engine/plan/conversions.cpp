@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/cuda/placement.hpp"
 #include "engine/files/mapping.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/plan/plan.hpp"
@@ -28,31 +29,38 @@ Wishes wishes_for(const Plan& plan, ValueId id) {
 class WeightStore {
  public:
   explicit WeightStore(const Plan& plan, const std::vector<ValueId>& constants) {
-    int64_t bytes = 0;
+    int64_t bytes = 0, device_bytes = 0;
     for (ValueId id : constants) {
       const Tensor& tensor = plan.graph.value(id).facts.value;
       for (const auto& [form, uses] : wishes_for(plan, id)) {
-        if (needs_copy(tensor, form)) bytes += round_up(stored_bytes(form, tensor.shape()), tensor_alignment);
+        if (needs_copy(tensor, form))
+          (is_on_gpu(form) ? device_bytes : bytes) += room_for(form, tensor.shape());
       }
     }
-    block_ = allocate(bytes);
+    host_.memory = allocate(bytes);
+    if (device_bytes > 0) device_.memory = gpu().allocate(device_bytes);
   }
 
   Tensor converted(const Tensor& tensor, const Form& form) {
     if (!needs_copy(tensor, form)) return tensor;
-    Tensor result(form, tensor.shape(), block_.get() + used_, block_);
-    used_ += round_up(result.byte_size(), tensor_alignment);
+    Block& block = is_on_gpu(form) ? device_ : host_;
+    Tensor result(form, tensor.shape(), block.memory.get() + block.used, block.memory);
+    block.used += room_for(form, tensor.shape());
     convert_into(result, tensor);
     return result;
   }
 
  private:
+  struct Block {
+    std::shared_ptr<std::byte> memory;
+    int64_t used = 0;
+  };
+
   static bool needs_copy(const Tensor& tensor, const Form& form) {
     return form != tensor.form() || is_mapped(tensor);
   }
 
-  std::shared_ptr<std::byte> block_;
-  int64_t used_ = 0;
+  Block host_, device_;
 };
 
 // A fused node's body refers to its weights too, and would keep each original alive beside its converted
@@ -97,19 +105,37 @@ void convert_constants(Plan& plan, const std::vector<NodeId>& order) {
   }
 }
 
+Prepare converter(const Form& from, const Form& to) {
+  // The lane makes the copies between devices, since it holds their pinned memory.
+  if (from.device != to.device) return launches([](const Call&) {});
+  if (!is_on_gpu(to)) return launches([](const Call& call) { convert_into(call.output(), call.input(0)); });
+  return binds_with(
+      [=](const Site& site) { return gpu().conversion(from, to, site.input(0).nominal_shape()); });
+}
+
 ValueId add_conversion(Plan& plan, ValueId from, const Hop& hop) {
   Graph& graph = plan.graph;
   const Value& source = graph.value(from);
-  const std::string name = hop.op == "Cast" ? fmt::format("{}/to_{}", source.name, hop.to.dtype)
-                                            : fmt::format("{}/to_{}", source.name, hop.to.layout);
+  const bool is_transfer = hop.to.device != source.form.device;
+  const std::string name = fmt::format("{}/to_{}", source.name,
+                                       is_transfer        ? is_on_gpu(hop.to) ? "device" : "host"
+                                       : hop.op == "Cast" ? std::string(format_as(hop.to.dtype))
+                                                          : format_as(hop.to.layout));
   const ValueId to = graph.add_op(name, std::string(hop.op), {from}, {{"is_conversion", 1}});
   graph.value(to).facts = source.facts;
   graph.value(to).form = hop.to;
 
   const bool relabels = hop.op == "EquivFormat";
-  const Launch launch = [](const Call& call) { convert_into(call.output(), call.input(0)); };
-  Candidate kernel{Provider::runtime, relabels ? "relabel" : "convert",           {source.form},   {hop.to},
-                   hop.cost,          relabels ? Storage::view : Storage::filled, launches(launch)};
+
+  Candidate kernel{Provider::runtime,
+                   relabels      ? "relabel"
+                   : is_transfer ? "transfer"
+                                 : "convert",
+                   {source.form},
+                   {hop.to},
+                   hop.cost,
+                   relabels ? Storage::view : Storage::filled,
+                   converter(source.form, hop.to)};
   plan.agreement.candidates.push_back(
       std::make_shared<const Candidates>(Candidates{{std::move(kernel)}, {}}));
   plan.agreement.choices.push_back(0);

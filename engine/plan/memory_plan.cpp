@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bitset>
 
+#include "engine/cuda/gpu.hpp"
 #include "engine/plan/plan.hpp"
 
 namespace actorflow {
@@ -36,7 +37,8 @@ class SlotPlanner {
         const ValueId root = roots_[output];
         if (root != output) {
           slots_[output] = slots_[root];
-        } else if (readers_[root].back() != graph_.output_node()) {  // The model's results outlive the run.
+        } else if (readers_[root].back() != graph_.output_node() || is_on_gpu(graph_.value(root).form)) {
+          // The model's results outlive the run, but those on the GPU are copied out.
           slots_[output] = take_slot(id, graph_.value(output));
           expiring[positions_[readers_[root].back()]].push_back(root);
         }
@@ -60,7 +62,10 @@ class SlotPlanner {
       const Candidate& kernel = plan_.kernel(id);
       for (size_t port = 0; port < node.outputs.size(); ++port) {
         const ValueId output = node.outputs[port];
-        if (output == absent || kernel.storage == Storage::supplied) continue;
+        if (output == absent) continue;
+        // A recording needs the inputs at the same address in every run.
+        const bool is_copied_in = id == graph_.input_node() && is_on_gpu(kernel.outputs[port]);
+        if (kernel.storage == Storage::supplied && !is_copied_in) continue;
         const bool shares =
             kernel.storage == Storage::view
                 ? port == 0
@@ -98,7 +103,8 @@ class SlotPlanner {
     const auto fits = [&](double least) {
       return [&, least](ValueId tenant) {
         const double size = sizes_[slots_[tenant]];
-        return size >= least && size <= bytes * max_misfit && can_follow(id, tenant);
+        return size >= least && size <= bytes * max_misfit &&
+               graph_.value(tenant).form.device == value.form.device && can_follow(id, tenant);
       };
     };
     auto found = std::find_if(free_.rbegin(), last, fits(bytes));

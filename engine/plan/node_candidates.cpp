@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/cuda/placement.hpp"
 #include "engine/kernels/layout_vote.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/kernels/selection.hpp"
@@ -111,9 +112,12 @@ void add_unfused(const Site& site, const QueryContext& context, Candidates& cand
   const PortDTypes dtypes = wanted_dtypes(site, context.options.precision);
   const auto& dims = site.output().dims;
   const Target target = context.options.target;
-  for (const Layout& winner : target_layouts(target, dims ? dims->size() : 0))
-    candidates.usable.push_back(members.unfused(boundary_under(winner, site, dtypes)));
-  if (site.node().op != "GraphKernel") return;
+  for (const Layout& winner : target_layouts(target, dims ? dims->size() : 0)) {
+    const Candidate boundary = boundary_under(winner, site, dtypes);
+    candidates.usable.push_back(
+        members.unfused(target == Target::cuda ? moved_to_gpu(boundary, site) : boundary));
+  }
+  if (site.node().op != "GraphKernel" || target == Target::cuda) return;
   std::set<std::pair<std::vector<Form>, std::vector<Form>>> offered;
   for (const auto& voters : possible_votes(site, target)) {
     const auto boundary = boundary_with_dissent(voters, hold_vote(voters, target), site, dtypes, members);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/cuda/placement.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/resharding.hpp"
@@ -51,18 +52,25 @@ std::vector<Hop> route(const Facts& tensor, Form from, const Form& to) {
     return elements * static_cast<double>(size_of(form.dtype));
   };
   const auto hop = [&](std::string_view op, Form next, double slowdown) {
-    hops.push_back({op, next, firing_cost(slowdown * traffic_ns(bytes(from) + bytes(next)))});
+    const double moved = slowdown * (bytes(from) + bytes(next));
+    const double time = next.device != from.device        ? transfer_ns(bytes(from))
+                        : is_on_gpu(from) && slowdown > 0 ? gpu_kernel_ns(moved)
+                                                          : traffic_ns(moved);
+    hops.push_back({op, next, firing_cost(time)});
     from = next;
   };
-  const auto cast_to = [&](DType dtype) { hop("Cast", {dtype, from.layout}, 1); };
+  const auto cast_to = [&](DType dtype) { hop("Cast", {dtype, from.layout, from.device}, 1); };
+  // Between devices, it is the GPU that converts.
+  if (is_on_gpu(to) && !is_on_gpu(from)) hop(to_device_op, on(Device::cuda, from), 1);
 
   if (is_wider(from.dtype, tensor.dtype)) cast_to(tensor.dtype);
   if (size_of(to.dtype) < size_of(from.dtype)) cast_to(to.dtype);
   if (from.layout != to.layout) {
     const bool relabels = has_same_bytes(tensor, from.layout, to.layout);
-    hop(relabels ? "EquivFormat" : "TransData", {from.dtype, to.layout}, relabels ? 0 : 3);
+    hop(relabels ? "EquivFormat" : "TransData", {from.dtype, to.layout, from.device}, relabels ? 0 : 3);
   }
   if (from.dtype != to.dtype) cast_to(to.dtype);
+  if (from.device != to.device) hop(to_host_op, on(Device::host, from), 1);
   return hops;
 }
 

@@ -7,7 +7,8 @@ namespace actorflow {
 
 /// One conversion on the way from a producer's form to a consumer's.
 struct Hop {
-  /// `Cast`, `TransData`, or `EquivFormat` where the bytes are already in the right order.
+  /// `Cast`, `TransData`, `ToDevice`, `ToHost`, or `EquivFormat` where the bytes are already in the right
+  /// order.
   std::string_view op;
   Form to;
   Cost cost;

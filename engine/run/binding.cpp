@@ -1,9 +1,10 @@
 #include "engine/run/binding.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 #include "engine/check.hpp"
+#include "engine/cuda/placement.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/tensor/convert.hpp"
@@ -19,6 +20,7 @@ Launch stand_in(const Site& site) {
   for (const Facts* input : site.inputs())
     declared.push_back(input == nullptr ? DType::float32 : input->dtype);
   return [declared](const Call& call) {
+    if (DeviceQueue* queue = call.moment().queue) queue->synchronize();
     std::vector<Tensor> inputs(declared.size());
     for (size_t port = 0; port < inputs.size(); ++port) {
       if (call.has_input(port)) inputs[port] = convert(call.input(port), {declared[port], {}});
@@ -43,7 +45,7 @@ class Binder {
     for (size_t port = 0; port < graph_.inputs().size(); ++port) {
       const ValueId id = graph_.inputs()[port];
       facts_[id] = {graph_.value(id).facts.dtype, to_dims(binding_.input_shapes[port])};
-      binding_.places[id].shape = binding_.input_shapes[port];
+      place(graph_.input_node(), id, false);
     }
     for (NodeId id : plan_.order) {
       if (id != graph_.input_node() && id != graph_.output_node()) bind_node(id);
@@ -102,7 +104,7 @@ class Binder {
     Binding::Place& place = binding_.places[output];
     const Form& form = graph_.value(output).form;
     place.shape = facts_[output].nominal_shape();
-    const int64_t bytes = round_up(stored_bytes(form, *place.shape), tensor_alignment);
+    const int64_t bytes = room_for(form, *place.shape);
     const int32_t slot = plan_.memory.slots[output];
     const bool views_other_memory =
         plan_.kernel(id).storage == Storage::view && !binding_.places[graph_.node(id).inputs[0]].offset;
@@ -115,11 +117,13 @@ class Binder {
   }
 
   void assign_offsets() {
-    std::vector<int64_t> offsets(slot_bytes_.size());
-    std::exclusive_scan(slot_bytes_.begin(), slot_bytes_.end(), offsets.begin(), int64_t{0});
-    binding_.arena_bytes = std::reduce(slot_bytes_.begin(), slot_bytes_.end());
+    std::vector<std::optional<int64_t>> offsets(slot_bytes_.size());
     for (ValueId id = 0; id < graph_.value_limit(); ++id) {
-      if (auto& offset = binding_.places[id].offset) offset = offsets[plan_.memory.slots[id]];
+      if (!binding_.places[id].offset) continue;
+      const int32_t slot = plan_.memory.slots[id];
+      int64_t& end = is_on_gpu(graph_.value(id).form) ? binding_.device_arena_bytes : binding_.arena_bytes;
+      if (!offsets[slot]) offsets[slot] = std::exchange(end, end + slot_bytes_[slot]);
+      binding_.places[id].offset = offsets[slot];
     }
   }
 

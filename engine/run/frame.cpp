@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/cuda/device_run.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/tensor/convert.hpp"
@@ -25,7 +26,10 @@ Frame::Frame(const Plan& plan)
     for (ValueId output : graph.node(id).outputs)
       ports_[id].outputs.push_back(output == absent ? nullptr : &tensors_[output]);
   }
+  if (plan.options.target == Target::cuda) device_ = std::make_unique<DeviceRun>(plan, *this);
 }
+
+Frame::~Frame() = default;
 
 void Frame::begin(std::vector<Tensor> inputs, Moment moment, BindingCache& bindings) {
   const Graph& graph = plan_.graph;
@@ -34,10 +38,11 @@ void Frame::begin(std::vector<Tensor> inputs, Moment moment, BindingCache& bindi
   if (!binding_ || !binding_->fits(inputs_)) rebind(bindings.get(plan_, inputs_));
   for (size_t port = 0; port < inputs_.size(); ++port) {
     const ValueId id = graph.inputs()[port];
-    tensors_[id] = convert(inputs_[port], graph.value(id).form);
+    if (!is_on_gpu(graph.value(id).form)) tensors_[id] = convert(inputs_[port], graph.value(id).form);
   }
   for (ValueId id : binding_->transients)
     readers_left_[id].store(static_cast<int32_t>(graph.value(id).uses.size()), std::memory_order_relaxed);
+  if (device_) device_->begin(binding_, inputs_, moment.rank);
 }
 
 void Frame::rebind(std::shared_ptr<const Binding> binding) {
@@ -48,20 +53,26 @@ void Frame::rebind(std::shared_ptr<const Binding> binding) {
     arena_ = allocate(binding->arena_bytes);
     arena_bytes_ = binding->arena_bytes;
   }
+  std::byte* const device_arena = device_ ? device_->arena(binding->device_arena_bytes) : nullptr;
   for (ValueId id = 0; id < plan_.graph.value_limit(); ++id) {
     const Binding::Place& place = binding->places[id];
-    tensors_[id] = place.offset
-                       ? Tensor(plan_.graph.value(id).form, *place.shape, arena_.get() + *place.offset)
-                       : place.known;
+    const Form& form = plan_.graph.value(id).form;
+    tensors_[id] = place.offset ? Tensor(form, *place.shape,
+                                         (is_on_gpu(form) ? device_arena : arena_.get()) + *place.offset)
+                                : place.known;
   }
   binding_ = std::move(binding);
 }
 
-void Frame::fire(NodeId id) {
+void Frame::fire(NodeId id) { device_ ? device_->fire(id) : fire_on(id, nullptr); }
+
+void Frame::fire_on(NodeId id, DeviceQueue* queue) {
   const Binding::Firing& firing = binding_->firings[id];
   if (firing.action == Binding::Action::none) return;
-  if (firing.action == Binding::Action::bind_late) return fire_late(id);
-  const Call call = this->call(id);
+  Moment moment = moment_;
+  moment.queue = queue;
+  const Call call(plan_.graph.node(id), ports_[id].inputs, ports_[id].outputs, moment);
+  if (firing.action == Binding::Action::bind_late) return fire_late(id, call);
   in_context([&] { return call.describe(); },
              [&] {
                if (firing.action == Binding::Action::view) {
@@ -82,9 +93,8 @@ void Frame::allocate_outputs(NodeId id) {
   }
 }
 
-void Frame::fire_late(NodeId id) {
+void Frame::fire_late(NodeId id, const Call& call) {
   const Graph& graph = plan_.graph;
-  const Call call = this->call(id);
   const Node& node = call.node();
   std::vector<Facts> actual(node.inputs.size());
   auto inputs = input_facts(graph, node);
@@ -92,7 +102,7 @@ void Frame::fire_late(NodeId id) {
     if (graph.producer(node.inputs[port]) == nullptr) continue;
     const Tensor& tensor = call.input(port);
     actual[port] = {inputs[port]->dtype, to_dims(tensor.shape()),
-                    tensor.layout().is_default() ? tensor : Tensor()};
+                    tensor.layout().is_default() && !is_on_gpu(tensor) ? tensor : Tensor()};
     inputs[port] = &actual[port];
   }
   const Site site = infer_shapes(node, std::move(inputs));
@@ -123,7 +133,8 @@ void Frame::commit(NodeId id) const {
   moment_.rank->has_written = true;
   for (const auto& [port, name] : plan_.steps[id].writes) {
     const Tensor &written = *ports_[id].inputs[port], &parameter = moment_.rank->parameter(name);
-    if (written.bytes() != parameter.bytes()) convert_into(parameter, written);
+    if (written.bytes() == parameter.bytes()) continue;
+    device_ ? device_->commit(id, parameter, written) : convert_into(parameter, written);
   }
 }
 
@@ -137,6 +148,7 @@ std::vector<Tensor> Frame::take_outputs() {
   std::vector<Tensor> outputs;
   outputs.reserve(plan_.graph.outputs().size());
   for (const Tensor* output : ports_[plan_.graph.output_node()].inputs) outputs.push_back(*output);
+  if (device_) device_->hand_over(outputs);
   for (ValueId id : binding_->transients) tensors_[id] = {};
   // What is still shared is an input, a constant, a variable or another output.
   for (Tensor& output : outputs) {
@@ -147,6 +159,7 @@ std::vector<Tensor> Frame::take_outputs() {
 
 void Frame::end() {
   inputs_.clear();
+  if (device_) device_->end();
   if (!binding_) return;
   for (ValueId id : binding_->transients) tensors_[id] = {};
 }

@@ -6,10 +6,16 @@
 
 namespace actorflow {
 
+class DeviceRun;
+
 /// The tensors of one run at a time, in one arena. Nodes that the graph does not order may use it at once.
 class Frame {
  public:
   explicit Frame(const Plan& plan);
+  ~Frame();
+
+  /// Null unless the target is a GPU.
+  DeviceRun* device() const { return device_.get(); }
 
   /// Takes the inputs, in the model's order, and lays the arena out for their shapes.
   void begin(std::vector<Tensor> inputs, Moment moment, BindingCache& bindings);
@@ -23,6 +29,8 @@ class Frame {
 
   /// Computes a node's outputs. An error names the node and its inputs.
   void fire(NodeId id);
+  /// The same, once its queue is chosen. A node on the CPU has none.
+  void fire_on(NodeId id, DeviceQueue* queue);
   /// For a node that changes parameters: stores them, where it was given a converted copy.
   void commit(NodeId id) const;
   /// Frees those of a node's inputs that nobody else will read.
@@ -41,7 +49,7 @@ class Frame {
 
   void rebind(std::shared_ptr<const Binding> binding);
   void allocate_outputs(NodeId id);
-  void fire_late(NodeId id);
+  void fire_late(NodeId id, const Call& call);
 
   const Plan& plan_;
   std::vector<Tensor> tensors_;
@@ -52,6 +60,7 @@ class Frame {
   int64_t arena_bytes_ = -1;
   std::vector<Tensor> inputs_;
   Moment moment_;
+  std::unique_ptr<DeviceRun> device_;
 };
 
 }  // namespace actorflow

@@ -1,6 +1,7 @@
 #include "engine/tensor/cast.hpp"
 
 #include "engine/check.hpp"
+#include "engine/cuda/gpu.hpp"
 #include "engine/tensor/halves.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -32,6 +33,8 @@ std::vector<T> to_vector(const Tensor& tensor) {
 void cast_into(const Tensor& to, const Tensor& from) {
   check(to.stored_count() == from.stored_count(), "cannot cast {} into {}", from, to);
   if (to.dtype() == from.dtype()) return to.copy_from(from);
+  if (is_on_gpu(from)) return cast_into(to, on_host(from));
+  if (is_on_gpu(to)) return to.copy_from(cast(from, to.dtype()));
   if (dtypes::halves.contains(to.dtype())) return cast_half(to, cast(from, DType::float32));
   if (dtypes::halves.contains(from.dtype())) {
     return to.dtype() == DType::float32 ? cast_half(to, from) : cast_into(to, cast(from, DType::float32));

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "engine/check.hpp"
+#include "engine/cuda/gpu.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/strided.hpp"
 
@@ -66,7 +67,8 @@ void reorder_into(const Tensor& to, const Tensor& from) {
 void convert_into(const Tensor& to, const Tensor& from) {
   check(to.shape() == from.shape(), "cannot convert {} into {}", from, to);
   if (to.layout() == from.layout()) return cast_into(to, from);
-  reorder_into(to, cast(from, to.dtype()));
+  if (is_on_gpu(to)) return to.copy_from(convert(from, on(Device::host, to.form())));
+  reorder_into(to, cast(on_host(from), to.dtype()));
 }
 
 Tensor convert(const Tensor& tensor, const Form& form) {

@@ -127,6 +127,8 @@ std::string format_as(const Layout& layout) {
   return tag;
 }
 
-std::string format_as(const Form& form) { return fmt::format("{} {}", form.dtype, form.layout); }
+std::string format_as(const Form& form) {
+  return fmt::format("{} {}{}", form.dtype, form.layout, form.device == Device::cuda ? " cuda" : "");
+}
 
 }  // namespace actorflow

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/cuda/gpu.hpp"
 #include "engine/tensor/memory.hpp"
 
 namespace actorflow {
@@ -19,7 +20,7 @@ int64_t stored_bytes(const Form& form, const Shape& shape) {
 }
 
 Tensor::Tensor(const Form& form, Shape shape) : Tensor(form, std::move(shape), nullptr) {
-  auto block = allocate(byte_size());
+  auto block = is_on_gpu(form) ? gpu().allocate(byte_size()) : allocate(byte_size());
   data_ = block.get();
   owner_ = std::move(block);
 }
@@ -40,7 +41,7 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
 }
 
 Tensor Tensor::reshaped(Shape shape, const Layout& layout) const {
-  Tensor view({dtype(), layout}, std::move(shape), data_, owner_);
+  Tensor view({dtype(), layout, form_.device}, std::move(shape), data_, owner_);
   check(view.count_ == count_ && view.stored_count_ <= stored_count_, "cannot view {} as {}", *this, view);
   return view;
 }
@@ -53,10 +54,15 @@ Tensor Tensor::clone() const {
 
 void Tensor::copy_from(const Tensor& source) const {
   check(source.byte_size() == byte_size(), "cannot copy {} into {}", source, *this);
-  if (source.data_ != data_) std::copy_n(source.data_, byte_size(), data_);
+  if (source.data_ == data_) return;
+  if (is_on_gpu(*this) || is_on_gpu(source)) return gpu().copy(data_, source.data_, byte_size());
+  std::copy_n(source.data_, byte_size(), data_);
 }
 
-void Tensor::fill_with_zeros() const { std::fill_n(data_, byte_size(), std::byte{}); }
+void Tensor::fill_with_zeros() const {
+  if (is_on_gpu(*this)) return gpu().zero(data_, byte_size());
+  std::fill_n(data_, byte_size(), std::byte{});
+}
 
 void Tensor::wrong_dtype(DType wanted) const { fail("expected a {} tensor, got {}", wanted, *this); }
 
@@ -65,8 +71,9 @@ void Tensor::expect_count(int64_t count) const {
 }
 
 bool identical(const Tensor& a, const Tensor& b) {
-  return a.form() == b.form() && a.shape() == b.shape() &&
-         std::equal(a.bytes(), a.bytes() + a.byte_size(), b.bytes());
+  if (a.form() != b.form() || a.shape() != b.shape()) return false;
+  if (is_on_gpu(a)) return identical(on_host(a), on_host(b));
+  return std::equal(a.bytes(), a.bytes() + a.byte_size(), b.bytes());
 }
 
 std::string format_as(const Tensor& tensor) {

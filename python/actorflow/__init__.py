@@ -1,7 +1,7 @@
 """Runs and trains ONNX models on negotiating node actors."""
 
 from . import _native
-from ._native import GraphBuilder, Wire
+from ._native import DeviceArray, GraphBuilder, Wire
 from .dump_reader import DiffReport, Dump, diff, open_dump
 from .dumping import DumpOptions
 from .engine import Engine, ModelOptions
@@ -22,6 +22,7 @@ __all__ = [
     "Busy",
     "Cancelled",
     "Comparison",
+    "DeviceArray",
     "DiffReport",
     "Dump",
     "DumpOptions",

@@ -14,8 +14,10 @@ Source = Path | bytes | bytearray | memoryview | _native.GraphBuilder
 class ModelOptions(TypedDict, total=False):
     """The keywords of `Engine.load`."""
 
-    target: Literal["cpu", "cube"]
+    target: Literal["cpu", "cube", "cuda"]
     precision: Literal["keep", "fp16", "bf16"]
+    allows_tf32: bool
+    device: int | None
     fix_precision: Mapping[str, str]
     shapes: Mapping[str, Sequence[int]]
     seed: int

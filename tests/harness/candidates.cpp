@@ -4,6 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstring>
 
+#include "engine/cuda/placement.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/inference.hpp"
@@ -22,14 +23,17 @@ constexpr std::byte nan_byte{0xFF}, unwritten_byte{0x7F};
 
 Tensor guarded(const Form& form, const Shape& shape, std::byte poison) {
   const int64_t bytes = stored_bytes(form, shape) + 2 * guard_bytes;
-  const auto memory = allocate(bytes);
-  std::memset(memory.get(), static_cast<int>(poison), bytes);
-  return {form, shape, memory.get() + guard_bytes, memory};
+  const Tensor filled(DType::uint8, {bytes});
+  std::memset(filled.bytes(), static_cast<int>(poison), bytes);
+  const Tensor memory = convert(filled, {DType::uint8, {}, form.device});
+  return {form, shape, memory.bytes() + guard_bytes, memory.owner()};
 }
 
 bool has_intact_guards(const Tensor& output) {
-  return std::count(output.bytes() - guard_bytes, output.bytes(), unwritten_byte) == guard_bytes &&
-         std::memcmp(output.bytes() - guard_bytes, output.bytes() + output.byte_size(), guard_bytes) == 0;
+  return std::ranges::all_of(std::array{-guard_bytes, output.byte_size()}, [&](int64_t offset) {
+    const Tensor guard = on_host({{DType::uint8, {}, output.form().device}, {guard_bytes}, output.bytes() + offset});
+    return std::count(guard.bytes(), guard.bytes() + guard_bytes, unwritten_byte) == guard_bytes;
+  });
 }
 
 void poison_scratch(int depth) {
@@ -123,15 +127,25 @@ class Trial {
     for (size_t port = 0; port < outputs.size(); ++port)
       places.push_back(
           &(outputs[port] = guarded(candidate_.outputs[port], expected_[port].shape(), unwritten_byte)));
+    is_on_gpu(candidate_) ? launch_on_gpu(places) : launch_on_cpu(places, threads);
+    REQUIRE(std::ranges::all_of(outputs, has_intact_guards));
+    return outputs;
+  }
+
+  void launch_on_cpu(const std::vector<Tensor*>& outputs, int threads) const {
     Pool pool(threads);
     Latch done;
     pool.run_until(done, [&] {
       poison_scratch(4);
-      launch_(Call(node_, pointers(inputs_), places));
+      launch_(Call(node_, pointers(inputs_), outputs));
       done.open();
     });
-    REQUIRE(std::ranges::all_of(outputs, has_intact_guards));
-    return outputs;
+  }
+
+  void launch_on_gpu(const std::vector<Tensor*>& outputs) const {
+    const auto queue = gpu().make_queue();
+    launch_(Call(node_, pointers(inputs_), outputs, {.queue = queue.get()}));
+    queue->synchronize();
   }
 
   const Node& node_;

@@ -7,6 +7,8 @@
 #include "engine/ops/evaluation.hpp"
 #include "engine/passes/pipeline.hpp"
 #include "harness/candidates.hpp"
+#include "harness/gpu.hpp"
+#include "harness/targets.hpp"
 
 namespace actorflow::test {
 namespace {
@@ -16,7 +18,10 @@ void check_engine(const TestGraph& test, const ModelOptions& options, double tol
   std::vector<Tensor> first;
   for (int threads : thread_counts) {
     INFO("the whole engine, at " << threads << " threads");
-    const auto outputs = Engine({.threads = threads}).load(test, options).run(test.inputs).outputs;
+    const Model model = Engine({.threads = threads}).load(test, options);
+    // A GPU replays what the first run's actors launched.
+    if (options.target == Target::cuda && !first.empty()  ) model.run(test.inputs);
+    const auto outputs = model.run(test.inputs).outputs;
     REQUIRE(outputs.size() == expected.size());
     if (first.empty()) {
       first = outputs;
@@ -65,23 +70,32 @@ Graph proposed(const GraphBuilder& builder, ModelOptions options) {
   return graph;
 }
 
-void check_graph(const TestGraph& graph, const Texts& kernels, double tolerance, Precision precision) {
-  std::set<std::string> ran;
-  for (Target target : {Target::cpu, Target::cube}) {
-    INFO("on the target " << format_as(target));
-    const ModelOptions options{.target = target, .precision = precision};
-    ModelOptions unfused = options;
-    unfused.disabled_passes = {"simplify", "propose-fusions"};
-    const Graph plain = proposed(graph, unfused), fused = proposed(graph, options);
-    ran.merge(check_candidates(plain, inputs_in_order(graph), options, tolerance));
-    if (fused.order() != plain.order())
-      ran.merge(check_candidates(fused, inputs_in_order(graph), options, tolerance));
-    check_engine(graph, options, tolerance);
-  }
+std::set<std::string> check_target(const TestGraph& graph, const ModelOptions& options, double tolerance) {
+  INFO("on the target " << format_as(options.target));
+  ModelOptions unfused = options;
+  unfused.disabled_passes = {"simplify", "propose-fusions"};
+  const Graph plain = proposed(graph, unfused), fused = proposed(graph, options);
+  std::set<std::string> ran = check_candidates(plain, inputs_in_order(graph), options, tolerance);
+  if (fused.order() != plain.order())
+    ran.merge(check_candidates(fused, inputs_in_order(graph), options, tolerance));
+  check_engine(graph, options, tolerance);
+  return ran;
+}
+
+void check_ran(const Texts& kernels, const std::set<std::string>& ran) {
   for (const std::string& kernel : kernels) {
     INFO(fmt::format("{} did not run, but only {}", kernel, ran));
     CHECK(ran.contains(kernel));
   }
+}
+
+void check_graph(const TestGraph& graph, const Texts& kernels, double tolerance, Precision precision) {
+  std::set<std::string> ran;
+  for (Target target : {Target::cpu, Target::cube, Target::cuda}) {
+    if (target != Target::cuda || gpu_absence().empty())
+      ran.merge(check_target(graph, {.target = target, .precision = precision}, tolerance));
+  }
+  check_ran(kernels, ran);
 }
 
 }  // namespace actorflow::test

@@ -125,6 +125,7 @@ void offer_expand(Query& query) {
 const KernelRegistration registration{
     {.name = "move.expand", .ops = {"Expand"}, .target = Target::cpu, .offer = offer_expand},
     {.name = "transpose.view", .ops = {"Transpose"}, .target = Target::cpu, .offer = offer_view},
+    {.name = "transpose.view", .ops = {"Transpose"}, .target = Target::cuda, .offer = offer_view},
     {.name = "move.channels_last",
      .ops = {"Concat", "Split", "Slice", "Gather"},
      .target = Target::cpu,
