@@ -46,8 +46,8 @@ void ProgressBar::finish() {
 
 std::string ProgressBar::describe() const {
   const uint64_t done = latest_->step + 1;
-  std::string text = fmt::format("step {}{}  loss {:.5g}", done, last_step_ ? fmt::format("/{}", *last_step_) : "",
-                                 latest_->loss);
+  std::string text = fmt::format("step {}{}  loss {:.5g}", done,
+                                 last_step_ ? fmt::format("/{}", *last_step_) : "", latest_->loss);
   if (!last_step_ || done <= first_step_ + 1 || done > *last_step_) return text;
   const double pace = static_cast<double>(now_ns() - started_ns_) / 1e9 / (done - first_step_ - 1);
   return fmt::format("{}  {} left", text, clock_time(std::llround(pace * (*last_step_ - done))));

@@ -44,8 +44,9 @@ struct FitResult {
 /// Under `mpirun`, the rank of this process. Else 0.
 int process_rank();
 
-/// Trains a model on any number of ranks. They all live in this process, unless `mpirun` started it: then each
-/// process is one rank, and all make the same calls with the same data. Calls from several threads take turns.
+/// Trains a model on any number of ranks. They all live in this process, unless `mpirun` started it: then
+/// each process is one rank, and all make the same calls with the same data. Calls from several threads take
+/// turns.
 class Trainer {
  public:
   /// The job is planned at its first step, for that batch's sizes.
@@ -71,10 +72,11 @@ class Trainer {
   FitResult fit(const Dataset& data, const Batching& batching, const FitOptions& options = {});
   FitResult fit(const DataSource& data, const FitOptions& options = {});
 
-  /// Fails on arrays that are missing or have the wrong shape, so that this need not wait for the end of a fit.
+  /// Fails on arrays that are missing or have the wrong shape, so that this need not wait for the end of a
+  /// fit.
   void check_data(const Dataset& data) const;
-  /// Runs the current weights as an ordinary model, so it advances no step. Under MPI, one process may call it
-  /// alone, unless the model is split by tensor or pipeline; the same holds for `weights` and `to_onnx`.
+  /// Runs the current weights as an ordinary model, so it advances no step. Under MPI, one process may call
+  /// it alone, unless the model is split by tensor or pipeline; the same holds for `weights` and `to_onnx`.
   Evaluation evaluate(const Dataset& data, int64_t batch = 0) const;
   Evaluation evaluate(const BatchStream& batches) const;
 

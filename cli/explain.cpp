@@ -19,7 +19,8 @@ struct Flags : ModelFlags {
 void show(const Flags& flags, const auto& planned, const auto&... rank) {
   if (!flags.dot.empty()) write_whole_file(flags.dot, planned.dot(rank...));
   if (!flags.json)
-    return fmt::print("{}", flags.node ? planned.explain_node(*flags.node, rank...) : planned.explain(rank...).table());
+    return fmt::print(
+        "{}", flags.node ? planned.explain_node(*flags.node, rank...) : planned.explain(rank...).table());
   Json object = Json::parse(planned.explain(rank...).json());
   if (flags.node) object["node"] = planned.explain_node(*flags.node, rank...);
   print_json(object);

@@ -32,7 +32,7 @@ class ModelFlags {
 /// Adds a flag that takes one value, commas and all, and may be given again.
 template <class List>
 CLI::Option* add_repeatable(CLI::App& command, const std::string& name, List& list, const std::string& form,
-                    const std::string& help) {
+                            const std::string& help) {
   return command.add_option(name, list, help)->type_name(form)->allow_extra_args(false)->delimiter('\0');
 }
 

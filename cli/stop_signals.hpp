@@ -7,7 +7,8 @@
 
 namespace actorflow::cli {
 
-/// For its lifetime, the first SIGINT or SIGTERM cancels `stop`, and a second ends the process. One at a time.
+/// For its lifetime, the first SIGINT or SIGTERM cancels `stop`, and a second ends the process. One at a
+/// time.
 class StopSignals {
  public:
   StopSignals();

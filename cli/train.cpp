@@ -58,8 +58,8 @@ void print_text(const Flags& flags, const Trainer& trainer, const Summary& summa
   if (steps.empty()) {
     fmt::print("No step was left to take at step {}.\n", trainer.next_step());
   } else {
-    fmt::print("{} steps on {} rank{}, {:.3g} ms each. The loss went from {:.5g} to {:.5g}.\n", steps.size(), ranks,
-               ranks == 1 ? "" : "s", summary.fit.step_ms, steps.front().loss, steps.back().loss);
+    fmt::print("{} steps on {} rank{}, {:.3g} ms each. The loss went from {:.5g} to {:.5g}.\n", steps.size(),
+               ranks, ranks == 1 ? "" : "s", summary.fit.step_ms, steps.front().loss, steps.back().loss);
   }
   if (const auto& evaluation = summary.evaluation) {
     fmt::print("On {} held-out samples: loss {:.5g}{}.\n", evaluation->samples, evaluation->loss,
@@ -97,20 +97,24 @@ void train(const Flags& flags) {
   Summary summary{fit_until_stopped(trainer, data, flags)};
   summary.digest = trainer.weights_digest();
   if (held_out && !summary.fit.is_stopped) summary.evaluation = trainer.evaluate(*held_out);
-  if (process_rank() == 0) flags.json ? print_json(json_of(trainer, summary)) : print_text(flags, trainer, summary);
+  if (process_rank() == 0)
+    flags.json ? print_json(json_of(trainer, summary)) : print_text(flags, trainer, summary);
   if (summary.fit.is_stopped) throw CLI::RuntimeError(StopSignals::exit_status());
 }
 
 void add_data_flags(CLI::App& command, Flags& flags) {
   constexpr const char* source = "FILE.npz|NAME=FILE.npy";
-  add_repeatable(command, "--data", flags.data, source, "An array for each of the model's inputs, and 'labels'")
+  add_repeatable(command, "--data", flags.data, source,
+                 "An array for each of the model's inputs, and 'labels'")
       ->required();
-  add_repeatable(command, "--eval-data", flags.evaluation_data, source, "Held-out data to evaluate at the end");
+  add_repeatable(command, "--eval-data", flags.evaluation_data, source,
+                 "Held-out data to evaluate at the end");
   add_count(command, "--batch", flags.batching.batch, "The global batch, over all ranks")->required();
   add_count(command, "--steps", flags.fit.steps, "The step to stop at, counting those before --resume");
   add_count(command, "--epochs", flags.fit.epochs, "The same in passes over the data (default: one pass)");
   command.add_flag("!--no-shuffle", flags.batching.shuffles, "Take the samples in their stored order");
-  command.add_flag("--drop-last", flags.batching.drops_last, "Leave out an epoch's last batch if it is short");
+  command.add_flag("--drop-last", flags.batching.drops_last,
+                   "Leave out an epoch's last batch if it is short");
 }
 
 }  // namespace
@@ -120,7 +124,8 @@ void add_train_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("train", "Train a model on ranks in this process, or under mpirun");
   command.add_option("model", flags->model, "An ONNX file")->required();
   add_data_flags(command, *flags);
-  command.add_option("--output", flags->fit.output, "Leave a checkpoint and model.onnx here")->type_name("DIR");
+  command.add_option("--output", flags->fit.output, "Leave a checkpoint and model.onnx here")
+      ->type_name("DIR");
   add_count(command, "--checkpoint-every", flags->fit.checkpoint_every, "Also save after so many steps");
   command.add_option("--resume", flags->resume, "Go on from the checkpoint here")->type_name("DIR");
   command.add_flag("--quiet", flags->is_quiet, "Show neither the trained tensors nor the progress");

@@ -31,11 +31,15 @@ Fault fault_at_step(Fault::Kind kind, const std::string& text) {
 }  // namespace
 
 void TrainFlags::add_model_flags(CLI::App& group) {
-  group.add_option("--loss", loss_, "Of the first output against 'labels', or the model's own (default: cross-entropy)")
+  group
+      .add_option("--loss", loss_,
+                  "Of the first output against 'labels', or the model's own (default: cross-entropy)")
       ->type_name("cross-entropy|mse|model");
-  group.add_option("--ignore-label", training_.ignore_label, "A label that counts for nothing (default: -100)")
+  group
+      .add_option("--ignore-label", training_.ignore_label, "A label that counts for nothing (default: -100)")
       ->type_name("N");
-  add_repeatable(group, "--freeze", choices_.freeze, "PATTERN", "Leave these parameters alone, as in 'blocks.0.*'");
+  add_repeatable(group, "--freeze", choices_.freeze, "PATTERN",
+                 "Leave these parameters alone, as in 'blocks.0.*'");
   add_repeatable(group, "--train-only", choices_.train_only, "PATTERN", "Leave all others alone");
   group.add_option("--batch-norm", batch_norm_, "Whose statistics it normalises by (default: per-rank)")
       ->type_name("per-rank|sync|frozen");
@@ -55,7 +59,8 @@ void TrainFlags::add_optimizer_flags(CLI::App& group) {
   add_count(group, "--warmup-steps", training_.warmup_steps, "The rate rises over these first steps");
   group.add_option("--schedule", schedule_, "The rate after the warm-up (default: constant)")
       ->type_name("constant|cosine");
-  add_count(group, "--total-steps", training_.total_steps, "Where the cosine reaches 0 (default: the last step)");
+  add_count(group, "--total-steps", training_.total_steps,
+            "Where the cosine reaches 0 (default: the last step)");
   add_number(group, "--loss-scale", training_.loss_scale, "The first one, under fp16 (default: 65536)");
   add_count(group, "--loss-scale-patience", training_.loss_scale_patience,
             "So many steps with no overflow double the scale (default: 2000)");
@@ -78,7 +83,8 @@ void TrainFlags::add_faults_to(CLI::App& command) {
   add_repeatable(group, "--corrupt-gradient", corrupted_, "RANK@STEP", "Damage a rank's gradient at a step");
   group.add_flag("--check-replicas", training_.checks_replicas,
                  "Compare the ranks' copies of each parameter after every step");
-  group.add_option("--timeout", training_.timeout_seconds, "How long a rank waits for another (default: 300)")
+  group
+      .add_option("--timeout", training_.timeout_seconds, "How long a rank waits for another (default: 300)")
       ->type_name("SECONDS");
 }
 

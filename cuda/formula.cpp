@@ -44,14 +44,14 @@ const std::map<std::string_view, std::string_view> functions{
     {"Sin", "sinf({a})"},
     {"Cos", "cosf({a})"},
     {"KeepWherePositive", "{b} > 0 ? {a} : 0"},
-{"Relu6Gradient", "{b} > 0 && {b} < 6 ? {a} : 0"},
-{"SigmoidGradient", "{a} * {b} * (1 - {b})"},
-{"TanhGradient", "{a} * (1 - {b} * {b})"},
-{"SwishGradient", "{a} * gated_slope({b}, {b})"},
-{"HardSwishGradient", "{b} <= -3 ? 0 : {b} < 3 ? {a} * ({b} / 3 + 0.5F) : {a}"},
-{"GeluGradient", "{a} * gelu_slope({b})"},
-{"GeluTanhGradient", "{a} * gelu_tanh_slope({b})"},
-{"RoundToFloat16", "widen(narrow<float16>({a}))"},
+    {"Relu6Gradient", "{b} > 0 && {b} < 6 ? {a} : 0"},
+    {"SigmoidGradient", "{a} * {b} * (1 - {b})"},
+    {"TanhGradient", "{a} * (1 - {b} * {b})"},
+    {"SwishGradient", "{a} * gated_slope({b}, {b})"},
+    {"HardSwishGradient", "{b} <= -3 ? 0 : {b} < 3 ? {a} * ({b} / 3 + 0.5F) : {a}"},
+    {"GeluGradient", "{a} * gelu_slope({b})"},
+    {"GeluTanhGradient", "{a} * gelu_tanh_slope({b})"},
+    {"RoundToFloat16", "widen(narrow<float16>({a}))"},
 };
 
 const std::map<std::string_view, Fold> folds{

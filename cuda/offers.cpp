@@ -20,7 +20,8 @@ Ports Ports::declared(const Query& query) {
   for (size_t port = 0; port < site.input_count(); ++port) {
     if (site.has_input(port)) ports.inputs[port].dtype = site.dtype(port);
   }
-  for (size_t port = 0; port < site.output_count(); ++port) ports.outputs[port].dtype = site.output(port).dtype;
+  for (size_t port = 0; port < site.output_count(); ++port)
+    ports.outputs[port].dtype = site.output(port).dtype;
   return ports;
 }
 
@@ -104,10 +105,12 @@ std::string NodeSweep::read_along(size_t port, size_t axis) {
 }
 
 std::string NodeSweep::read_output(size_t port) {
-  return read(site_.input_count() + port, broadcast_operand(ports_.outputs[port], site_.output(port).nominal_shape(), space_.shape));
+  return read(site_.input_count() + port,
+              broadcast_operand(ports_.outputs[port], site_.output(port).nominal_shape(), space_.shape));
 }
 
-std::string NodeSweep::number(Word value) { numbers_.push_back(value);
+std::string NodeSweep::number(Word value) {
+  numbers_.push_back(value);
   return fmt::format("n{}", numbers_.size() - 1);
 }
 

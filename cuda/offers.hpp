@@ -14,8 +14,8 @@ inline constexpr DTypeSet reals = dtypes::halves | DTypeSet{DType::float32};
 struct Ports {
   /// All on the device and row-major, in the dtypes that the model's precision asks for.
   explicit Ports(const Query& query);
-/// The same in the dtypes that the model declares.
-static Ports declared(const Query& query);
+  /// The same in the dtypes that the model declares.
+  static Ports declared(const Query& query);
 
   /// For inputs that are sizes or settings, which binding reads: all from this one on.
   void keep_on_host_from(size_t port);
@@ -76,7 +76,7 @@ class NodeSweep {
 
   void reduce(std::vector<bool> axes) { space_.reduced = std::move(axes); }
   void reduce_from(size_t axis);
-void reduce_along(size_t axis);
+  void reduce_along(size_t axis);
   std::string let(std::string text, Formula::Fold fold = Formula::Fold::none) {
     return formula.let(std::move(text), fold);
   }

@@ -46,11 +46,13 @@ nb::dict to_arrays(const NamedTensors& tensors) {
 }
 
 nb::tuple to_tuple(const StepReport& report) {
-  return nb::make_tuple(report.step, report.loss, report.learning_rate, report.gradient_norm, report.loss_scale,
-                        report.is_skipped);
+  return nb::make_tuple(report.step, report.loss, report.learning_rate, report.gradient_norm,
+                        report.loss_scale, report.is_skipped);
 }
 
-nb::tuple to_tuple(const Evaluation& found) { return nb::make_tuple(found.loss, found.accuracy, found.samples); }
+nb::tuple to_tuple(const Evaluation& found) {
+  return nb::make_tuple(found.loss, found.accuracy, found.samples);
+}
 
 // Python's part in a loop that runs without the GIL. Ctrl-C is held back until the loop has ended in order.
 class Callbacks {
@@ -157,8 +159,12 @@ nb::tuple fit_dataset(const BoundTrainer& self, const BoundDataset& dataset, int
 nb::tuple fit_batches(const BoundTrainer& self, nb::handle open, std::optional<int64_t> length,
                       const FitOptions& given, nb::handle on_step) {
   return fit(given, on_step, [&](const FitOptions& options, Callbacks& callbacks) {
-    DataSource source{[&](const DataPosition& from) { return callbacks.stream([&] { return open(from.batches); }); }};
-    if (length) source.batches_left = [&](const DataPosition& at) { return std::max<int64_t>(*length - at.batches, 0); };
+    DataSource source{
+        [&](const DataPosition& from) { return callbacks.stream([&] { return open(from.batches); }); }};
+    if (length)
+      source.batches_left = [&](const DataPosition& at) {
+        return std::max<int64_t>(*length - at.batches, 0);
+      };
     return self.get().fit(source, options);
   });
 }
@@ -170,8 +176,8 @@ nb::tuple evaluate_dataset(const BoundTrainer& self, const BoundDataset& dataset
 
 nb::tuple evaluate_batches(const BoundTrainer& self, nb::handle iterator) {
   Callbacks callbacks;
-  return to_tuple(
-      callbacks.run([&] { return self.get().evaluate(callbacks.stream([&] { return nb::borrow(iterator); })); }));
+  return to_tuple(callbacks.run(
+      [&] { return self.get().evaluate(callbacks.stream([&] { return nb::borrow(iterator); })); }));
 }
 
 void bind_data(nb::module_& module) {
@@ -206,19 +212,24 @@ void bind_trainer(nb::module_& module) {
       .def_prop_ro("global_step", forward<&Trainer::next_step>)
       .def_prop_ro("epoch", [](const BoundTrainer& self) { return forward<&Trainer::position>(self).epoch; })
       .def("_step", step)
-      .def("_fit_dataset", fit_dataset, "data"_a, "batch"_a, "shuffle"_a, "drop_last"_a, "options"_a, "on_step"_a.none())
+      .def("_fit_dataset", fit_dataset, "data"_a, "batch"_a, "shuffle"_a, "drop_last"_a, "options"_a,
+           "on_step"_a.none())
       .def("_fit_batches", fit_batches, "open"_a, "length"_a.none(), "options"_a, "on_step"_a.none())
       .def("_evaluate_dataset", evaluate_dataset)
       .def("_evaluate_batches", evaluate_batches)
-      .def("weights", [](const BoundTrainer& self) { return to_arrays(forward<&Trainer::weights>(self)); },
-           "Copies of the trained tensors and the running statistics, whole whatever the layout.")
-      .def("optimizer_state",
-           [](const BoundTrainer& self) { return to_arrays(forward<&Trainer::optimizer_state>(self)); },
-           "The optimiser's moments, by names such as `weight::exp_avg`.")
+      .def(
+          "weights", [](const BoundTrainer& self) { return to_arrays(forward<&Trainer::weights>(self)); },
+          "Copies of the trained tensors and the running statistics, whole whatever the layout.")
+      .def(
+          "optimizer_state",
+          [](const BoundTrainer& self) { return to_arrays(forward<&Trainer::optimizer_state>(self)); },
+          "The optimiser's moments, by names such as `weight::exp_avg`.")
       .def("weights_digest", forward<&Trainer::weights_digest>)
-      .def("save", forward<&Trainer::save, const fs::path&>, "folder"_a, "Replaces the checkpoint in a folder.")
+      .def("save", forward<&Trainer::save, const fs::path&>, "folder"_a,
+           "Replaces the checkpoint in a folder.")
       .def("resume", forward<&Trainer::resume, const fs::path&>, "folder"_a,
-           "Goes on from a checkpoint of the same model, loss and optimiser, which any layout may have written.")
+           "Goes on from a checkpoint of the same model, loss and optimiser, which any layout may have "
+           "written.")
       .def("export", forward<&Trainer::export_onnx, const fs::path&>, "path"_a,
            "Writes the model as ONNX, in inference mode, with the current weights.")
       .def("to_onnx",
@@ -234,9 +245,11 @@ void bind_trainer(nb::module_& module) {
             return std::pair(explanation.json(), explanation.table());
           },
           "batch"_a, "rank"_a.none(), Unlocked())
-      .def("explain_node", forward<&Trainer::explain_node, const std::string&, Rank>, "name"_a, "rank"_a = nb::none())
+      .def("explain_node", forward<&Trainer::explain_node, const std::string&, Rank>, "name"_a,
+           "rank"_a = nb::none())
       .def("dot", forward<&Trainer::dot, Rank>, "rank"_a = nb::none())
-      .def("flush", forward<&Trainer::flush>, "Returns once what finished steps have recorded is in its files.");
+      .def("flush", forward<&Trainer::flush>,
+           "Returns once what finished steps have recorded is in its files.");
 }
 
 }  // namespace actorflow::python

@@ -17,14 +17,15 @@ int main() {
   }
   const Dataset data({{"x", Tensor::list(xs)}, {"labels", Tensor::list(ys)}});
 
-  Trainer trainer(Engine(), graph,
-                  {{.loss = Loss::mse, .optimizer = Optimizer::sgd, .learning_rate = 0.1, .layout = {.ranks = 4}}});
+  Trainer trainer(
+      Engine(), graph,
+      {{.loss = Loss::mse, .optimizer = Optimizer::sgd, .learning_rate = 0.1, .layout = {.ranks = 4}}});
   trainer.fit(data, {.batch = 16}, {.epochs = 10});
 
   const NamedTensors weights = trainer.weights();
   if (process_rank() == 0) {
-    std::cout << "y = " << *weights.at("slope").data<float>() << " x + " << *weights.at("offset").data<float>()
-              << ", digest " << trainer.weights_digest() << '\n';
+    std::cout << "y = " << *weights.at("slope").data<float>() << " x + "
+              << *weights.at("offset").data<float>() << ", digest " << trainer.weights_digest() << '\n';
   }
   return trainer.evaluate(data).loss < 1e-6 ? 0 : 1;
 }

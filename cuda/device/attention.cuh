@@ -1,6 +1,6 @@
 // Attention on tensor cores. A warp takes 16 queries of one head through the keys, `tile` at a time, and
-// keeps the scores in registers. It is given `Element`, `Mask`, `depth`, `value_depth`, `tile`, `warps`, `resident_blocks`,
-// `is_masked`, `has_mask_packs` and `zeroes_nan`.
+// keeps the scores in registers. It is given `Element`, `Mask`, `depth`, `value_depth`, `tile`, `warps`,
+// `resident_blocks`, `is_masked`, `has_mask_packs` and `zeroes_nan`.
 template <class T>
 struct Heads {
   T* data;
@@ -39,7 +39,8 @@ void fetch(Element* to, const Element* from, int64 row_stride, int rows) {
     const uint32 at = first + threadIdx.x, row = at / chunks, column = at % chunks * 8;
     const bool exists = row < rows && column < Columns;
     if (Rows * chunks % threads != 0 && row >= Rows) break;
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to + (AreKeys ? place_of(row) : row) * Stride + column)),
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(
+                     shared_address(to + (AreKeys ? place_of(row) : row) * Stride + column)),
                  "l"(exists ? from + row * row_stride + column : from), "r"(exists ? 16 : 0));
   }
   asm volatile("cp.async.commit_group;");
@@ -129,7 +130,8 @@ struct Strip {
       load_matrices<false>(a, queries + lane % 16 * query_stride + run * 16 + lane / 16 * 8);
 #pragma unroll
       for (int at = 0; at < tile / 16; ++at) {
-        load_matrices<false>(b, keys + (at * 16 + lane / 16 * 8 + lane % 8) * key_stride + run * 16 + lane / 8 % 2 * 8);
+        load_matrices<false>(
+            b, keys + (at * 16 + lane / 16 * 8 + lane % 8) * key_stride + run * 16 + lane / 8 % 2 * 8);
         multiply_add(scores[2 * at], a, b);
         multiply_add(scores[2 * at + 1], a, b + 2);
       }
@@ -141,10 +143,12 @@ struct Strip {
   void weigh(float scale, int keys_left) {
     const auto score = [&](int at) -> float& { return scores[at / 2][2 * Half + at % 2]; };
 #pragma unroll
-    for (int at = 0; at < tile / 4; ++at) score(at) = score(at) * scale + (is_masked ? widen(masks[at / 8][Half].at[at % 8]) : 0);
+    for (int at = 0; at < tile / 4; ++at)
+      score(at) = score(at) * scale + (is_masked ? widen(masks[at / 8][Half].at[at % 8]) : 0);
     if (keys_left < tile) {
 #pragma unroll
-      for (int at = 0; at < tile / 4; ++at) score(at) = at / 8 * 32 + lane % 4 * 8 + at % 8 < keys_left ? score(at) : -INFINITE;
+      for (int at = 0; at < tile / 4; ++at)
+        score(at) = at / 8 * 32 + lane % 4 * 8 + at % 8 < keys_left ? score(at) : -INFINITE;
     }
     float peak = peaks[Half];
 #pragma unroll
@@ -163,7 +167,7 @@ struct Strip {
   void add_values(const Element* values) {
 #pragma unroll
     for (int at = 0; at < tile / 16; ++at) {
-      const float(&left)[4] = scores[2 * at], (&right)[4] = scores[2 * at + 1];
+      const float (&left)[4] = scores[2 * at], (&right)[4] = scores[2 * at + 1];
       const uint32 weights[4] = {pair_of(left[0], left[1]), pair_of(left[2], left[3]),
                                  pair_of(right[0], right[1]), pair_of(right[2], right[3])};
 #pragma unroll
@@ -185,7 +189,8 @@ struct Strip {
 #pragma unroll
       for (int at = 0; at < chunks; ++at) {
         const uint32 pair = pair_of(sums[at][2 * half] * factor, sums[at][2 * half + 1] * factor);
-        *(uint32*)(stage + (8 * half + lane / 4) * query_stride + at * 8 + lane % 4 * 2) = zeroes_nan && !(total > 0) ? 0 : pair;
+        *(uint32*)(stage + (8 * half + lane / 4) * query_stride + at * 8 + lane % 4 * 2) =
+            zeroes_nan && !(total > 0) ? 0 : pair;
       }
     }
     __syncwarp();
@@ -193,7 +198,8 @@ struct Strip {
     for (int first = 0; first < 16 * chunks; first += 32) {
       const int row = (first + lane) / chunks, column = (first + lane) % chunks * 8;
       if (row < min(rows, 16))
-        *(Pack<Element, 8>*)(to + row * row_stride + column) = *(const Pack<Element, 8>*)(stage + row * query_stride + column);
+        *(Pack<Element, 8>*)(to + row * row_stride + column) =
+            *(const Pack<Element, 8>*)(stage + row * query_stride + column);
     }
   }
 
@@ -204,21 +210,27 @@ struct Strip {
 };
 
 extern "C" __global__ void __launch_bounds__(warps * 32, resident_blocks) run(const Arguments a) {
-  __shared__ alignas(16) Element queries[warps * 16 * query_stride], keys[tile * key_stride], values[tile * value_stride];
+  __shared__ alignas(16) Element queries[warps * 16 * query_stride], keys[tile * key_stride],
+      values[tile * value_stride];
   const int query_count = a.query_count, key_count = a.key_count, warp = threadIdx.x / 32;
   const uint32 parts = (query_count + warps * 16 - 1) / (warps * 16), matrix = blockIdx.x / parts;
   const int batch = matrix / uint32(a.heads), head = matrix % uint32(a.heads);
-  const int block_row = blockIdx.x % parts * warps * 16, row = block_row + warp * 16, own_row = row + threadIdx.x % 32 / 4;
-  const Mask* const masks[2] = {a.mask.at(batch, head, min(own_row, query_count - 1)), a.mask.at(batch, head, min(own_row + 8, query_count - 1))};
+  const int block_row = blockIdx.x % parts * warps * 16, row = block_row + warp * 16,
+            own_row = row + threadIdx.x % 32 / 4;
+  const Mask* const masks[2] = {a.mask.at(batch, head, min(own_row, query_count - 1)),
+                                a.mask.at(batch, head, min(own_row + 8, query_count - 1))};
   Element* const own_queries = queries + warp * 16 * query_stride;
   Strip strip;
   await_inputs();
 
-  fetch<warps * 16, depth, query_stride, false>(queries, a.queries.at(batch, head, block_row), a.queries.row_stride, query_count - block_row);
+  fetch<warps * 16, depth, query_stride, false>(queries, a.queries.at(batch, head, block_row),
+                                                a.queries.row_stride, query_count - block_row);
   for (int first = 0; first < key_count; first += tile) {
     if (first > 0) __syncthreads();
-    fetch<tile, depth, key_stride, true>(keys, a.keys.at(batch, head, first), a.keys.row_stride, key_count - first);
-    fetch<tile, value_depth, value_stride, true>(values, a.values.at(batch, head, first), a.values.row_stride, key_count - first);
+    fetch<tile, depth, key_stride, true>(keys, a.keys.at(batch, head, first), a.keys.row_stride,
+                                         key_count - first);
+    fetch<tile, value_depth, value_stride, true>(values, a.values.at(batch, head, first), a.values.row_stride,
+                                                 key_count - first);
     strip.load_masks(masks, first, key_count, a.mask_step);
     await_fetch<1>();
     strip.score(own_queries, keys);

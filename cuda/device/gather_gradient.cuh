@@ -19,7 +19,8 @@ extern "C" __global__ void run(const Arguments a) {
   await_inputs();
   for (int64 first = 0; first < a.count; first += 32) {
     const int64 pick = first + lane < a.count ? a.picks[first + lane] : a.height;
-    for (uint32 hits = __ballot_sync(~0U, pick == row || pick == row - a.height); hits != 0; hits &= hits - 1) {
+    for (uint32 hits = __ballot_sync(~0U, pick == row || pick == row - a.height); hits != 0;
+         hits &= hits - 1) {
       const Element* from = a.gradient + (table * a.count + first + __ffs(hits) - 1) * a.width + column;
 #pragma unroll
       for (int at = 0; at < slab; at += 32) sums[at / 32] += column + at < a.width ? widen(from[at]) : 0;

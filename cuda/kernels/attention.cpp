@@ -32,8 +32,9 @@ Launch bind_attention(const Ports& ports, const Site& site) {
 
   const DType dtype = ports.outputs[0].dtype;
   // The tiles must fit in 48 KiB of shared memory.
-int64_t tile = std::max(depth, result[3]) > 64 ? 32 : key_count > 64 ? 128 : 64, resident_blocks = 3;
-if (getenv("X_TILE")) tile = atoi(getenv("X_TILE")); if (getenv("X_RES")) resident_blocks = atoi(getenv("X_RES")); // XTMP
+  int64_t tile = std::max(depth, result[3]) > 64 ? 32 : key_count > 64 ? 128 : 64, resident_blocks = 3;
+  if (getenv("X_TILE")) tile = atoi(getenv("X_TILE"));
+  if (getenv("X_RES")) resident_blocks = atoi(getenv("X_RES"));  // XTMP
 
   const DeviceKernel kernel(
       fmt::format("using Element = {};\nusing Mask = {};\nconstexpr int depth = {}, value_depth = {}, tile = "

@@ -134,11 +134,12 @@ Launch bind_sum(const Ports& ports, const Site& site) {
 void offer_sum(Query& query) {
   // A kernel's arguments are limited.
   constexpr size_t max_inputs = 256;
-  if (query.require(query.site.input_count() <= max_inputs, "it has too many inputs")) offer_in_each_layout(query, Ports(query), bind_sum);
+  if (query.require(query.site.input_count() <= max_inputs, "it has too many inputs"))
+    offer_in_each_layout(query, Ports(query), bind_sum);
 }
 
 const KernelRegistration registration{
-gpu_kernel("cuda.sum", {"Sum"}, offer_sum),
+    gpu_kernel("cuda.sum", {"Sum"}, offer_sum),
     gpu_kernel("cuda.expression", vector_operators(), offer_expression),
     gpu_kernel("cuda.function", names_in(functions), offer_function),
 };

@@ -78,14 +78,21 @@ Operand sliced(Operand from, const Shape& input, const Shape& output, const Site
     const int64_t start = starts[index] + (starts[index] < 0 ? input[axis] : 0);
     from.offset += std::clamp<int64_t>(start, 0, input[axis] - 1) * from.strides[axis];
     from.strides[axis] *= output[axis] > 1 ? steps[index] : 1;
-    ++index; } return from; }
+    ++index;
+  }
+  return from;
+}
 
 Launch bind_slice(const Ports& ports, const Site& site) {
-  return copy_to(0, sliced(input_operand(ports, site), site.input(0).nominal_shape(), site.output().nominal_shape(), site), ports, site);
+  return copy_to(
+      0,
+      sliced(input_operand(ports, site), site.input(0).nominal_shape(), site.output().nominal_shape(), site),
+      ports, site);
 }
 
 Launch bind_slice_gradient(const Ports& ports, const Site& site) {
-  const Operand part = sliced(output_operand(ports, site), site.output().nominal_shape(), site.input(0).nominal_shape(), site);
+  const Operand part =
+      sliced(output_operand(ports, site), site.output().nominal_shape(), site.input(0).nominal_shape(), site);
   return in_turn({fill(Tensor::scalar(0.F), ports, site), copy_from(0, part, ports, site)});
 }
 
@@ -200,7 +207,7 @@ const std::map<std::string, Mover> movers{
     {"Trilu", {bind_triangle}},
     {"Slice", {bind_slice, 1, true}},
     {"SliceGradient", {bind_slice_gradient, 1, true}},
-{"Split", {bind_split, 1, true}},
+    {"Split", {bind_split, 1, true}},
     {"Pad", {bind_pad, 1, true}},
     {"Concat", {bind_concat, SIZE_MAX, true}},
     {"Gather", {bind_gather, 2}},
@@ -222,8 +229,8 @@ void offer_mover(Query& query) {
   if (!query.require(is_plain_case(site), "it does not take this mode or dtype")) return;
   const Mover& mover = movers.at(site.node().op);
   Ports reduced(query), declared = Ports::declared(query);
- reduced.keep_on_host_from(mover.tensors);
- declared.keep_on_host_from(mover.tensors);
+  reduced.keep_on_host_from(mover.tensors);
+  declared.keep_on_host_from(mover.tensors);
   // A launch is bound to the values of its settings.
   const BindPorts bind = [mover](const Ports& ports, const Site& real) {
     for (size_t port = mover.tensors; port < real.input_count(); ++port) {
@@ -231,7 +238,7 @@ void offer_mover(Query& query) {
     }
     return mover.bind(ports, real);
   };
-  
+
   for (const Ports& ports : {reduced, declared}) {
     mover.takes_any_layout ? offer_in_each_layout(query, ports, bind) : offer(query, ports, bind);
     if (reduced.outputs == declared.outputs) break;

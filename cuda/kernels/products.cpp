@@ -33,7 +33,7 @@ Launch launch_product(ProductShape shape, const Stacks& stacks, Finishing rest, 
     for (int64_t stack = 0; stack < stacks.count(); ++stack) {
       stacks.run(stack, stack + 1, [&](Stacks::Offsets offsets, int64_t) {
         product(Queue::of(call), {call.output().bytes() + offsets[2] * size, at(0, offsets[0]),
-                at(1, offsets[1]), at(bias, 0), at(residual, offsets[2])});
+                                  at(1, offsets[1]), at(bias, 0), at(residual, offsets[2])});
       });
     }
   };
@@ -50,7 +50,7 @@ struct Factor {
     }
     if (site.attributes().flag(port == 0 ? "transA" : "transB")) {
       std::swap(shape.end()[-2], shape.back());
- std::swap(strides.end()[-2], strides.back());
+      std::swap(strides.end()[-2], strides.back());
     }
   }
 
@@ -103,8 +103,8 @@ Launch bind_product(const Finishing& finishing, bool allows_tf32, const Ports& p
 // With its last two axes swapped, so that a Transpose before it is a view.
 std::vector<Layout> factor_layouts(const Site& site, size_t port) {
   std::vector<int> order(site.rank(port));
-  if (getenv("X_TN") && order.size()==2 && site.input(port).is_constant()) return {Layout({1,0})}; // XTMP
-if (order.size() < 2 || order.size() > Layout::max_rank || site.input(port).is_constant())
+  if (getenv("X_TN") && order.size() == 2 && site.input(port).is_constant()) return {Layout({1, 0})};  // XTMP
+  if (order.size() < 2 || order.size() > Layout::max_rank || site.input(port).is_constant())
     return {Layout()};
   std::iota(order.begin(), order.end(), 0);
   std::swap(order.back(), order[order.size() - 2]);

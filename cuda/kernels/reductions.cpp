@@ -58,8 +58,6 @@ void offer_softmax(Query& query) {
   if (require_reals(query)) offer(query, Ports(query), bind_softmax);
 }
 
-
-
 Launch bind_norm(const Ports& ports, const Site& site) {
   const std::string& op = site.node().op;
   const bool is_by_channel = op == "InstanceNormalization";
@@ -70,7 +68,8 @@ Launch bind_norm(const Ports& ports, const Site& site) {
   };
   const std::string x = sweep.read(0), mean = op == "RMSNormalization" ? "0" : sweep.let(x, Fold::mean);
   const std::string centred = sweep.let(x + " - " + mean);
-  const std::string factor = inverse_deviation(sweep.formula, site, sweep.let(centred + " * " + centred, Fold::mean));
+  const std::string factor =
+      inverse_deviation(sweep.formula, site, sweep.let(centred + " * " + centred, Fold::mean));
   const std::string scaled = fmt::format("{} * {} * {}", centred, factor, parameter(1));
   sweep.write(0, site.has_input(2) ? scaled + " + " + parameter(2) : scaled);
   sweep.write(1, mean);

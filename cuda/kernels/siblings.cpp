@@ -23,8 +23,8 @@ bool lie_end_to_end(const Site& site, size_t first, size_t count) {
 Launch one_by_one(const ProductShape& shape, size_t count) {
   return [product = BlasProduct(shape), count](const Call& call) {
     for (size_t index = 0; index < count; ++index) {
-      product(Queue::of(call), {call.output(index).bytes(), call.input(0).bytes(), call.input(1 + index).bytes(),
-              call.input(1 + count + index).bytes()});
+      product(Queue::of(call), {call.output(index).bytes(), call.input(0).bytes(),
+                                call.input(1 + index).bytes(), call.input(1 + count + index).bytes()});
     }
   };
 }
@@ -42,7 +42,8 @@ Launch merged(ProductShape shape, size_t count) {
   return [product = BlasProduct(shape), part = Sweep(space, formula), bytes, count](const Call& call) {
     Queue& queue = Queue::of(call);
     std::byte* wide = queue.scratch(bytes + product.workspace_bytes());
-    product(queue, {wide, call.input(0).bytes(), call.input(1).bytes(), call.input(1 + count).bytes()}, wide + bytes);
+    product(queue, {wide, call.input(0).bytes(), call.input(1).bytes(), call.input(1 + count).bytes()},
+            wide + bytes);
     std::vector<const void*> arrays(count, wide);
     for (const Tensor* output : call.outputs()) arrays.push_back(output->bytes());
     part(queue, arrays);
@@ -65,7 +66,8 @@ Launch bind_siblings(bool allows_tf32, const Ports& ports, const Site& site) {
                            .b = {1, weights[0]},
                            .has_bias = true,
                            .allows_tf32 = allows_tf32};
-  const bool merges = has_few_rows(site) && lie_end_to_end(site, 1, count) && lie_end_to_end(site, 1 + count, count);
+  const bool merges =
+      has_few_rows(site) && lie_end_to_end(site, 1, count) && lie_end_to_end(site, 1 + count, count);
   return merges ? merged(shape, count) : one_by_one(shape, count);
 }
 
@@ -74,14 +76,16 @@ void offer_siblings(Query& query) {
   Ports ports(query);
   const auto is_alike = [&](const Form& form) { return form.dtype == ports.outputs[0].dtype; };
   if (!require_reals(query) ||
-      !query.require(std::ranges::all_of(ports.inputs, is_alike) && std::ranges::all_of(ports.outputs, is_alike),
-                     "its ports differ in dtype") ||
+      !query.require(
+          std::ranges::all_of(ports.inputs, is_alike) && std::ranges::all_of(ports.outputs, is_alike),
+          "its ports differ in dtype") ||
       !query.require(has_few_rows(site), "with so many rows, its members gain more from a stream each")) {
     return;
   }
   for (size_t port = 1; port <= site.output_count(); ++port) ports.inputs[port].layout = Layout({1, 0});
-  offer(query, ports, std::bind_front(bind_siblings, query.context.options.allows_tf32),
-        2 * site.input(0).nominal_count() * static_cast<double>(site.output_count() * site.dims(1)[1].size()));
+  offer(
+      query, ports, std::bind_front(bind_siblings, query.context.options.allows_tf32),
+      2 * site.input(0).nominal_count() * static_cast<double>(site.output_count() * site.dims(1)[1].size()));
 }
 
 const KernelRegistration registration{gpu_kernel("cuda.siblings", {"SiblingProducts"}, offer_siblings)};

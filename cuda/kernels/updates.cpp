@@ -1,4 +1,5 @@
-// Parameters on the device, and the step that moves them: sums over micro-batches, the norm and the optimisers.
+// Parameters on the device, and the step that moves them: sums over micro-batches, the norm and the
+// optimisers.
 #include "cuda/offers.hpp"
 #include "engine/check.hpp"
 #include "engine/ops/optimizer_ports.hpp"
@@ -65,7 +66,8 @@ Launch bind_squares(const Ports& ports, const Site& site) {
 }
 
 void offer_squares(Query& query) {
-  if (query.require(query.site.dtype(0) == DType::float32, "it takes float32")) offer_in_weight_layouts(query, bind_squares);
+  if (query.require(query.site.dtype(0) == DType::float32, "it takes float32"))
+    offer_in_weight_layouts(query, bind_squares);
 }
 
 Launch bind_factor(const Ports& ports, const Site& site) {
@@ -75,7 +77,8 @@ Launch bind_factor(const Ports& ports, const Site& site) {
   const std::string to_mean = sweep.let(unseed + " / " + count),
                     norm = sweep.let(fmt::format("{} * sqrt({})", to_mean, squares));
   const double limit = site.attributes().real("clip_norm");
-  const std::string clip = limit > 0 ? fmt::format("fmin(1.0, {} / ({} + 1e-6))", sweep.real(limit), norm) : "1";
+  const std::string clip =
+      limit > 0 ? fmt::format("fmin(1.0, {} / ({} + 1e-6))", sweep.real(limit), norm) : "1";
   sweep.write(0, fmt::format("is_finite({} + {}) ? {} * {} : INFINITE * 0", loss, norm, to_mean, clip));
   sweep.write(1, norm);
   return sweep.launch();
@@ -86,45 +89,56 @@ class Update {
  public:
   Update(const Ports& ports, const Site& site)
       : attributes_(site.attributes()), sweep_(ports, site, site.input(0).nominal_shape()) {
-    for (size_t port = 0; port < site.input_count(); ++port) inputs_.push_back(site.has_input(port) ? sweep_.read(port) : "");
+    for (size_t port = 0; port < site.input_count(); ++port)
+      inputs_.push_back(site.has_input(port) ? sweep_.read(port) : "");
     slope_ = sweep_.let(inputs_[optimizer::gradient] + " * " + inputs_[optimizer::factor]);
     site.node().op == "SGD" ? descend(site.has_input(optimizer::first_moment)) : adapt();
   }
 
   Launch launch() const {
-    return in_turn({sweep_.launch(), [](const Call& call) { call.set_output(0, call.input(optimizer::parameter)); }});
+    return in_turn(
+        {sweep_.launch(), [](const Call& call) { call.set_output(0, call.input(optimizer::parameter)); }});
   }
 
  private:
-  std::string setting(std::string_view name, double fallback) { return sweep_.real(attributes_.real(name, fallback)); }
+  std::string setting(std::string_view name, double fallback) {
+    return sweep_.real(attributes_.real(name, fallback));
+  }
 
   // A factor that is not finite changes nothing.
   std::string store(size_t port, const std::string& text) {
     std::string value = sweep_.let(text);
-    sweep_.overwrite(port, fmt::format("is_finite({}) ? {} : {}", inputs_[optimizer::factor], value, inputs_[port]));
+    sweep_.overwrite(
+        port, fmt::format("is_finite({}) ? {} : {}", inputs_[optimizer::factor], value, inputs_[port]));
     return value;
   }
 
   void descend(bool has_momentum) {
     using namespace optimizer;
-    std::string step = sweep_.let(fmt::format("{} + float({}) * {}", slope_, setting("weight_decay", 0), inputs_[parameter]));
+    std::string step = sweep_.let(
+        fmt::format("{} + float({}) * {}", slope_, setting("weight_decay", 0), inputs_[parameter]));
     if (has_momentum)
-      step = store(first_moment, fmt::format("float({}) * {} + {}", setting("momentum", 0), inputs_[first_moment], step));
+      step = store(first_moment,
+                   fmt::format("float({}) * {} + {}", setting("momentum", 0), inputs_[first_moment], step));
     store(parameter, fmt::format("{} - float({}) * {}", inputs_[parameter], inputs_[learning_rate], step));
   }
 
   void adapt() {
     using namespace optimizer;
-    const std::string beta1 = setting("beta1", 0.9), beta2 = setting("beta2", 0.999), &rate = inputs_[learning_rate];
+    const std::string beta1 = setting("beta1", 0.9), beta2 = setting("beta2", 0.999),
+                      &rate = inputs_[learning_rate];
     const auto blend = [&](size_t port, const std::string& beta, const std::string& seen) {
       return store(port, fmt::format("float({0}) * {1} + float(1 - {0}) * {2}", beta, inputs_[port], seen));
     };
     const auto correction = [&](const std::string& beta) {
-      return sweep_.let(fmt::format("-expm1f(log1pf(float({} - 1)) * float({} + 1))", beta, inputs_[updates]));
+      return sweep_.let(
+          fmt::format("-expm1f(log1pf(float({} - 1)) * float({} + 1))", beta, inputs_[updates]));
     };
-    const std::string mean = blend(first_moment, beta1, slope_), square = blend(second_moment, beta2, slope_ + " * " + slope_);
-    const std::string step = sweep_.let(fmt::format("{} / {} / (sqrtf({} / {}) + float({}))", mean, correction(beta1), square,
-                                                    correction(beta2), setting("epsilon", 1e-8)));
+    const std::string mean = blend(first_moment, beta1, slope_),
+                      square = blend(second_moment, beta2, slope_ + " * " + slope_);
+    const std::string step =
+        sweep_.let(fmt::format("{} / {} / (sqrtf({} / {}) + float({}))", mean, correction(beta1), square,
+                               correction(beta2), setting("epsilon", 1e-8)));
     store(parameter, fmt::format("{0} * float(1 - {1} * {2}) - float({1}) * {3}", inputs_[parameter], rate,
                                  setting("weight_decay", 0.01), step));
   }
@@ -138,7 +152,9 @@ class Update {
 void offer_update(Query& query) {
   if (query.require(query.site.dtype(0) == DType::float32, "it takes float32") &&
       query.require(query.site.attributes().integer("pieces", 1) == 1, "ranks share its moments")) {
-    offer_in_weight_layouts(query, [](const Ports& ports, const Site& site) { return Update(ports, site).launch(); }, Storage::supplied);
+    offer_in_weight_layouts(
+        query, [](const Ports& ports, const Site& site) { return Update(ports, site).launch(); },
+        Storage::supplied);
   }
 }
 
@@ -146,7 +162,8 @@ const KernelRegistration registration{
     gpu_kernel("cuda.parameter", {"Parameter"}, offer_parameter),
     gpu_kernel("cuda.accumulate", {"Accumulate"}, offer_accumulate),
     gpu_kernel("cuda.squares", {"SumOfSquares"}, offer_squares),
-    gpu_kernel("cuda.factor", {"GradientFactor"}, [](Query& query) { offer(query, Ports::declared(query), bind_factor); }),
+    gpu_kernel("cuda.factor", {"GradientFactor"},
+               [](Query& query) { offer(query, Ports::declared(query), bind_factor); }),
     gpu_kernel("cuda.update", {"SGD", "AdamW"}, offer_update),
 };
 

@@ -28,7 +28,8 @@ void sum_blocks(int64_t count, std::span<const std::byte* const> terms, std::spa
   static constexpr int64_t longest = 2048;
   // The processor reads ahead in a few terms at once, if it visits each often. Many need long runs.
   const int64_t block = terms.size() <= 16 ? 128 : longest;
-  const double block_ns = 0.15 * static_cast<double>(block) * static_cast<double>(terms.size() + results.size());
+  const double block_ns =
+      0.15 * static_cast<double>(block) * static_cast<double>(terms.size() + results.size());
   parallel_for(divide_up(count, block), block_ns, [&](int64_t begin, int64_t end) {
     std::array<T, longest> sums;
     for (int64_t at = begin * block; at < std::min(end * block, count); at += block) {

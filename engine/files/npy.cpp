@@ -95,7 +95,8 @@ Tensor read_file(const std::filesystem::path& path, int64_t min_mapped_bytes) {
   const Header header = in_context([&] { return fmt::format("cannot read '{}'", path.string()); },
                                    [&] { return read_header(read, file.size()); });
   const Form form{header.dtype, {}};
-  const bool is_plain = !header.big_endian && !header.fortran_order && header.offset % size_of(form.dtype) == 0;
+  const bool is_plain =
+      !header.big_endian && !header.fortran_order && header.offset % size_of(form.dtype) == 0;
   return is_plain && stored_bytes(form, header.shape) >= min_mapped_bytes
              ? map_tensor(path, header.offset, form, header.shape)
              : read_elements(read, header);
@@ -103,7 +104,9 @@ Tensor read_file(const std::filesystem::path& path, int64_t min_mapped_bytes) {
 
 }  // namespace
 
-Tensor read_npy_stream(const ReadBytes& read, int64_t size) { return read_elements(read, read_header(read, size)); }
+Tensor read_npy_stream(const ReadBytes& read, int64_t size) {
+  return read_elements(read, read_header(read, size));
+}
 
 Tensor read_npy(const std::filesystem::path& path) { return read_file(path, max_tensor_bytes + 1); }
 

@@ -32,30 +32,33 @@ Archive open_archive(const fs::path& path, int flags, std::string_view verb) {
 // Calls `parse(read, size)` on an entry's bytes.
 template <class Parse>
 auto read_entry(zip_t* archive, const fs::path& path, const std::string& entry, const Parse& parse) {
-  return in_context([&] { return fmt::format("cannot read '{}' in '{}'", entry, path.string()); }, [&] {
-    zip_stat_t facts;
-    const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
-        zip_stat(archive, entry.c_str(), 0, &facts) == 0 ? zip_fopen_index(archive, facts.index, 0) : nullptr,
-        zip_fclose);
-    if (!file) fail("{}", zip_strerror(archive));
-    const auto read_some = [&](std::span<std::byte> bytes) {
-      const int64_t count = zip_fread(file.get(), bytes.data(), bytes.size());
-      if (count < 0) fail("it is damaged ({})", zip_file_strerror(file.get()));
-      return count;
-    };
-    const ReadBytes read = [&](std::span<std::byte> bytes) {
-      while (!bytes.empty()) {
-        const int64_t count = read_some(bytes);
-        check(count > 0, "it is truncated");
-        bytes = bytes.subspan(count);
-      }
-    };
-    auto result = parse(read, static_cast<int64_t>(facts.size));
-    // The checksum is compared on reaching the end.
-    std::byte extra{};
-    check(read_some({&extra, 1}) == 0, "it has more bytes than its header says");
-    return result;
-  });
+  return in_context([&] { return fmt::format("cannot read '{}' in '{}'", entry, path.string()); },
+                    [&] {
+                      zip_stat_t facts;
+                      const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
+                          zip_stat(archive, entry.c_str(), 0, &facts) == 0
+                              ? zip_fopen_index(archive, facts.index, 0)
+                              : nullptr,
+                          zip_fclose);
+                      if (!file) fail("{}", zip_strerror(archive));
+                      const auto read_some = [&](std::span<std::byte> bytes) {
+                        const int64_t count = zip_fread(file.get(), bytes.data(), bytes.size());
+                        if (count < 0) fail("it is damaged ({})", zip_file_strerror(file.get()));
+                        return count;
+                      };
+                      const ReadBytes read = [&](std::span<std::byte> bytes) {
+                        while (!bytes.empty()) {
+                          const int64_t count = read_some(bytes);
+                          check(count > 0, "it is truncated");
+                          bytes = bytes.subspan(count);
+                        }
+                      };
+                      auto result = parse(read, static_cast<int64_t>(facts.size));
+                      // The checksum is compared on reaching the end.
+                      std::byte extra{};
+                      check(read_some({&extra, 1}) == 0, "it has more bytes than its header says");
+                      return result;
+                    });
 }
 
 // The bytes are read only when the archive is closed.
@@ -72,7 +75,8 @@ void add_entry(zip_t* archive, const std::string& name, std::string_view head, c
 
 }  // namespace
 
-NpzReader::NpzReader(fs::path path) : path_(std::move(path)), archive_(open_archive(path_, ZIP_RDONLY, "read")) {}
+NpzReader::NpzReader(fs::path path)
+    : path_(std::move(path)), archive_(open_archive(path_, ZIP_RDONLY, "read")) {}
 
 std::vector<std::string> NpzReader::names() const {
   std::vector<std::string> names;
@@ -105,7 +109,8 @@ void write_npz(const fs::path& path, const std::map<std::string, Tensor>& arrays
   for (const auto& [name, text] : texts) add_entry(archive.get(), name, text);
   for (const auto& [name, tensor] : arrays)
     add_entry(archive.get(), name + std::string(suffix), headers.emplace_back(npy_header(tensor)), tensor);
-  if (zip_close(archive.get()) != 0) fail("cannot write '{}': {}", path.string(), zip_strerror(archive.get()));
+  if (zip_close(archive.get()) != 0)
+    fail("cannot write '{}': {}", path.string(), zip_strerror(archive.get()));
   static_cast<void>(archive.release());  // Closing has freed it.
 }
 

@@ -37,7 +37,8 @@ void write_graph(onnx::GraphProto& proto, const Graph& graph, std::span<const st
   for (size_t index = 0; ValueId id : inputs.last(captures.size()))
     write_identity(proto, captures[index++], graph.value(id).name);
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
-    if (const Value& value = graph.value(id); value.is_constant() && (value.is_initializer || !value.uses.empty())) {
+    if (const Value& value = graph.value(id);
+        value.is_constant() && (value.is_initializer || !value.uses.empty())) {
       onnx::TensorProto& initializer = *proto.add_initializer();
       initializer.set_name(value.name);
       store_tensor(initializer, value.facts.value);
@@ -56,7 +57,8 @@ void write_graph(onnx::GraphProto& proto, const Graph& graph, std::span<const st
 }
 
 template <class T>
-onnx::AttributeProto to_attribute(const std::string& name, const T& value, std::span<const std::string> captures = {}) {
+onnx::AttributeProto to_attribute(const std::string& name, const T& value,
+                                  std::span<const std::string> captures = {}) {
   if constexpr (std::is_same_v<T, Tensor>) {
     onnx::TensorProto tensor;
     store_tensor(tensor, value);
@@ -111,7 +113,8 @@ void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node) {
   for (ValueId id : node.outputs) proto.add_output(id == absent ? "" : graph.value(id).name);
   for (const auto& entry : node.attributes) {
     if (entry.first == "captures") continue;
-    *proto.add_attribute() = std::visit([&](const auto& value) { return to_attribute(entry.first, value, captures); }, entry.second);
+    *proto.add_attribute() = std::visit(
+        [&](const auto& value) { return to_attribute(entry.first, value, captures); }, entry.second);
   }
   if (node.body) *proto.add_attribute() = to_attribute("body", node.body);
   for (NodeId earlier : node.after) {

@@ -25,8 +25,8 @@ int64_t declared_batch(const Graph& graph) {
     const Dim first = input.facts.dims->front();
     if (!first.is_fixed()) continue;
     check(first.size() > 0 && (batch == 0 || batch == first.size()),
-          "each input needs the samples on axis 0, but '{}' is {} and the batch is {}", input.name, input.facts,
-          batch);
+          "each input needs the samples on axis 0, but '{}' is {} and the batch is {}", input.name,
+          input.facts, batch);
     batch = first.size();
   }
   return batch;
@@ -85,8 +85,8 @@ void share_batch_axis(Graph& graph, const NominalSizes& sizes, const ParallelLay
     Value& input = graph.value(id);
     const auto given = sizes.shapes.find(input.name);
     if (given == sizes.shapes.end()) continue;
-    Dims& dims = input.facts.dims ? *input.facts.dims
-                                  : input.facts.dims.emplace(given->second.size(), Dim::unknown());
+    Dims& dims =
+        input.facts.dims ? *input.facts.dims : input.facts.dims.emplace(given->second.size(), Dim::unknown());
     for (size_t axis = 1; axis < std::min(dims.size(), given->second.size()); ++axis) {
       if (!dims[axis].is_fixed()) dims[axis] = Dim::unknown(given->second[axis]);
     }

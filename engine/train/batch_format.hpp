@@ -13,8 +13,8 @@ class BatchFormat {
   /// The model's inputs in order, and then `labels` where the loss adds that.
   const Texts& names() const { return names_; }
 
-  /// Those arrays of a batch, in the model's dtypes, with labels of shape [N] and [N, 1] taken for each other.
-  /// Fails on one that is missing, has another shape, or holds a number that its dtype would change.
+  /// Those arrays of a batch, in the model's dtypes, with labels of shape [N] and [N, 1] taken for each
+  /// other. Fails on one that is missing, has another shape, or holds a number that its dtype would change.
   Batch conform(const Batch& batch) const;
 
  private:

@@ -26,16 +26,17 @@ void check_finite(const std::string& name, const Tensor& tensor) {
 
 Json record_of(const Checkpoint& checkpoint) {
   const auto& [state, position, sizes, model_digest, settings] = checkpoint;
-  return {{"format_version", format_version},
-          {"model_digest", model_digest},
-          {"tensors_digest", digest_of(state.tensors)},
-          {"step", state.step},
-          {"updates", state.updates},
-          {"loss_scale", state.loss_scale},
-          {"steps_since_overflow", state.steps_since_overflow},
-          {"position", {{"epoch", position.epoch}, {"batches", position.batches}, {"samples", position.samples}}},
-          {"planned_for", {{"batch", sizes.batch}, {"shapes", sizes.shapes}}},
-          {"settings", settings}};
+  return {
+      {"format_version", format_version},
+      {"model_digest", model_digest},
+      {"tensors_digest", digest_of(state.tensors)},
+      {"step", state.step},
+      {"updates", state.updates},
+      {"loss_scale", state.loss_scale},
+      {"steps_since_overflow", state.steps_since_overflow},
+      {"position", {{"epoch", position.epoch}, {"batches", position.batches}, {"samples", position.samples}}},
+      {"planned_for", {{"batch", sizes.batch}, {"shapes", sizes.shapes}}},
+      {"settings", settings}};
 }
 
 int64_t count_at(const Json& object, const char* key) {
@@ -45,15 +46,15 @@ int64_t count_at(const Json& object, const char* key) {
 }
 
 Checkpoint checkpoint_of(const Json& record) {
-  check(record.at("format_version") == format_version, "it has format version {}, and this actorflow reads {}",
-        record.at("format_version").dump(), format_version);
+  check(record.at("format_version") == format_version,
+        "it has format version {}, and this actorflow reads {}", record.at("format_version").dump(),
+        format_version);
   const Json &position = record.at("position"), &sizes = record.at("planned_for");
-  Checkpoint checkpoint{
-      .position = {static_cast<uint64_t>(count_at(position, "epoch")), count_at(position, "batches"),
-                   count_at(position, "samples")},
-      .sizes = {count_at(sizes, "batch"), sizes.at("shapes")},
-      .model_digest = record.at("model_digest"),
-      .settings = record.at("settings")};
+  Checkpoint checkpoint{.position = {static_cast<uint64_t>(count_at(position, "epoch")),
+                                     count_at(position, "batches"), count_at(position, "samples")},
+                        .sizes = {count_at(sizes, "batch"), sizes.at("shapes")},
+                        .model_digest = record.at("model_digest"),
+                        .settings = record.at("settings")};
   for (const auto& [name, shape] : checkpoint.sizes.shapes) stored_bytes({}, shape);
   checkpoint.state.step = count_at(record, "step");
   checkpoint.state.updates = count_at(record, "updates");
@@ -66,14 +67,15 @@ Checkpoint checkpoint_of(const Json& record) {
 void check_tensors(const NamedTensors& tensors, const Graph& model) {
   for (NodeId id : parameter_nodes(model)) {
     const Value& parameter = model.value(model.node(id).outputs[0]);
-    check(tensors.contains(parameter.name), "it has no '{}', so it is of another model or froze other parameters",
-          parameter.name);
+    check(tensors.contains(parameter.name),
+          "it has no '{}', so it is of another model or froze other parameters", parameter.name);
   }
   for (const auto& [name, tensor] : tensors) {
     ValueId id = model.find_value(name);
     if (id == absent) id = model.find_value(name.substr(0, name.rfind("::")));
     check(model.producer(id) != nullptr && model.producer(id)->op == "Parameter",
-          "it has '{}', which is not trained here, so it is of another model or froze other parameters", name);
+          "it has '{}', which is not trained here, so it is of another model or froze other parameters",
+          name);
     const Facts& facts = model.value(id).facts;
     check(tensor.dtype() == facts.dtype && tensor.shape() == facts.nominal_shape(),
           "it is of another model: '{}' is {} there, and {} here", name, tensor, facts);

@@ -31,7 +31,8 @@ Batch view_rows(const Batch& arrays, int64_t first, int64_t count) {
 std::vector<int64_t> shuffled_rows(int64_t count, RandomStream random) {
   std::vector<int64_t> rows(count);
   std::iota(rows.begin(), rows.end(), 0);
-  for (int64_t last = count - 1; last > 0; --last) std::swap(rows[last], rows[random.bits(last) % (last + 1)]);
+  for (int64_t last = count - 1; last > 0; --last)
+    std::swap(rows[last], rows[random.bits(last) % (last + 1)]);
   return rows;
 }
 
@@ -43,8 +44,8 @@ int64_t sample_count(const Batch& arrays) {
   for (const auto& [name, array] : arrays) {
     check(array && array.rank() > 0 && array.layout() == Layout{},
           "'{}' is {}, but must be a row-major array with the samples on axis 0", name, array);
-    check(array.shape()[0] == first.shape()[0], "'{}' has {} samples, but '{}' has {}", name, array.shape()[0],
-          first_name, first.shape()[0]);
+    check(array.shape()[0] == first.shape()[0], "'{}' has {} samples, but '{}' has {}", name,
+          array.shape()[0], first_name, first.shape()[0]);
   }
   check(first.shape()[0] > 0, "the data has no samples");
   return first.shape()[0];
@@ -96,8 +97,9 @@ DataSource Dataset::batches(const Batching& batching, uint64_t seed) const {
   };
   const auto open = [=, *this](const DataPosition& from) -> BatchStream {
     const RandomStream random = RandomStream(seed).fork("data order").fork(from.epoch);
-    return [=, *this, position = from, order = shuffled_rows(batching.shuffles ? size_ : 0, random)]() mutable
-               -> std::optional<std::vector<Batch>> {
+    return [=, *this, position = from,
+            order = shuffled_rows(batching.shuffles ? size_ : 0,
+                                  random)]() mutable -> std::optional<std::vector<Batch>> {
       if (batches_left(position) == 0) return std::nullopt;
       const int64_t first = position.samples, count = std::min(batch, size_ - first);
       position.samples += count;

@@ -14,7 +14,8 @@ struct DataPosition {
   int64_t batches = 0, samples = 0;
 };
 
-/// Gives the parts of the next global batch, or nothing at the end of its epoch. Throwing `Cancelled` stops a fit.
+/// Gives the parts of the next global batch, or nothing at the end of its epoch. Throwing `Cancelled` stops a
+/// fit.
 using BatchStream = std::function<std::optional<std::vector<Batch>>()>;
 
 /// Data of any kind, epoch by epoch.

@@ -61,13 +61,15 @@ Evaluation evaluate(const BatchStream& batches, int64_t fixed_batch,
     for (const Batch& part : *parts) {
       const int64_t count = sample_count(part);
       if (fixed_batch == 0) add(part, 1);
-      for (int64_t first = 0; fixed_batch > 0 && first < count; first += fixed_batch) add_fixed(part, first, count);
+      for (int64_t first = 0; fixed_batch > 0 && first < count; first += fixed_batch)
+        add_fixed(part, first, count);
       samples += count;
     }
   }
   check(samples > 0, "there is no data to evaluate");
   check(totals[1] > 0, "every label of the data to evaluate is ignored");
-  return {totals[0] / totals[1], totals.size() > 2 ? std::optional(totals[2] / totals[1]) : std::nullopt, samples};
+  return {totals[0] / totals[1], totals.size() > 2 ? std::optional(totals[2] / totals[1]) : std::nullopt,
+          samples};
 }
 
 }  // namespace actorflow

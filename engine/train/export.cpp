@@ -16,7 +16,8 @@ namespace {
 void declare_types(Graph& graph) {
   Graph inferred = graph;
   infer_shapes(inferred);
-  for (size_t port = 0; ValueId id : graph.outputs()) graph.value(id).facts = inferred.value(inferred.outputs()[port++]).facts;
+  for (size_t port = 0; ValueId id : graph.outputs())
+    graph.value(id).facts = inferred.value(inferred.outputs()[port++]).facts;
   for (NodeId id : graph.order()) {
     const auto is_subgraph = [](const auto& entry) { return std::holds_alternative<Subgraph>(entry.second); };
     if (std::ranges::any_of(graph.node(id).attributes, is_subgraph) && inferred.contains(id))
@@ -46,8 +47,9 @@ Graph inference_graph(Graph model, const NamedTensors& weights) {
 std::string export_trained(const Graph& model, const NamedTensors& weights, const Texts& parameters) {
   Graph graph = inference_graph(model, weights);
   declare_types(graph);
-  std::erase_if(graph.metadata,
-                [](const auto& entry) { return entry.first == mode_key || entry.first.starts_with("pkg.torch"); });
+  std::erase_if(graph.metadata, [](const auto& entry) {
+    return entry.first == mode_key || entry.first.starts_with("pkg.torch");
+  });
   graph.metadata[parameters_key] =
       nlohmann::json(parameters).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   return export_onnx(graph, opset_of(graph));

@@ -35,7 +35,8 @@ std::set<std::string> matching(const Texts& names, const std::string& pattern) {
   for (const std::string& name : names) {
     if (name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0) found.insert(name);
   }
-  check(!found.empty(), "'{}' matches none of the model's parameters, which are {}", pattern, abridged(names));
+  check(!found.empty(), "'{}' matches none of the model's parameters, which are {}", pattern,
+        abridged(names));
   return found;
 }
 
@@ -128,7 +129,8 @@ TrainingModel training_model(Graph graph, const ModelChoices& choices, Texts& no
     if (Tensor& value = graph.value(id).facts.value; is_mapped(value)) value = value.clone();
     const bool is_statistic = statistics.contains(id);
     if (!is_statistic && !trained.contains(name)) continue;
-    check(!is_statistic || !trained.contains(name), "'{}' is a running statistic, so it cannot be trained", name);
+    check(!is_statistic || !trained.contains(name), "'{}' is a running statistic, so it cannot be trained",
+          name);
     check<Unsupported>(dtypes::floats.contains(graph.value(id).facts.dtype),
                        "'{}' is {}, which is too coarse for small updates. Export the model in float32, and "
                        "choose --precision fp16 or bf16",

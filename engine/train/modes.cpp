@@ -28,13 +28,15 @@ std::vector<NodeId> batch_norm_nodes(const Graph& graph) {
 
 bool uses_batch_statistics(const Node& batch_norm) {
   if (batch_norm.opset >= training_mode_opset) return batch_norm.attributes.flag("training_mode");
-  return std::ranges::any_of(batch_norm.outputs | std::views::drop(1), [](ValueId id) { return id != absent; });
+  return std::ranges::any_of(batch_norm.outputs | std::views::drop(1),
+                             [](ValueId id) { return id != absent; });
 }
 
 void use_batch_statistics(Graph& graph, NodeId batch_norm) {
   Node node = graph.node(batch_norm);
   node.outputs.resize(1);
-  for (const char* name : {"/new_mean", "/new_var"}) node.outputs.push_back(graph.add_value(node.name + name));
+  for (const char* name : {"/new_mean", "/new_var"})
+    node.outputs.push_back(graph.add_value(node.name + name));
   if (node.opset >= training_mode_opset) node.attributes.set("training_mode", int64_t{1});
   graph.replace_node(batch_norm, std::move(node));
 }
@@ -42,7 +44,8 @@ void use_batch_statistics(Graph& graph, NodeId batch_norm) {
 void use_running_statistics(Graph& graph, NodeId batch_norm) {
   Node node = graph.node(batch_norm);
   for (size_t port = 1; port < node.outputs.size(); ++port) {
-    if (node.outputs[port] != absent) graph.replace_uses(node.outputs[port], node.inputs[port % 2 == 1 ? 3 : 4]);
+    if (node.outputs[port] != absent)
+      graph.replace_uses(node.outputs[port], node.inputs[port % 2 == 1 ? 3 : 4]);
   }
   node.outputs.resize(1);
   if (node.opset >= training_mode_opset) node.attributes.set("training_mode", int64_t{0});

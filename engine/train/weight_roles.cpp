@@ -16,13 +16,15 @@ bool is_one_of(std::string_view op, std::initializer_list<std::string_view> ops)
 
 bool rearranges(const Node& node, int32_t port) {
   return node.op == "Concat" ||
-         (port == 0 && is_one_of(node.op, {"Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze",
-                                           "Expand", "Tile", "Slice", "Split", "Cast", "CastLike", "Resize"}));
+         (port == 0 &&
+          is_one_of(node.op, {"Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Expand",
+                              "Tile", "Slice", "Split", "Cast", "CastLike", "Resize"}));
 }
 
 WeightRole role_at(const Node& node, int32_t port) {
-  if (is_one_of(node.op, {"Conv", "ConvTranspose", "Gemm", "PRelu", "BatchNormalization", "LayerNormalization",
-                          "RMSNormalization", "GroupNormalization", "InstanceNormalization"}) &&
+  if (is_one_of(node.op,
+                {"Conv", "ConvTranspose", "Gemm", "PRelu", "BatchNormalization", "LayerNormalization",
+                 "RMSNormalization", "GroupNormalization", "InstanceNormalization"}) &&
       (port == 1 || port == 2))
     return WeightRole::layer;
   if (is_one_of(node.op, {"RNN", "GRU", "LSTM"}) && port >= 1 && port <= 3) return WeightRole::layer;
@@ -109,8 +111,8 @@ bool is_float_initializer(const Graph& graph, ValueId id) {
 }
 
 ValueId behind_identities(const Graph& graph, ValueId id) {
-  for (const Node* node = graph.producer(id); node != nullptr && node->op == "Identity" &&
-                                              !node->inputs.empty() && node->inputs[0] != absent;
+  for (const Node* node = graph.producer(id);
+       node != nullptr && node->op == "Identity" && !node->inputs.empty() && node->inputs[0] != absent;
        node = graph.producer(id))
     id = node->inputs[0];
   return id;

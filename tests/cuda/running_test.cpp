@@ -43,25 +43,29 @@ TEST_CASE("without a GPU, the cuda target says what is missing", "[cuda]") {
 TEST_CASE("a replayed run follows its inputs and their shapes", "[cuda]") {
   require_gpu();
   std::vector<Inputs> runs;
-  for (int64_t tokens : {5, 5, 5, 3, 5, 3, 3, 90, 5, 5, 5}) runs.push_back({{"x", noise({2, tokens, 64}, runs.size())}});
+  for (int64_t tokens : {5, 5, 5, 3, 5, 3, 3, 90, 5, 5, 5})
+    runs.push_back({{"x", noise({2, tokens, 64}, runs.size())}});
   check_against_cpu(small_transformer(), runs);
 }
 
 TEST_CASE("overlapping runs on the GPU give the bits of a lone one", "[cuda]") {
   require_gpu();
-  const Model model = Engine({.threads = 4}).load(small_cnn(), {.target = Target::cuda, .precision = Precision::fp16});
+  const Model model =
+      Engine({.threads = 4}).load(small_cnn(), {.target = Target::cuda, .precision = Precision::fp16});
   std::vector<Tensor> images, alone;
   for (uint64_t seed = 0; seed < 8; ++seed)
     alone.push_back(model.run({{"x", images.emplace_back(noise({2, 3, 24, 24}, seed))}})["y"]);
   std::vector<std::future<Result>> futures(200);
   for (size_t run = 0; run < futures.size(); ++run) futures[run] = model.submit({{"x", images[run % 8]}});
-  for (size_t run = 0; run < futures.size(); ++run) REQUIRE(identical(futures[run].get()["y"], alone[run % 8]));
+  for (size_t run = 0; run < futures.size(); ++run)
+    REQUIRE(identical(futures[run].get()["y"], alone[run % 8]));
 }
 
 TEST_CASE("outputs are on the device if the inputs are", "[cuda]") {
   require_gpu();
   const Model model = Engine({.threads = 1}).load(small_mlp(), cuda);
-  const Tensor x = noise({3, 64}), expected = model.run({{"x", x}})["y"], y = model.run({{"x", to_gpu(x)}})["y"];
+  const Tensor x = noise({3, 64}), expected = model.run({{"x", x}})["y"],
+               y = model.run({{"x", to_gpu(x)}})["y"];
   model.run({{"x", to_gpu(noise({3, 64}, 1))}});
   CHECK(!is_on_gpu(expected));
   CHECK(identical(y, to_gpu(expected)));
@@ -85,7 +89,8 @@ TEST_CASE("an index out of range on the GPU fails its run alone", "[cuda]") {
   g.gives({g.op("Gather", {g.weight({100, 8}), g.fed(ints({1, 2}))}, {}, "lookup")});
   const Model model = Engine({.threads = 1}).load(g, cuda);
   const Tensor expected = model.run(g.inputs).outputs[0];
-  CHECK_THROWS_WITH(model.run({{"x0", ints({1, 100})}}), ContainsSubstring("'lookup' (Gather): an index is out of range"));
+  CHECK_THROWS_WITH(model.run({{"x0", ints({1, 100})}}),
+                    ContainsSubstring("'lookup' (Gather): an index is out of range"));
   CHECK(identical(model.run(g.inputs).outputs[0], expected));
 }
 
@@ -107,8 +112,9 @@ TEST_CASE("statistics on the device match the host's", "[cuda]") {
   for (DType dtype : {DType::float32, DType::float16, DType::int64, DType::boolean}) {
     const Tensor tensor = convert(values, {dtype, {}});
     const auto listed = [](const Statistics& s) {
-      return Tensor::list<double>({s.min, s.max, s.squares, static_cast<double>(s.zeros()), static_cast<double>(s.negatives),
-                                   static_cast<double>(s.nans), static_cast<double>(s.negative_infinities)});
+      return Tensor::list<double>({s.min, s.max, s.squares, static_cast<double>(s.zeros()),
+                                   static_cast<double>(s.negatives), static_cast<double>(s.nans),
+                                   static_cast<double>(s.negative_infinities)});
     };
     check_close(listed(statistics_of(to_gpu(tensor))), listed(statistics_of(tensor)), 1e-6);
     CHECK(checksum_of(to_gpu(tensor)) == checksum_of(tensor));
@@ -123,7 +129,8 @@ TEST_CASE("a trace has each launch's time on the device", "[cuda]") {
   for (int run = 0; run < 3; ++run) model.run({{"x", noise({3, 64})}});
   engine.flush();
   const auto times = read_trace(folder / "run.trace").device_times;
-  REQUIRE(times.size() == 3 * std::ranges::count(model.explain().nodes, "tuned", &Explanation::Entry::provider));
+  REQUIRE(times.size() ==
+          3 * std::ranges::count(model.explain().nodes, "tuned", &Explanation::Entry::provider));
   for (const DeviceRecord& time : times) CHECK(time.started < time.finished);
   CHECK(std::ranges::is_sorted(times, {}, &DeviceRecord::started));
 }
@@ -135,7 +142,8 @@ TEST_CASE("a dump from the GPU matches the CPU's, and changes no bits", "[cuda]"
   const Inputs inputs{{"x", noise({2, 3, 24, 24})}};
   const auto dumped = [&](Target target) {
     const DumpOptions options{.path = folder / format_as(target), .net_name = "net"};
-    const Model model = engine.load(small_cnn(), {.target = target, .graph_id = 0, .dump = std::make_shared<DumpOptions>(options)});
+    const Model model = engine.load(
+        small_cnn(), {.target = target, .graph_id = 0, .dump = std::make_shared<DumpOptions>(options)});
     model.run(inputs);
     CHECK(identical(model.run(inputs)["y"], engine.load(small_cnn(), {.target = target}).run(inputs)["y"]));
     model.flush();

@@ -9,7 +9,8 @@
 namespace actorflow::test {
 namespace {
 
-constexpr GptSizes sizes{.layers = 2, .hidden = 32, .heads = 2, .sequence = 16, .vocabulary = 100, .dropout = 0};
+constexpr GptSizes sizes{
+    .layers = 2, .hidden = 32, .heads = 2, .sequence = 16, .vocabulary = 100, .dropout = 0};
 
 Batch batch_for(uint64_t step) {
   const Tensor tokens(DType::int64, {6, sizes.sequence}), labels(DType::int64, tokens.shape());
@@ -22,7 +23,8 @@ Batch batch_for(uint64_t step) {
 }
 
 struct Trained {
-  Trained(Target target, const TrainOptions& training, Precision precision = Precision::keep, double dropout = 0) {
+  Trained(Target target, const TrainOptions& training, Precision precision = Precision::keep,
+          double dropout = 0) {
     GptSizes chosen = sizes;
     chosen.dropout = dropout;
     const Graph gpt = gpt_graph(chosen, training.layout.tensor);
@@ -66,7 +68,8 @@ TEST_CASE("a GPT trains on the GPU in half precision, and with dropout", "[cuda]
   const Trained expected(Target::cpu, training);
   for (Precision precision : {Precision::fp16, Precision::bf16})
     check_losses(Trained(Target::cuda, training, precision), expected, 1e-2);
-  check_losses(Trained(Target::cuda, training, Precision::keep, 0.1), Trained(Target::cpu, training, Precision::keep, 0.1));
+  check_losses(Trained(Target::cuda, training, Precision::keep, 0.1),
+               Trained(Target::cpu, training, Precision::keep, 0.1));
 }
 
 TEST_CASE("several ranks train on one GPU", "[cuda]") {

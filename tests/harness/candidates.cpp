@@ -31,7 +31,8 @@ Tensor guarded(const Form& form, const Shape& shape, std::byte poison) {
 
 bool has_intact_guards(const Tensor& output) {
   return std::ranges::all_of(std::array{-guard_bytes, output.byte_size()}, [&](int64_t offset) {
-    const Tensor guard = on_host({{DType::uint8, {}, output.form().device}, {guard_bytes}, output.bytes() + offset});
+    const Tensor guard =
+        on_host({{DType::uint8, {}, output.form().device}, {guard_bytes}, output.bytes() + offset});
     return std::count(guard.bytes(), guard.bytes() + guard_bytes, unwritten_byte) == guard_bytes;
   });
 }

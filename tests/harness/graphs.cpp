@@ -20,7 +20,7 @@ void check_engine(const TestGraph& test, const ModelOptions& options, double tol
     INFO("the whole engine, at " << threads << " threads");
     const Model model = Engine({.threads = threads}).load(test, options);
     // A GPU replays what the first run's actors launched.
-    if (options.target == Target::cuda && !first.empty()  ) model.run(test.inputs);
+    if (options.target == Target::cuda && !first.empty()) model.run(test.inputs);
     const auto outputs = model.run(test.inputs).outputs;
     REQUIRE(outputs.size() == expected.size());
     if (first.empty()) {

@@ -95,7 +95,7 @@ const OperatorFamily family{
     {
         own("Parameter", {0}, {1}, parameter_shapes),
         accumulation(),
-// Parts the forward pass from the backward one, and holds that until its turn.
+        // Parts the forward pass from the backward one, and holds that until its turn.
         own("Turn", {0}, {0}, no_outputs),
         own("Fault", {0}, {0}, no_outputs),
         own("Corrupt", {1}, {1}, rules::same_shape),
