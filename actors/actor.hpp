@@ -4,6 +4,7 @@
 
 #include "actors/services.hpp"
 #include "engine/threads/clock.hpp"
+#include "engine/threads/hand_over.hpp"
 #include "messages/envelope.hpp"
 
 namespace actorflow {
@@ -12,13 +13,15 @@ namespace actorflow {
 /// pool.
 template <class Handle, class Message>
 void dispatch_message(Services& services, caf::execution_unit* context, uint32_t sender, const Handle& to,
-                      Message message, const Subject& subject = {}) {
+                      Message message, const Subject& subject = {}) noexcept {  // NOLINT(*-exception-escape)
   static_assert(
       caf::detail::tl_contains<typename Handle::signatures, caf::reacts_to<Envelope<Message>>>::value,
       "the receiver's interface does not take this message");
   Envelope<Message> envelope{std::move(message), subject, sender,
                              services.tracer.stamp(kind_of<Message>, subject.run, subject.step)};
-  to->enqueue(caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(envelope)), context);
+  auto element = caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(envelope));
+  hand_over(element->content().get(0));
+  to->enqueue(std::move(element), context);
 }
 
 /// A typed CAF actor that hands each message to the overload `Derived::on(message)`, and records it in the
@@ -60,20 +63,29 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
 
   template <class Message>
   auto handler(caf::reacts_to<Envelope<Message>> /*signature*/) {
-    return [this](Envelope<Message>& envelope) {
-      // What an actor stands for may be gone by the time that it closes.
-      if (envelope.sent == 0 || std::is_same_v<Message, Close>)
-        return static_cast<Derived*>(this)->on(std::move(envelope.message));
-      MessageRecord record = begin_record(envelope.subject);
-      record_ = &record;
-      static_cast<Derived*>(this)->on(std::move(envelope.message));
-      record_ = nullptr;
-      record.finished = services.tracer.ticks();
-      record.sent = envelope.sent;
-      record.sender = envelope.sender;
-      record.kind = kind_of<Message>;
-      services.tracer.record(record, declared_epoch_);
+    // Only the lack of memory for a message gets this far. CAF would end the actor, and its run would hang.
+    return [this](Envelope<Message>& envelope) noexcept {  // NOLINT(*-exception-escape)
+      take_over(&envelope);
+      take_over(this);
+      handle_and_record(envelope);
+      hand_over(this);
     };
+  }
+
+  template <class Message>
+  void handle_and_record(Envelope<Message>& envelope) {
+    // What an actor stands for may be gone by the time that it closes.
+    if (envelope.sent == 0 || std::is_same_v<Message, Close>)
+      return static_cast<Derived*>(this)->on(std::move(envelope.message));
+    MessageRecord record = begin_record(envelope.subject);
+    record_ = &record;
+    static_cast<Derived*>(this)->on(std::move(envelope.message));
+    record_ = nullptr;
+    record.finished = services.tracer.ticks();
+    record.sent = envelope.sent;
+    record.sender = envelope.sender;
+    record.kind = kind_of<Message>;
+    services.tracer.record(record, declared_epoch_);
   }
 
   MessageRecord begin_record(const Subject& subject) {

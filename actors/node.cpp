@@ -60,24 +60,17 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
           lane_->loaded->traced.label(services.tracer, {lane_->loaded, &plan_}, lane_->request.inputs);
     if (DeviceRun* device = frame().device())
       device->set_observed(lane_->dump != nullptr, traced() != nullptr);
-    attempt([&] { frame().begin(std::move(lane_->request.inputs), lane_->moment, lane_->loaded->bindings); });
-    end_firing();
+    fire();
   }
 
   void on(Data data) {
     if (data.port != absent) frame().deliver({id_, data.port}, *data.tensor);
     if (++arrived_ < plan_.steps[id_].waits) return;
     arrived_ = 0;
-    worker().due = lane_->due;
-    if (id_ == plan_.graph.output_node()) return finish_run();
-    if (plan_.steps[id_].is_once_a_step && !lane_->moment.ends_step()) return pass_on();
-    if (manner_ == Manner::after_subgraphs) return run_subgraph({});
-    if (manner_ == Manner::at_its_turn)
-      return tell(lane_->supervisor, Paused{lane_->index, caf::actor_cast<Accepts<Resume>>(handle())},
-                  subject());
-    attempt([&] { compute(); });
-    manner_ == Manner::after_exchange ? contribute() : finish_computing();
+    fire();
   }
+
+  void on(Takeover /*takeover*/) { fire(); }
 
   void on(Resume resume) {
     worker().due = lane_->due;
@@ -118,6 +111,40 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     } catch (...) {
       tell(lane_->supervisor, Failed{std::current_exception()});
     }
+  }
+
+  void fire() try {
+    worker().due = lane_->due;
+    if (services.saboteur && !lane_->has_failed) [[unlikely]] {
+      services.sabotage(Spot::actor, node().name);
+      attempt([&] {
+        in_context([&] { return format_as(node()); }, [&] { services.sabotage(Spot::work, node().name); });
+      });
+    }
+    if (id_ == plan_.graph.input_node()) return begin_run();
+    if (id_ == plan_.graph.output_node()) return finish_run();
+    if (plan_.steps[id_].is_once_a_step && !lane_->moment.ends_step()) return pass_on();
+    if (manner_ == Manner::after_subgraphs) return run_subgraph({});
+    if (manner_ == Manner::at_its_turn)
+      return tell(lane_->supervisor, Paused{lane_->index, caf::actor_cast<Accepts<Resume>>(handle())},
+                  subject());
+    attempt([&] { compute(); });
+    manner_ == Manner::after_exchange ? contribute() : finish_computing();
+  } catch (...) {
+    exit_and_fail_run();
+  }
+
+  // Its own state may be torn. All its messages of this run have arrived, so a fresh actor can take over.
+  void exit_and_fail_run() {
+    attempt(
+        [&] { in_context([&] { return fmt::format("the actor of {} exited", node()); }, [] { throw; }); });
+    tell(lane_->supervisor, Down{lane_->index, id_}, subject());
+    on(Close{});
+  }
+
+  void begin_run() {
+    attempt([&] { frame().begin(std::move(lane_->request.inputs), lane_->moment, lane_->loaded->bindings); });
+    end_firing();
   }
 
   // Does a part of the run, unless that has already failed.

@@ -23,6 +23,9 @@ Ranks::Ranks(Runtime& runtime, const TrainOptions& options)
     local.try_emplace(world->rank, layout, world->rank, true);
     transports.push_back(mpi_transport());
   } else {
+    check(layout.ranks <= ParallelLayout::max_local_ranks,
+          "{} ranks are past the limit of {} in one process; simulate them instead", layout.ranks,
+          ParallelLayout::max_local_ranks);
     for (int index : everyone_) local.try_emplace(index, layout, index);
     transports.resize(std::min(layout.ranks, runtime.threads()));
     std::ranges::generate(transports, [] { return std::make_unique<LocalTransport>(); });

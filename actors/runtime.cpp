@@ -91,6 +91,8 @@ Services& Runtime::services() const {
   return *services_;
 }
 
+void Runtime::set_saboteur(Saboteur saboteur) const { services().saboteur = std::move(saboteur); }
+
 int Runtime::threads() const { return services_->pool.threads(); }
 
 Tracer& Runtime::tracer() const { return services().tracer; }

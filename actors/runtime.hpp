@@ -5,6 +5,7 @@
 
 #include "actors/dump_registry.hpp"
 #include "actors/loading.hpp"
+#include "actors/saboteur.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/run/request.hpp"
 #include "engine/trace/tracer.hpp"
@@ -35,6 +36,9 @@ class Runtime {
   int next_graph_id() { return next_graph_id_++; }
   /// Fails in the child of a `fork`, which has none of the pool's threads.
   Services& services() const;
+
+  /// Only before anything is loaded.
+  void set_saboteur(Saboteur saboteur) const;
 
   /// Starts them all, and works for the pool until each has its outcome.
   void run_together(std::span<RankRun> runs) const;

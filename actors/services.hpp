@@ -3,6 +3,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 
+#include "actors/saboteur.hpp"
 #include "actors/scheduler.hpp"
 #include "engine/trace/tracer.hpp"
 
@@ -24,6 +25,12 @@ class Services {
     return actor;
   }
 
+  void sabotage(Spot spot, std::string_view name) const {
+    if (saboteur) [[unlikely]]
+      saboteur(spot, name);
+  }
+
+  Saboteur saboteur;
   Tracer tracer;
   Pool pool;
   std::atomic<uint32_t> last_actor_id = 0;

@@ -6,6 +6,7 @@
 #include "actors/actor.hpp"
 #include "actors/turns.hpp"
 #include "engine/check.hpp"
+#include "engine/graph/limits.hpp"
 #include "engine/graph/verifier.hpp"
 #include "engine/passes/pipeline.hpp"
 #include "engine/place/placement.hpp"
@@ -58,6 +59,10 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     stage_ = stage.index;
     worker().due = now_ns() + planning_patience_ns;
     while_planning([&] {
+      const auto& cancellation = loading_.options.cancellation;
+      check<Cancelled>(!cancellation || !cancellation->is_cancelled(),
+                       "the load was cancelled before stage '{}'", itinerary_[stage_]);
+      services.sabotage(Spot::stage, itinerary_[stage_]);
       if (stages().at(itinerary_[stage_])(*this)) end_stage();
     });
   }
@@ -106,8 +111,13 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   void on(Paused paused) {
     turns_.end_forward(paused.lane);
     lanes_[paused.lane]->paused = std::move(paused.node);
-
     dispatch();
+  }
+
+  void on(Down down) {
+    const auto& lane = lanes_[down.lane];
+    tell(lane->nodes[down.node] = spawn_node(services, lane, down.node), Takeover{},
+         {lane->run, lane->moment.step});
   }
 
   void on(SetDump request) {
@@ -156,6 +166,11 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     if (!is_planning_) return;
     try {
       action();
+    } catch (const Error&) {
+      announce(std::current_exception());
+    } catch (const std::exception& error) {
+      announce(
+          std::make_exception_ptr(Error(fmt::format("stage '{}': {}", itinerary_[stage_], error.what()))));
     } catch (...) {
       announce(std::current_exception());
     }
@@ -186,6 +201,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     check_pass_names(plan().options, names);
     Graph& graph = plan().graph = loading_.import();
     check(graph.output_node() != absent, "the model has no outputs");
+    check_limits(graph);
     graph.ensure_input_node();
     verify(graph);
     return true;

@@ -39,7 +39,7 @@ Profiler::Profiler(Trace trace, std::optional<uint64_t> step) {
 
 const Profile& Profiler::profile() const { return state_->profile; }
 
-Prediction Profiler::what_if(const std::vector<std::string>& changes) const {
+WhatIf Profiler::what_if(const std::vector<std::string>& changes) const {
   return predict(state_->activity, changes);
 }
 

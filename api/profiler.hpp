@@ -21,7 +21,7 @@ class Profiler {
 
   /// Replays the messages with the changes made together. `node:NAME=2`, `op:Conv=2`, `rank:3=2`, `link=2`
   /// and `link:0-1=2` make something twice as fast, and `workers=8` gives each process that many threads.
-  Prediction what_if(const std::vector<std::string>& changes) const;
+  WhatIf what_if(const std::vector<std::string>& changes) const;
 
   /// For Perfetto.
   void write_chrome(const std::filesystem::path& path) const;

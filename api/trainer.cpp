@@ -18,12 +18,6 @@ namespace fs = std::filesystem;
 
 constexpr int64_t default_evaluation_batch = 64;
 
-Graph with_initializers(Graph graph) {
-  for (ValueId id = 0; id < graph.value_limit(); ++id)
-    graph.value(id).is_initializer = graph.value(id).is_constant();
-  return graph;
-}
-
 TrainerOptions resolved(TrainerOptions options) {
   ParallelLayout& layout = options.training.layout;
   if (const auto world = mpi_world(); world && layout.ranks == 1) layout.ranks = world->size;
@@ -36,12 +30,9 @@ TrainerOptions resolved(TrainerOptions options) {
 }
 
 NominalSizes take_sizes(ModelOptions& options, const Graph& model) {
+  check_shapes_name_inputs(model, options.shapes);
   NominalSizes sizes{0, std::exchange(options.shapes, {})};
-  for (const auto& [name, shape] : sizes.shapes) {
-    check(std::ranges::count(model.inputs(), model.find_value(name)) != 0 && !shape.empty(),
-          "a shape is given for '{}', which is not an input with a batch axis", name);
-    sizes.batch = shape[0];
-  }
+  if (!sizes.shapes.empty()) sizes.batch = sizes.shapes.begin()->second[0];
   return sizes;
 }
 
@@ -122,6 +113,34 @@ std::vector<Batch> Trainer::State::prepare(const std::vector<Batch>& parts) {
   return conformed;
 }
 
+StepReport Trainer::State::step(const std::vector<Batch>& parts) {
+  const Prediction* prediction = options.cluster ? &predict(parts) : nullptr;
+  StepReport report = job->step(parts);
+  last_prediction = prediction;
+  if (prediction != nullptr) report.virtual_ms = prediction->step_ms;
+  return report;
+}
+
+// Parts of different lengths count as if they were padded to the longest.
+const Prediction& Trainer::State::predict(const std::vector<Batch>& parts) {
+  NominalSizes sizes;
+  for (const Batch& part : parts) {
+    sizes.batch += sample_count(part);
+    for (const auto& [name, array] : part) {
+      Shape shape = array.shape();
+      shape[0] = 1;
+      sizes.shapes[name] = std::max(sizes.shapes[name], shape);
+    }
+  }
+  if (const auto known = predictions.find(sizes); known != predictions.end()) return known->second;
+  const Simulator simulator([this](int) { return model; }, engine, options);
+  return predictions.emplace(sizes, simulator.predict(options.cluster.value(), sizes)).first->second;
+}
+
+TraceSpan Trainer::State::span(std::string_view name) const {
+  return {engine.runtime()->tracer(), name, next_step()};
+}
+
 TrainingState Trainer::State::current(bool with_moments) const {
   if (job) return job->state(with_moments);
   TrainingState state = progress.state;
@@ -157,7 +176,7 @@ const ParallelLayout& Trainer::layout() const { return state_->options.training.
 
 uint64_t Trainer::next_step() const {
   const std::lock_guard lock(state_->mutex);
-  return state_->job ? state_->job->next_step() : state_->progress.state.step;
+  return state_->next_step();
 }
 
 DataPosition Trainer::position() const {
@@ -169,8 +188,7 @@ StepReport Trainer::step(const Batch& batch) { return step(std::vector{batch}); 
 
 StepReport Trainer::step(const std::vector<Batch>& parts) {
   const std::lock_guard lock(state_->mutex);
-  const auto conformed = state_->prepare(parts);
-  return state_->job->step(conformed);
+  return state_->step(state_->prepare(parts));
 }
 
 void Trainer::check_data(const Dataset& data) const {
@@ -186,9 +204,9 @@ Evaluation Trainer::evaluate(const Dataset& data, int64_t batch) const {
 Evaluation Trainer::evaluate(const BatchStream& batches) const {
   const std::lock_guard lock(state_->mutex);
   const State& state = *state_;
+  const TraceSpan span = state.span(TraceSpan::evaluation);
   Graph graph = inference_graph(state.model, weights());
   ModelOptions options = state.options.model;
-
   options.graph_id.reset();
   options.print_after.clear();
   std::erase_if(options.fix_precision, [&](const auto& pin) { return graph.find_node(pin.first) == absent; });
@@ -227,6 +245,7 @@ std::string Trainer::weights_digest() const { return digest_of(weights()); }
 
 void Trainer::save(const fs::path& folder) const {
   const std::lock_guard lock(state_->mutex);
+  const TraceSpan span = state_->span(TraceSpan::checkpoint);
   Checkpoint& progress = state_->progress;
   if (progress.model_digest.empty()) progress.model_digest = digest_of(state_->model);
   Checkpoint checkpoint = progress;
@@ -252,6 +271,8 @@ void Trainer::resume(const fs::path& folder) {
 std::string Trainer::to_onnx() const { return export_trained(state_->model, weights(), state_->parameters); }
 
 void Trainer::export_onnx(const fs::path& path) const {
+  const std::lock_guard lock(state_->mutex);
+  const TraceSpan span = state_->span(TraceSpan::checkpoint);
   const NamedTensors current = weights();
   if (process_rank() != 0) return;
   const std::string bytes = export_trained(state_->model, current, state_->parameters);
@@ -280,6 +301,11 @@ std::string Trainer::explain_node(const std::string& name, std::optional<int> ra
 std::string Trainer::dot(std::optional<int> rank) const {
   const std::lock_guard lock(state_->mutex);
   return plan_picture(state_->plan_of(rank));
+}
+
+std::optional<Prediction> Trainer::prediction() const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->last_prediction != nullptr ? std::optional(*state_->last_prediction) : std::nullopt;
 }
 
 void Trainer::flush() const { state_->engine.flush(); }

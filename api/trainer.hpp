@@ -1,23 +1,12 @@
 #pragma once
 
 #include "api/engine.hpp"
+#include "api/trainer_options.hpp"
+#include "engine/cluster/prediction.hpp"
 #include "engine/train/batch_axis.hpp"
 #include "engine/train/evaluation.hpp"
-#include "engine/train/model.hpp"
 
 namespace actorflow {
-
-struct TrainerOptions {
-  TrainOptions training;
-  ModelChoices choices;
-  /// The target, the precision, the seed, the dump and so on. `shapes` are only sizes to plan for.
-  ModelOptions model;
-  /// Says on standard error which tensors are trained, and shows progress. Under MPI, only rank 0 does.
-  bool is_verbose = true;
-
-  /// Takes `per-rank`, `sync` or `frozen`.
-  void set_batch_norm(std::string_view name);
-};
 
 struct FitOptions {
   /// Totals, which count what came before a checkpoint or an earlier call. The first that is reached ends the
@@ -100,6 +89,9 @@ class Trainer {
   Explanation explain(std::optional<int> rank = {}) const;
   std::string explain_node(const std::string& name, std::optional<int> rank = {}) const;
   std::string dot(std::optional<int> rank = {}) const;
+
+  /// The last step on the options' cluster, if there are both.
+  std::optional<Prediction> prediction() const;
 
   /// Returns once what finished steps have dumped or traced is in its files. Fails if a write did.
   void flush() const;

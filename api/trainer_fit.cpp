@@ -5,6 +5,7 @@
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
 #include "engine/files/durable.hpp"
+#include "engine/median.hpp"
 #include "engine/threads/clock.hpp"
 
 namespace actorflow {
@@ -71,12 +72,6 @@ std::optional<uint64_t> last_step(const DataSource& data, const FitOptions& opti
   return std::min(step, options.steps.value_or(step));
 }
 
-double median(std::vector<double> values) {
-  if (values.empty()) return 0;
-  std::ranges::sort(values);
-  return (values[values.size() / 2] + values[(values.size() - 1) / 2]) / 2;
-}
-
 }  // namespace
 
 std::vector<double> FitResult::losses() const {
@@ -129,11 +124,14 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
   Reader reader(data, state.progress.position, options);
   ProgressBar bar(next_step(), last, state.speaks());
   while (!options.steps || next_step() < *options.steps) {
-    const auto parts = reader.next();
+    const auto parts = [&] {
+      const TraceSpan span = state.span(TraceSpan::data_loading);
+      return reader.next();
+    }();
     if (!parts) break;
     const auto conformed = state.prepare(*parts);
     const int64_t start = now_ns();
-    result.steps.push_back(state.job->step(conformed));
+    result.steps.push_back(state.step(conformed));
     times.push_back(static_cast<double>(now_ns() - start) / 1e6);
     reader.pass(conformed);
     bar.show(result.steps.back());

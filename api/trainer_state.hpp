@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "actors/job.hpp"
+#include "api/simulator.hpp"
 #include "api/trainer.hpp"
 #include "engine/train/batch_format.hpp"
 #include "engine/train/checkpoint.hpp"
@@ -22,6 +23,12 @@ struct Trainer::State {
   Job& running_job();
   /// Conforms a step's parts, and has the job planned for the first that it sees.
   std::vector<Batch> prepare(const std::vector<Batch>& parts);
+  /// Of parts that were prepared.
+  StepReport step(const std::vector<Batch>& parts);
+  const Prediction& predict(const std::vector<Batch>& parts);
+  /// Until it is destroyed, a trace shows the time as spent on this.
+  TraceSpan span(std::string_view name) const;
+  uint64_t next_step() const { return job ? job->next_step() : progress.state.step; }
   TrainingState current(bool with_moments) const;
   const Plan& plan_of(std::optional<int> rank);
 
@@ -37,6 +44,8 @@ struct Trainer::State {
   /// Once there is a job, that holds the state.
   Checkpoint progress;
   std::unique_ptr<Job> job;
+  std::map<NominalSizes, Prediction> predictions;
+  const Prediction* last_prediction = nullptr;
   /// A fit's callbacks may call the trainer.
   std::recursive_mutex mutex;
 };

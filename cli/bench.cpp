@@ -2,6 +2,7 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/model_flags.hpp"
+#include "cli/stop_signals.hpp"
 #include "engine/check.hpp"
 
 namespace actorflow::cli {
@@ -49,7 +50,10 @@ Json percentiles(const Latency& latency) { return {{"p50", latency.p50_ms}, {"p9
 
 void bench(const Flags& flags) {
   const Engine engine = flags.engine();
-  const BenchmarkResult result = benchmark(load_workloads(flags, engine), flags.benchmark);
+  const std::vector<Workload> workloads = load_workloads(flags, engine);
+  const BenchmarkResult result = until_stopped(engine, [&](const auto& stop) {
+    return benchmark(workloads, {flags.benchmark.clients, flags.benchmark.seconds, stop});
+  });
   engine.flush();
   Json models = Json::array();
   for (size_t index = 0; const Latency& latency : result.each) {

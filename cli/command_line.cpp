@@ -30,6 +30,8 @@ int run_command_line(std::vector<std::string> arguments) {
   add_explain_command(app);
   add_bench_command(app);
   add_train_command(app);
+  add_simulate_command(app);
+  add_cluster_command(app);
   add_diff_command(app);
   add_profile_command(app);
   add_operators_command(app);

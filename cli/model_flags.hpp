@@ -14,6 +14,7 @@ class ModelFlags {
   /// For commands that also run it.
   void add_inputs_to(CLI::App& command);
 
+  const EngineOptions& engine_options() const { return engine_; }
   Engine engine() const { return Engine(engine_); }
   ModelOptions options() const;
   Inputs read_inputs() const;

@@ -22,8 +22,8 @@ void print(const Flags& flags, const auto& result) {
 }
 
 // Each change alone, and then all together.
-std::vector<Prediction> predictions(const Profiler& profiler, const std::vector<std::string>& changes) {
-  std::vector<Prediction> list;
+std::vector<WhatIf> predictions(const Profiler& profiler, const std::vector<std::string>& changes) {
+  std::vector<WhatIf> list;
   list.reserve(changes.size() + 1);
   for (const std::string& change : changes) list.push_back(profiler.what_if({change}));
   if (changes.size() > 1) list.push_back(profiler.what_if(changes));

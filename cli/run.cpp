@@ -1,6 +1,7 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/model_flags.hpp"
+#include "cli/stop_signals.hpp"
 #include "engine/check.hpp"
 #include "engine/files/npy.hpp"
 #include "engine/tensor/cast.hpp"
@@ -62,8 +63,10 @@ void run(const Flags& flags) {
     fs::create_directories(flags.output, error);
     check(!error, "cannot create '{}': {}", flags.output.string(), error.message());
   }
-  Result result;
-  for (int64_t iteration = 0; iteration < flags.iterations; ++iteration) result = model.run(inputs);
+  const Result result = until_stopped(engine, [&](const auto& stop) {
+    for (int64_t iteration = 1; iteration < flags.iterations; ++iteration) model.run(inputs, {stop});
+    return model.run(inputs, {stop});
+  });
   engine.flush();
   report(flags, result);
 }

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <CLI/Error.hpp>
 #include <csignal>
 #include <memory>
 
-#include "engine/run/request.hpp"
+#include "api/engine.hpp"
 
 namespace actorflow::cli {
 
@@ -22,5 +23,17 @@ class StopSignals {
  private:
   struct sigaction interrupt_ = {}, terminate_ = {};
 };
+
+/// Calls `action` with what a signal cancels. If one does, it finishes the engine's dumps and trace, and ends
+/// the command.
+auto until_stopped(const Engine& engine, const auto& action) {
+  const StopSignals signals;
+  try {
+    return action(StopSignals::stop());
+  } catch (const Cancelled&) {
+    engine.flush();
+    throw CLI::RuntimeError(StopSignals::exit_status());
+  }
+}
 
 }  // namespace actorflow::cli

@@ -4,6 +4,7 @@
 #include "cli/stop_signals.hpp"
 #include "cli/train_flags.hpp"
 #include "engine/check.hpp"
+#include "engine/median.hpp"
 
 namespace actorflow::cli {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct Flags : ModelFlags {
-  fs::path model, resume;
+  fs::path model, resume, cluster;
   Texts data, evaluation_data;
   TrainFlags training;
   DumpFlags dump;
@@ -49,6 +50,12 @@ Json json_of(const Trainer& trainer, const Summary& summary) {
                             {"accuracy", evaluation->accuracy ? Json(*evaluation->accuracy) : Json()},
                             {"samples", evaluation->samples}};
   }
+  if (const auto prediction = trainer.prediction()) {
+    for (const StepReport& report : summary.fit.steps)
+      object["virtual_times_ms"].push_back(report.virtual_ms.value());
+    object["virtual_step_ms"] = median(object["virtual_times_ms"]);
+    object["prediction"] = Json::parse(to_json(*prediction));
+  }
   return object;
 }
 
@@ -65,6 +72,8 @@ void print_text(const Flags& flags, const Trainer& trainer, const Summary& summa
     fmt::print("On {} held-out samples: loss {:.5g}{}.\n", evaluation->samples, evaluation->loss,
                evaluation->accuracy ? fmt::format(", accuracy {:.1f}%", 100 * *evaluation->accuracy) : "");
   }
+  if (const auto prediction = trainer.prediction())
+    fmt::print("\nThe last step on the cluster:\n{}\n\n", *prediction);
   fmt::print("Weights digest: {}\n", summary.digest);
   if (!flags.fit.output.empty()) fmt::print("Checkpoint and model.onnx: {}\n", flags.fit.output.string());
 }
@@ -73,6 +82,7 @@ Trainer trainer_for(const Flags& flags) {
   TrainerOptions options = flags.training.options(flags.options());
   options.model.dump = std::make_shared<const DumpOptions>(flags.dump.options());
   options.is_verbose = !flags.is_quiet;
+  if (!flags.cluster.empty()) options.cluster = read_cluster(flags.cluster);
   Trainer trainer(flags.engine(), flags.model, options);
   if (!flags.resume.empty()) trainer.resume(flags.resume);
   return trainer;
@@ -128,6 +138,7 @@ void add_train_command(CLI::App& app) {
       ->type_name("DIR");
   add_count(command, "--checkpoint-every", flags->fit.checkpoint_every, "Also save after so many steps");
   command.add_option("--resume", flags->resume, "Go on from the checkpoint here")->type_name("DIR");
+  command.add_option("--cluster", flags->cluster, "Also predict each step's time there")->type_name("FILE");
   command.add_flag("--quiet", flags->is_quiet, "Show neither the trained tensors nor the progress");
   flags->add_to(command);
   flags->training.add_to(command);

@@ -31,8 +31,3 @@ target_link_libraries(actorflow_cuda PRIVATE actorflow cuda_headers fmt::fmt CUD
 target_link_options(actorflow_cuda PRIVATE LINKER:--no-undefined LINKER:--allow-shlib-undefined)
 # The library looks for it in its own folder.
 set_target_properties(actorflow_cuda PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
-
-if(SKBUILD)
-  set_target_properties(actorflow_cuda PROPERTIES INSTALL_RPATH "$ORIGIN" INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS actorflow_cuda LIBRARY DESTINATION actorflow COMPONENT python)
-endif()

@@ -11,6 +11,7 @@
 
 namespace actorflow {
 
+class Cancellation;
 struct DumpOptions;
 struct TrainOptions;
 
@@ -56,6 +57,9 @@ struct ModelOptions {
 
   /// Set by a trainer for the graphs that it loads (engine/train/options.hpp).
   std::shared_ptr<const TrainOptions> training;
+
+  /// Ends the load before its next stage, with `Cancelled`. Runs have their own.
+  std::shared_ptr<Cancellation> cancellation;
 
   /// How many runs may be in flight. By default, one more than the engine has threads.
   int lanes = 0;

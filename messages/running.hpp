@@ -10,6 +10,11 @@
 //   turn node   --Paused-->   supervisor   which keeps the pipeline's schedule
 //   supervisor  --Resume-->   turn node
 //
+// A node's actor that exits as it fires is replaced, and fails its run:
+//
+//   node        --Down-->     supervisor
+//   supervisor  --Takeover--> new node     which fires in its place
+//
 // A node with subgraphs is the caller of their supervisors, and is told by Resume. A run that fails still
 // sends every Data message, with nothing computed, so its lane is clean for the next.
 #pragma once
@@ -41,7 +46,11 @@ struct Resume {
   Outcome outcome;
 };
 
-using RunningNode = Accepts<Data, Start, Resume>;
+struct Takeover {
+  static constexpr auto kind = MessageKind::resume;
+};
+
+using RunningNode = Accepts<Data, Start, Resume, Takeover>;
 
 struct Submit {
   static constexpr auto kind = MessageKind::submit;
@@ -76,6 +85,12 @@ struct Paused {
   Accepts<Resume> node;
 };
 
-using RunHost = Accepts<Submit, Finished, Paused>;
+struct Down {
+  static constexpr auto kind = MessageKind::failed;
+  int lane;
+  NodeId node;
+};
+
+using RunHost = Accepts<Submit, Finished, Paused, Down>;
 
 }  // namespace actorflow

@@ -8,7 +8,7 @@
 namespace actorflow {
 namespace {
 
-class MpiLink final : public Link {
+class MpiLink final : public ProcessLink {
  public:
   MpiLink() {
     int is_running = 0, level = 0;
@@ -64,4 +64,4 @@ class MpiLink final : public Link {
 }  // namespace
 }  // namespace actorflow
 
-actorflow::Link* actorflow_open_link() { return new actorflow::MpiLink; }
+actorflow::ProcessLink* actorflow_open_link() { return new actorflow::MpiLink; }

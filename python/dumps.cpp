@@ -13,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace nb::literals;
-using Unlocked = nb::call_guard<WithoutGil>;
 
 std::pair<std::string, std::string> compare(const fs::path& a, const fs::path& b,
                                             std::optional<double> tolerance,

@@ -13,7 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace nb::literals;
-using Unlocked = nb::call_guard<WithoutGil>;
 
 void bind_options(nb::module_& module) {
   nb::class_<ModelOptions>(module, "ModelOptions")

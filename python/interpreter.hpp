@@ -24,6 +24,13 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
+using Unlocked = nb::call_guard<WithoutGil>;
+
+auto unlocked(const auto& action) {
+  const WithoutGil released;
+  return action();
+}
+
 /// Holds an object whose destructor may wait for other threads, and runs that without the GIL.
 template <class T>
 class SlowToDestroy {

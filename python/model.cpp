@@ -17,7 +17,6 @@ namespace actorflow::python {
 namespace {
 
 using namespace nb::literals;
-using Unlocked = nb::call_guard<WithoutGil>;
 using Seconds = std::optional<double>;
 
 // Looked up once, and never freed.
@@ -138,7 +137,7 @@ nb::tuple measure(const std::vector<std::pair<const BoundModel*, nb::object>>& g
   return nb::make_tuple(result.runs_per_second, latencies);
 }
 
-void load(BoundModel* self, const BoundEngine& engine, nb::handle source, const ModelOptions& options) {
+void load(BoundModel* self, const BoundEngine& engine, nb::handle source, ModelOptions options) {
   std::function<Model()> planned;
   if (nb::isinstance<GraphBuilder>(source)) {
     planned = [&, &builder = nb::cast<const GraphBuilder&>(source)] {
@@ -151,8 +150,10 @@ void load(BoundModel* self, const BoundEngine& engine, nb::handle source, const 
   } else {
     planned = [&, path = nb::cast<std::filesystem::path>(source)] { return engine->load(path, options); };
   }
-  const WithoutGil unlocked;
-  new (self) BoundModel(planned());
+  new (self) BoundModel(interruptibly([&](const auto& cancellation) {
+    options.cancellation = cancellation;
+    return planned();
+  }));
 }
 
 }  // namespace

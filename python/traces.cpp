@@ -13,18 +13,12 @@ namespace {
 
 namespace fs = std::filesystem;
 using namespace nb::literals;
-using Unlocked = nb::call_guard<WithoutGil>;
 
 // Names need not be UTF-8.
 nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
-auto without_gil(const auto& action) {
-  const WithoutGil unlocked;
-  return action();
-}
-
 nb::tuple trace_parts(const fs::path& path) {
-  const Trace trace = without_gil([&] { return read_trace(path); });
+  const Trace trace = unlocked([&] { return read_trace(path); });
   nb::list actors;
   for (const auto& [id, actor] : trace.actors) {
     actors.append(nb::make_tuple(id, static_cast<int>(actor.role), actor.graph, actor.lane,
@@ -37,7 +31,7 @@ nb::tuple trace_parts(const fs::path& path) {
 }
 
 nb::bytes what_if(const Profiler& profiler, const std::vector<std::string>& changes) {
-  return bytes_of(without_gil([&] { return to_json(Profile{.what_if = {profiler.what_if(changes)}}); }));
+  return bytes_of(unlocked([&] { return to_json(Profile{.what_if = {profiler.what_if(changes)}}); }));
 }
 
 std::pair<nb::bytes, nb::bytes> comparison(const Profiler& before, const Profiler& after, size_t top) {
@@ -56,9 +50,8 @@ void bind_traces(nb::module_& module) {
             new (self) Profiler(read_traces(paths), step);
           },
           "paths"_a, "step"_a.none(), Unlocked())
-      .def(
-          "json",
-          [](const Profiler& self) { return bytes_of(without_gil([&] { return to_json(self.profile()); })); })
+      .def("json",
+           [](const Profiler& self) { return bytes_of(unlocked([&] { return to_json(self.profile()); })); })
       .def("text", [](const Profiler& self, size_t top) { return bytes_of(to_text(self.profile(), top)); })
       .def("what_if", what_if)
       .def("compare", comparison)

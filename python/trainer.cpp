@@ -8,25 +8,19 @@
 
 #include "python/arrays.hpp"
 #include "python/bindings.hpp"
+#include "python/sources.hpp"
 
 namespace actorflow::python {
 namespace {
 
 namespace fs = std::filesystem;
 using namespace nb::literals;
-using Unlocked = nb::call_guard<WithoutGil>;
 
 // A trainer's calls take turns, and the one in progress may want the GIL, so none is made while holding that.
 struct BoundTrainer : SlowToDestroy<std::shared_ptr<Trainer>> {
   explicit BoundTrainer(Trainer trainer) : SlowToDestroy(std::make_shared<Trainer>(std::move(trainer))) {}
   Trainer& get() const { return ***this; }
 };
-
-template <class Action>
-auto unlocked(const Action& action) {
-  const WithoutGil released;
-  return action();
-}
 
 template <auto Method, class... Arguments>
 auto forward(const BoundTrainer& self, Arguments... arguments) {
@@ -47,7 +41,7 @@ nb::dict to_arrays(const NamedTensors& tensors) {
 
 nb::tuple to_tuple(const StepReport& report) {
   return nb::make_tuple(report.step, report.loss, report.learning_rate, report.gradient_norm,
-                        report.loss_scale, report.is_skipped);
+                        report.loss_scale, report.is_skipped, report.virtual_ms);
 }
 
 nb::tuple to_tuple(const Evaluation& found) {
@@ -111,19 +105,6 @@ class Callbacks {
   nb::object iterator_;
   std::exception_ptr interrupt_;
 };
-
-void create(BoundTrainer* self, const BoundEngine& engine, nb::handle source, const TrainerOptions& options) {
-  if (nb::isinstance<GraphBuilder>(source)) {
-    const auto& builder = nb::cast<const GraphBuilder&>(source);
-    new (self) BoundTrainer(unlocked([&] { return Trainer(*engine, builder, options); }));
-  } else if (nb::bytes bytes; nb::try_cast(source, bytes)) {
-    const std::string_view onnx(bytes.c_str(), bytes.size());
-    new (self) BoundTrainer(unlocked([&] { return Trainer::from_bytes(*engine, onnx, options); }));
-  } else {
-    const auto path = nb::cast<fs::path>(source);
-    new (self) BoundTrainer(unlocked([&] { return Trainer(*engine, path, options); }));
-  }
-}
 
 nb::tuple step(const BoundTrainer& self, const nb::list& given) {
   Lenders lenders;
@@ -206,7 +187,7 @@ void bind_trainer(nb::module_& module) {
   bind_data(module);
   using Rank = std::optional<int>;
   nb::class_<BoundTrainer>(module, "Trainer")
-      .def("__init__", create)
+      .def("__init__", construct_from_source<BoundTrainer, Trainer>)
       .def_prop_ro("array_names", forward<&Trainer::array_names>)
       .def_prop_ro("trained_names", forward<&Trainer::trained_names>)
       .def_prop_ro("global_step", forward<&Trainer::next_step>)

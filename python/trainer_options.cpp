@@ -4,7 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "api/trainer.hpp"
+#include "api/trainer_options.hpp"
 #include "python/bindings.hpp"
 
 namespace actorflow::python {
@@ -70,6 +70,7 @@ void bind_trainer_options(nb::module_& module) {
       .def_rw("training", &TrainerOptions::training)
       .def_rw("choices", &TrainerOptions::choices)
       .def_rw("model", &TrainerOptions::model)
+      .def_rw("cluster", &TrainerOptions::cluster)
       .def_rw("verbose", &TrainerOptions::is_verbose)
       .def("set_batch_norm", &TrainerOptions::set_batch_norm);
 }

@@ -4,11 +4,9 @@ include(Catch)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_executable(actorflow_tests ${sources})
 target_include_directories(actorflow_tests PRIVATE .)
-# This one trains a graph that has no file, and looks into the job's plan.
-set_source_files_properties(cuda/training_test.cpp PROPERTIES INCLUDE_DIRECTORIES "${PROJECT_BINARY_DIR}/layers/actors")
 # Tests spend their time in the library, so compile them for a quick build.
 target_compile_options(actorflow_tests PRIVATE -O0)
-target_link_libraries(actorflow_tests PRIVATE actorflow fmt::fmt highway Catch2::Catch2WithMain)
+target_link_libraries(actorflow_tests PRIVATE actorflow actors_headers fmt::fmt highway Catch2::Catch2WithMain)
 catch_discover_tests(actorflow_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 # The kernels again, on each narrower instruction set. Below AVX2, oneDNN has no fast code to test.

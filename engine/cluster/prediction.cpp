@@ -43,7 +43,7 @@ int64_t Prediction::peak_memory_bytes() const {
 Prediction predict(const StepWork& work, const Cluster& cluster, const Scenario& scenario) {
   cluster.validate();
   const VirtualStep step(work, cluster, scenario.stragglers);
-  const VirtualStep unhindered(work, cluster, scenario.stragglers, Links::instant);
+  const VirtualStep unhindered(work, cluster, scenario.stragglers, LinkTime::instant);
   if (!scenario.trace.empty()) write_virtual_trace(scenario.trace, step);
 
   const ParallelLayout& layout = work.layout();

@@ -7,7 +7,7 @@
 namespace actorflow {
 
 RankClock::RankClock(const Cluster& cluster, const Hosts& hosts, const ParallelLayout& layout, int rank,
-                     double slowdown, Links links)
+                     double slowdown, LinkTime links)
     : cluster_(&cluster), hosts_(&hosts), layout_(&layout), rank_(rank), slowdown_(slowdown), links_(links) {}
 
 double RankClock::kernel_us(const NodeWork& node) const {
@@ -29,7 +29,7 @@ Spread RankClock::spread(const Communication& communication) const {
 
 // A Send is a broadcast between two.
 CollectiveCost RankClock::communication_cost(const NodeWork& node) const {
-  if (links_ == Links::instant) return {};
+  if (links_ == LinkTime::instant) return {};
   return collective_cost(*cluster_, node.communication->kind.value_or(CollectiveKind::broadcast), node.bytes,
                          spread(*node.communication));
 }

@@ -20,13 +20,13 @@ struct PassTimes {
 };
 
 /// Whether communication takes time. A step with none shows how much of it is exposed.
-enum class Links : uint8_t { real, instant };
+enum class LinkTime : uint8_t { real, instant };
 
 /// What one rank's nodes cost it.
 class RankClock {
  public:
   RankClock(const Cluster& cluster, const Hosts& hosts, const ParallelLayout& layout, int rank,
-            double slowdown, Links links);
+            double slowdown, LinkTime links);
 
   double kernel_us(const NodeWork& node) const;
   CollectiveCost communication_cost(const NodeWork& node) const;
@@ -45,7 +45,7 @@ class RankClock {
   const ParallelLayout* layout_;
   int rank_;
   double slowdown_;
-  Links links_;
+  LinkTime links_;
   mutable std::map<Group, Spread> spreads_;
   std::map<std::pair<const StageWork*, bool>, PassTimes> passes_;
 };

@@ -168,7 +168,7 @@ class VirtualStep::Builder {
 };
 
 VirtualStep::VirtualStep(const StepWork& work, const Cluster& cluster, const Stragglers& stragglers,
-                         Links links)
+                         LinkTime links)
     : work_(work), hosts_(cluster, work.layout().ranks, work.layout().devices_per_host) {
   const ParallelLayout& layout = work.layout();
   Replay replay;

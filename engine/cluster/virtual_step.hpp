@@ -36,7 +36,7 @@ class VirtualStep {
 
   /// The work and the cluster must outlive it.
   VirtualStep(const StepWork& work, const Cluster& cluster, const Stragglers& stragglers,
-              Links links = Links::real);
+              LinkTime links = LinkTime::real);
   VirtualStep(const VirtualStep&) = delete;
 
   const StepWork& work() const { return work_; }

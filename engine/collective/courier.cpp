@@ -42,7 +42,7 @@ void Courier::start(int job, Exchange exchange) {
                                      fmt::format("{} is still waiting from before", *exchange.venue)))));
   if (exchange.venue->pattern == Pattern::transfer && exchange.rank == exchange.venue->members[0])
     leave_copy(exchange);
-  const Guest self{arrival_of(exchange), last_tag_ = last_tag_ % Link::max_tag + 1};
+  const Guest self{arrival_of(exchange), last_tag_ = last_tag_ % ProcessLink::max_tag + 1};
   guests_[key][exchange.rank].push_back(self);
 
   std::string note;
@@ -63,7 +63,7 @@ void Courier::post(const std::vector<int>& ranks, std::string note) {
   }
 }
 
-void Courier::read(const Link::Note& note) {
+void Courier::read(const ProcessLink::Note& note) {
   if (note.bytes.empty()) return void(departed_.insert(note.from));
   const Json fields = Json::from_msgpack(note.bytes);
   guests_[fields[0]][note.from].push_back({{note.from, fields[2], error_from(fields[3])}, fields[1]});

@@ -12,7 +12,7 @@ namespace actorflow {
 /// come, and with what, so exchanges may begin in any order and a mismatch is found before any data moves.
 class Courier {
  public:
-  explicit Courier(Link& link) : link_(link) {}
+  explicit Courier(ProcessLink& link) : link_(link) {}
 
   /// `job` tells apart the jobs of one program.
   void start(int job, Exchange exchange);
@@ -35,19 +35,19 @@ class Courier {
   };
 
   void post(const std::vector<int>& ranks, std::string note);
-  void read(const Link::Note& note);
+  void read(const ProcessLink::Note& note);
   /// Returns whether it is over.
   bool advance(const std::string& key, Open& open);
   std::pair<std::vector<int>, std::vector<int>> present_and_missing(const std::string& key,
                                                                     const Venue& venue);
 
-  Link& link_;
+  ProcessLink& link_;
   int last_tag_ = 0;
   std::map<std::string, Open> open_;
   /// By key and then by rank, this one included. A rank may be a whole exchange ahead under one key.
   std::map<std::string, std::map<int, std::list<Guest>>> guests_;
   std::set<int> departed_;
-  std::list<std::pair<std::shared_ptr<const std::string>, Link::Request>> outbox_;
+  std::list<std::pair<std::shared_ptr<const std::string>, ProcessLink::Request>> outbox_;
 };
 
 }  // namespace actorflow

@@ -9,13 +9,13 @@ namespace actorflow {
 
 /// Messages between the processes of a job, which is all that the MPI module provides. One thread makes every
 /// call, and none waits. Messages from one process under one tag arrive in order.
-class Link {
+class ProcessLink {
  public:
   using Request = void*;
   static constexpr int max_tag = 32767;
 
   /// Leaves the job in good order, which waits for the other processes.
-  virtual ~Link() = default;
+  virtual ~ProcessLink() = default;
 
   /// The memory is in use until the request is done.
   virtual Request send(std::span<const std::byte> bytes, int to, int tag) = 0;
@@ -34,4 +34,4 @@ class Link {
 }  // namespace actorflow
 
 /// The module's entry. It joins the job.
-extern "C" actorflow::Link* actorflow_open_link();
+extern "C" actorflow::ProcessLink* actorflow_open_link();

@@ -36,13 +36,13 @@ class LinkThread {
   LinkThread() {
     // UCX's hooks on memory calls take half a second to set.
     setenv("UCX_MEM_EVENTS", "no", 0);  // NOLINT(concurrency-mt-unsafe)
-    std::packaged_task<Link*()> open(
+    std::packaged_task<ProcessLink*()> open(
         module_entry<decltype(actorflow_open_link)>("actorflow_mpi", "actorflow_open_link"));
-    std::shared_future<Link*> link = open.get_future();
+    std::shared_future<ProcessLink*> link = open.get_future();
     thread_ = std::jthread([this, link, open = std::move(open)]() mutable {
       open();
       try {
-        serve(std::unique_ptr<Link>(link.get()));
+        serve(std::unique_ptr<ProcessLink>(link.get()));
       } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the constructor reports it
       }
     });
@@ -66,7 +66,7 @@ class LinkThread {
 
   // MPI only moves while it is polled. Polling pauses for a tenth of the wait so far, to leave the core to
   // kernels.
-  void serve(const std::unique_ptr<Link>& link) {
+  void serve(const std::unique_ptr<ProcessLink>& link) {
     Courier courier(*link);
     for (int64_t last_news = now_ns(); !is_leaving_ || !courier.is_idle();) {
       std::unique_lock lock(mutex_);

@@ -19,7 +19,7 @@ std::span<std::byte> range_of(const Tensor& tensor, int64_t first, int64_t count
 
 }  // namespace
 
-Traffic::Traffic(Link& link, const Exchange& exchange, std::vector<int> tags)
+Traffic::Traffic(ProcessLink& link, const Exchange& exchange, std::vector<int> tags)
     : link_(link),
       exchange_(exchange),
       tags_(std::move(tags)),

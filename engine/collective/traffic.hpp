@@ -10,7 +10,7 @@ namespace actorflow {
 class Traffic {
  public:
   /// `tags` are by member: what each takes this exchange's messages under.
-  Traffic(Link& link, const Exchange& exchange, std::vector<int> tags);
+  Traffic(ProcessLink& link, const Exchange& exchange, std::vector<int> tags);
 
   /// Goes on as far as it can, and returns whether it is over.
   bool advance();
@@ -33,12 +33,12 @@ class Traffic {
   void send(std::span<const std::byte> bytes, size_t member);
   void receive(std::span<std::byte> bytes, size_t member);
 
-  Link& link_;
+  ProcessLink& link_;
   const Exchange& exchange_;
   std::vector<int> tags_;
   size_t seat_;
   std::vector<Slice> slices_;
-  std::vector<Link::Request> requests_;
+  std::vector<ProcessLink::Request> requests_;
 };
 
 }  // namespace actorflow

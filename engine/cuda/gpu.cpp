@@ -1,31 +1,18 @@
 #include "engine/cuda/gpu.hpp"
 
-#include <dlfcn.h>
-
 #include <atomic>
-#include <filesystem>
 #include <mutex>
 
 #include "engine/check.hpp"
+#include "engine/files/module.hpp"
 
 namespace actorflow {
 namespace {
 
-std::filesystem::path module_path() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<const void*>(&module_path), &library);
-  return std::filesystem::path(library.dli_fname).replace_filename("libactorflow_cuda.so");
-}
-
 Gpu* open(std::optional<int> ordinal) {
-  const std::filesystem::path path = module_path();
-  check(std::filesystem::exists(path),
-        "this build has no {}, because the CUDA 13 toolkit and cuDNN 9 were not found when it was made",
-        path.filename().string());
-  void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (module == nullptr) fail("a library is missing: {}", dlerror());
-  auto* open_gpu = reinterpret_cast<OpenGpu*>(dlsym(module, open_gpu_symbol));
-  check(open_gpu != nullptr, "{} is not actorflow's module", path.string());
+  auto* open_gpu = in_context(
+      [] { return "it needs a build that found the CUDA 13 toolkit and cuDNN 9, and their libraries"; },
+      [] { return module_entry<OpenGpu>("actorflow_cuda", open_gpu_symbol); });
   return open_gpu(ordinal ? &*ordinal : nullptr);
 }
 

@@ -6,7 +6,9 @@
 #include "engine/check.hpp"
 #include "engine/files/file.hpp"
 #include "engine/files/mapping.hpp"
+#include "engine/graph/limits.hpp"
 #include "engine/onnx/graph_reader.hpp"
+#include "engine/onnx/model_size.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/onnx/outline.hpp"
 #include "engine/onnx/sequences.hpp"
@@ -72,7 +74,10 @@ void upgrade(onnx::ModelProto& model, int64_t opset) {
 }
 
 Graph read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::path& path) {
-  check(parsed && model.has_graph(), "it is truncated, or not an ONNX model");
+  // Protobuf gives no reason, and has a limit of its own on nesting, a little above ours.
+  check(parsed && model.has_graph(), "it is truncated, or not an ONNX model, or nested past the limit of {}",
+        max_nesting);
+  check_limits(model);
   if (!model.functions().empty()) onnx::inliner::InlineLocalFunctions(model, true);
   int64_t opset = default_opset(model);
   check<Unsupported>(opset <= newest_opset, "opset {} is not supported; the newest is {}", opset,

@@ -30,7 +30,7 @@ class Builder {
   void build() {
     links_.resize(trace_.messages.size());
     for (MessageIndex index = 0; index < activity_.size(); ++index) link(index);
-    for (const Exchange& exchange : activity_.exchanges) link(exchange);
+    for (const TracedExchange& exchange : activity_.exchanges) link(exchange);
     std::vector<MessageIndex> last_reply(answers_.size(), no_message);
     for (MessageIndex index = 0; index < activity_.size(); ++index) {
       if (message(index).kind == MessageKind::finished) join_replies(index, last_reply);
@@ -151,13 +151,13 @@ class Builder {
   }
 
   // Each arrival follows the one before, so whoever follows the last follows them all.
-  void link(const Exchange& exchange) {
+  void link(const TracedExchange& exchange) {
     const auto& members = exchange.members;
     for (size_t member = 1; member < members.size(); ++member)
       links_[members[member].arrival].joined = members[member - 1].arrival;
-    for (const Exchange::Member& member : members) {
+    for (const TracedExchange::Member& member : members) {
       if (member.departure == no_message) continue;
-      const auto later = std::ranges::partition_point(members, [&](const Exchange::Member& other) {
+      const auto later = std::ranges::partition_point(members, [&](const TracedExchange::Member& other) {
         return other.arrival < member.departure &&
                message(other.arrival).started <= message(member.departure).sent;
       });
@@ -273,13 +273,6 @@ Trace only_step(Trace trace, uint64_t step) {
   std::erase_if(trace.device_times,
                 [&](const DeviceRecord& firing) { return firing.started < begin || firing.started > end; });
   return trace;
-}
-
-double median(std::vector<double> values) {
-  if (values.empty()) return 0;
-  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
 }
 
 }  // namespace actorflow

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "engine/median.hpp"
 #include "engine/trace/exchanges.hpp"
 
 namespace actorflow {
@@ -71,7 +72,7 @@ struct Activity {
   std::vector<Actor> actors;
   std::vector<Node> nodes;
   std::vector<Step> steps;
-  std::vector<Exchange> exchanges;
+  std::vector<TracedExchange> exchanges;
   /// By the handler that they were in.
   std::unordered_map<MessageIndex, const LoopRecord*> loops;
   /// Each with its node.
@@ -84,8 +85,5 @@ struct Activity {
 Trace only_step(Trace trace, uint64_t step);
 
 inline double milliseconds(auto nanoseconds) { return static_cast<double>(nanoseconds) / 1e6; }
-
-/// The lower of the middle two, or 0 for no values.
-double median(std::vector<double> values);
 
 }  // namespace actorflow

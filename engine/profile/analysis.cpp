@@ -8,10 +8,10 @@ namespace actorflow {
 namespace {
 
 // The handlers of one actor in a row are one link.
-std::vector<PathLink> list_path(const Activity& activity, const std::vector<Schedule::Leg>& legs) {
+std::vector<PathLink> list_path(const Activity& activity, const std::vector<IdealSchedule::Leg>& legs) {
   std::vector<PathLink> path;
   int32_t last_actor = Activity::none;
-  for (const Schedule::Leg& leg : legs) {
+  for (const IdealSchedule::Leg& leg : legs) {
     const ActorRecord& actor = activity.receiver(leg.message);
     const int32_t receiver = activity.links[leg.message].receiver;
     if (std::exchange(last_actor, receiver) != receiver) {
@@ -32,7 +32,7 @@ int64_t critical_path_length(const Activity& activity) {
   int64_t last_finish = activity.begin;
   for (const MessageRecord& message : activity.trace.messages)
     last_finish = std::max(last_finish, message.finished);
-  return Schedule(activity, Schedule::Scope::trace).length(0) + activity.end - last_finish;
+  return IdealSchedule(activity, IdealSchedule::Scope::trace).length(0) + activity.end - last_finish;
 }
 
 std::vector<std::string> notes_on(const Trace& trace) {
@@ -90,7 +90,7 @@ Profile analyse(const Activity& activity) {
       profile.dump_ms += milliseconds(activity.duration(index));
   }
 
-  const Schedule steps(activity, Schedule::Scope::each_step);
+  const IdealSchedule steps(activity, IdealSchedule::Scope::each_step);
   add_nodes(profile, profile_nodes(activity, steps));
   profile.steps = profile_steps(activity, steps);
   for (const StepProfile& step : profile.steps) profile.queued_ms += step.queued_ms;

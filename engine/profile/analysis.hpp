@@ -1,8 +1,8 @@
 // The parts of a profile, a file for each.
 #pragma once
 
+#include "engine/profile/ideal_schedule.hpp"
 #include "engine/profile/profile.hpp"
-#include "engine/profile/schedule.hpp"
 
 namespace actorflow {
 
@@ -12,11 +12,11 @@ Profile analyse(const Activity& activity);
 int32_t typical_step(const Activity& activity);
 
 /// By the activity's nodes, including those that never ran.
-std::vector<NodeProfile> profile_nodes(const Activity& activity, const Schedule& steps);
+std::vector<NodeProfile> profile_nodes(const Activity& activity, const IdealSchedule& steps);
 /// Sums nodes by operator or by provider, the longest first.
 std::vector<WorkProfile> sum_nodes(const std::vector<NodeProfile>& nodes, std::string NodeProfile::* key);
 
-std::vector<StepProfile> profile_steps(const Activity& activity, const Schedule& steps);
+std::vector<StepProfile> profile_steps(const Activity& activity, const IdealSchedule& steps);
 
 /// Fills in the ranks, the traffic and the straggler.
 void profile_ranks(const Activity& activity, Profile& profile);
@@ -35,6 +35,6 @@ std::vector<TimeProfile> split_time(const Activity& activity);
 std::vector<std::string> find_what_matters(const Profile& profile);
 
 /// See `Profiler::what_if`.
-Prediction predict(const Activity& activity, const std::vector<std::string>& changes);
+WhatIf predict(const Activity& activity, const std::vector<std::string>& changes);
 
 }  // namespace actorflow

@@ -4,7 +4,7 @@
 #include "engine/check.hpp"
 #include "engine/files/file.hpp"
 #include "engine/profile/exports.hpp"
-#include "engine/profile/report.hpp"
+#include "engine/profile/tables.hpp"
 #include "engine/profile/tracks.hpp"
 
 namespace actorflow {

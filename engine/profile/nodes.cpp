@@ -36,7 +36,7 @@ void add_work(NodeProfile& node, const WorkRecord* work, size_t place) {
   node.bytes += static_cast<double>(work->bytes[place]);
 }
 
-void add_handlers(std::vector<NodeProfile>& nodes, const Activity& activity, const Schedule& steps) {
+void add_handlers(std::vector<NodeProfile>& nodes, const Activity& activity, const IdealSchedule& steps) {
   const std::vector<int64_t> slack = steps.slack();
   std::vector<const WorkRecord*> work_of_lane(activity.lane_count);
   for (MessageIndex index = 0; index < activity.size(); ++index) {
@@ -59,9 +59,10 @@ void add_handlers(std::vector<NodeProfile>& nodes, const Activity& activity, con
 }
 
 // A transfer counts for the node that asked for it.
-void add_critical_paths(std::vector<NodeProfile>& nodes, const Activity& activity, const Schedule& steps) {
+void add_critical_paths(std::vector<NodeProfile>& nodes, const Activity& activity,
+                        const IdealSchedule& steps) {
   for (int32_t step = 0; step < std::ssize(activity.steps); ++step) {
-    for (const Schedule::Leg& leg : steps.critical_path(step)) {
+    for (const IdealSchedule::Leg& leg : steps.critical_path(step)) {
       const Activity::Link& link = activity.links[leg.message];
       const bool is_exchange = activity.message(leg.message).kind == MessageKind::exchange;
       const int32_t node = activity.actors[is_exchange ? link.sender : link.receiver].node;
@@ -72,7 +73,7 @@ void add_critical_paths(std::vector<NodeProfile>& nodes, const Activity& activit
 
 }  // namespace
 
-std::vector<NodeProfile> profile_nodes(const Activity& activity, const Schedule& steps) {
+std::vector<NodeProfile> profile_nodes(const Activity& activity, const IdealSchedule& steps) {
   std::vector<NodeProfile> nodes;
   nodes.reserve(activity.nodes.size());
   for (const Activity::Node& node : activity.nodes) nodes.push_back(blank_profile(node));

@@ -8,7 +8,7 @@
 #include "engine/files/file.hpp"
 #include "engine/profile/analysis.hpp"
 #include "engine/profile/exports.hpp"
-#include "engine/profile/report.hpp"
+#include "engine/profile/tables.hpp"
 #include "engine/profile/tracks.hpp"
 
 namespace actorflow {
@@ -41,10 +41,10 @@ std::string packed(const std::vector<T>& column) {
 // Times are nanoseconds from the trace's beginning.
 class Slices {
  public:
-  Slices(const Activity& activity, const Tracks& tracks, const Schedule& steps) : activity_(activity) {
+  Slices(const Activity& activity, const Tracks& tracks, const IdealSchedule& steps) : activity_(activity) {
     std::vector<bool> is_critical(activity.size());
     for (int32_t step = 0; step < std::ssize(activity.steps); ++step) {
-      for (const Schedule::Leg& leg : steps.critical_path(step)) is_critical[leg.message] = true;
+      for (const IdealSchedule::Leg& leg : steps.critical_path(step)) is_critical[leg.message] = true;
     }
     std::vector<int32_t> places(activity.size(), -1);
     for (MessageIndex index : longest_handlers()) {
@@ -137,7 +137,7 @@ std::string negotiation_json(const NodeRecord* record) {
 }
 
 // The nodes in the order in which they first passed on their results, and the edges between them.
-std::string graph_json(const Activity& activity, const Schedule& steps) {
+std::string graph_json(const Activity& activity, const IdealSchedule& steps) {
   std::set<std::pair<int32_t, int32_t>> edges;
   std::vector<int32_t> order;
   std::vector<bool> has_fired(activity.nodes.size());
@@ -151,7 +151,7 @@ std::string graph_json(const Activity& activity, const Schedule& steps) {
   }
   std::vector<int32_t> path;
   if (const int32_t typical = typical_step(activity); typical != Activity::none) {
-    for (const Schedule::Leg& leg : steps.critical_path(typical))
+    for (const IdealSchedule::Leg& leg : steps.critical_path(typical))
       path.push_back(activity.node_of(leg.message));
   }
   std::erase(path, Activity::none);
@@ -172,8 +172,8 @@ std::string graph_json(const Activity& activity, const Schedule& steps) {
       fmt::join(path, ","), json_list(records, negotiation_json));
 }
 
-std::string layout_json(const Report::Table& table) {
-  const std::string columns = json_list(table.columns, [](const Report::Column& column) {
+std::string layout_json(const ProfileTables::Table& table) {
+  const std::string columns = json_list(table.columns, [](const ProfileTables::Column& column) {
     return fmt::format(R"({{"key":"{}","heading":"{}"}})", column.key, column.heading);
   });
   return fmt::format(R"({{"key":"{}","title":{},"rows":{},"columns":{}}})", table.key,
@@ -184,9 +184,9 @@ std::string layout_json(const Report::Table& table) {
 
 void write_profile_page(const std::filesystem::path& path, const Activity& activity, const Profile& profile,
                         std::string_view title) {
-  const Report report(profile);
+  const ProfileTables report(profile);
   const Tracks tracks(activity);
-  const Schedule steps(activity, Schedule::Scope::each_step);
+  const IdealSchedule steps(activity, IdealSchedule::Scope::each_step);
   const Slices slices(activity, tracks, steps);
   const auto track_json = [](const Tracks::Track& track) {
     return fmt::format(R"({{"rank":{},"name":{}}})", track.rank, json_string(track.name));

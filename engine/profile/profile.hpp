@@ -59,12 +59,12 @@ struct RankProfile {
   double sent_bytes = 0;
 };
 
-struct Traffic {
+struct RankTraffic {
   int64_t from = 0, to = 0, exchanges = 0;
   double bytes = 0;
 };
 
-struct Prediction {
+struct WhatIf {
   std::string change;
   double wall_ms = 0, predicted_wall_ms = 0, step_ms = 0, predicted_step_ms = 0;
   /// Of the median step.
@@ -89,8 +89,8 @@ struct Profile {
   std::vector<PathLink> critical_path;
   std::vector<StepProfile> steps;
   std::vector<RankProfile> ranks;
-  std::vector<Traffic> traffic;
-  std::vector<Prediction> what_if;
+  std::vector<RankTraffic> traffic;
+  std::vector<WhatIf> what_if;
   /// What the trace lacks, and what matters most, in plain words.
   std::vector<std::string> notes, findings;
 };

@@ -44,7 +44,7 @@ struct Rank {
   std::set<int> peers;
 };
 
-bool is_transfer(const Exchange::Member& member) {
+bool is_transfer(const TracedExchange::Member& member) {
   return member.node->op == "Send" || member.node->op == "Receive";
 }
 
@@ -52,12 +52,12 @@ std::map<int, Rank> gather(const Activity& activity) {
   std::map<int, Rank> ranks;
   std::vector<std::pair<MessageIndex, MessageIndex>> flights;
   std::set<std::string_view> keys;
-  for (const Exchange& exchange : activity.exchanges) {
+  for (const TracedExchange& exchange : activity.exchanges) {
     const bool is_new = keys.insert(exchange.key).second;
-    for (const Exchange::Member& member : exchange.members) {
+    for (const TracedExchange::Member& member : exchange.members) {
       if (member.departure != no_message) flights.emplace_back(member.arrival, member.departure);
       if (!is_new || is_transfer(member)) continue;
-      for (const Exchange::Member& other : exchange.members)
+      for (const TracedExchange::Member& other : exchange.members)
         ranks[member.node->rank].peers.insert(other.node->rank);
     }
   }
@@ -80,44 +80,44 @@ std::map<int, Rank> gather(const Activity& activity) {
 }
 
 // What a member gives each other one, if each sends straight to all the others.
-double bytes_to_each(const Exchange::Member& member, double bytes, double members) {
+double bytes_to_each(const TracedExchange::Member& member, double bytes, double members) {
   const std::string& op = member.node->op;
   if (op == "Receive") return 0;
   if (op == "AllReduce") return 2 * bytes / members;
   return op == "ReduceScatter" || op == "AllToAll" ? bytes / members : bytes;
 }
 
-std::vector<Traffic> traffic_of(const Activity& activity) {
+std::vector<RankTraffic> traffic_of(const Activity& activity) {
   // Ranks repeat their exchanges, so those are summed before each is spread over all its pairs.
   struct Sum {
-    const Exchange* first = nullptr;
+    const TracedExchange* first = nullptr;
     int64_t count = 0;
     std::map<int, double> bytes;
   };
   std::map<std::string_view, Sum> sums;
-  for (const Exchange& exchange : activity.exchanges) {
+  for (const TracedExchange& exchange : activity.exchanges) {
     Sum& sum = sums[exchange.key];
     if (sum.first == nullptr || exchange.members.size() > sum.first->members.size()) sum.first = &exchange;
     ++sum.count;
-    for (const Exchange::Member& member : exchange.members)
+    for (const TracedExchange::Member& member : exchange.members)
       sum.bytes[member.node->rank] += static_cast<double>(activity.message(member.arrival).bytes);
   }
-  std::map<std::pair<int, int>, Traffic> pairs;
+  std::map<std::pair<int, int>, RankTraffic> pairs;
   for (auto& [key, sum] : sums) {
     const auto& members = sum.first->members;
-    for (const Exchange::Member& member : members) {
+    for (const TracedExchange::Member& member : members) {
       const int from = member.node->rank;
       const double bytes = bytes_to_each(member, sum.bytes[from], static_cast<double>(members.size()));
-      for (const Exchange::Member& other : members) {
+      for (const TracedExchange::Member& other : members) {
         const int to = other.node->rank;
         if (to == from || bytes == 0) continue;
-        Traffic& traffic = pairs.try_emplace({from, to}, Traffic{from, to}).first->second;
+        RankTraffic& traffic = pairs.try_emplace({from, to}, RankTraffic{from, to}).first->second;
         traffic.exchanges += sum.count;
         traffic.bytes += bytes;
       }
     }
   }
-  std::vector<Traffic> list;
+  std::vector<RankTraffic> list;
   list.reserve(pairs.size());
   for (const auto& [pair, traffic] : pairs) list.push_back(traffic);
   return list;
@@ -145,7 +145,7 @@ void profile_ranks(const Activity& activity, Profile& profile) {
     own_ms[number] = median(std::move(times));
   }
   std::map<int64_t, double> sent_bytes;
-  for (const Traffic& traffic : profile.traffic) sent_bytes[traffic.from] += traffic.bytes;
+  for (const RankTraffic& traffic : profile.traffic) sent_bytes[traffic.from] += traffic.bytes;
 
   double worst_ms = least_step_share * profile.step_ms;
   for (const auto& [number, rank] : ranks) {

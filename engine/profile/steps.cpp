@@ -73,7 +73,7 @@ std::string cause_of(const Activity& activity, const StepProfile& step, const Us
 
 }  // namespace
 
-std::vector<StepProfile> profile_steps(const Activity& activity, const Schedule& schedule) {
+std::vector<StepProfile> profile_steps(const Activity& activity, const IdealSchedule& schedule) {
   std::vector<StepProfile> steps;
   steps.reserve(activity.steps.size());
   std::map<int64_t, std::vector<const StepProfile*>> by_graph;

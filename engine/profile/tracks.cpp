@@ -37,7 +37,7 @@ std::vector<Tracks::Slice> other_slices(const Activity& activity) {
   for (const SpanRecord& span : activity.trace.spans)
     slices.push_back({span.rank, span.started, std::max(span.started, span.finished), span.name, "program",
                       Activity::none});
-  for (const Exchange& exchange : activity.exchanges) {
+  for (const TracedExchange& exchange : activity.exchanges) {
     for (const auto& [node, arrival, departure] : exchange.members) {
       if (departure == no_message) continue;
       const int64_t started = activity.message(arrival).sent;

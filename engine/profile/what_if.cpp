@@ -73,13 +73,13 @@ class Scenario {
     const auto a = number_in<int>(ends.substr(0, dash)), b = number_in<int>(ends.substr(dash + 1));
     check(ends.empty() || (a && b && a != b), "a link joins two ranks, as in link:0-1");
     bool is_found = false;
-    for (const Exchange& exchange : activity_.exchanges) {
-      const auto is_end = [&](const Exchange::Member& member) {
+    for (const TracedExchange& exchange : activity_.exchanges) {
+      const auto is_end = [&](const TracedExchange::Member& member) {
         return member.node->rank == a || member.node->rank == b;
       };
       if (!ends.empty() && std::ranges::count_if(exchange.members, is_end) < 2) continue;
       is_found = true;
-      for (const Exchange::Member& member : exchange.members) {
+      for (const TracedExchange::Member& member : exchange.members) {
         for (MessageIndex index : {member.arrival, member.departure})
           transfer_speeds.try_emplace(index, 1).first->second *= speed;
       }
@@ -205,7 +205,7 @@ double calibrated_ms(int64_t measured, double replayed, double changed) {
 
 }  // namespace
 
-Prediction predict(const Activity& activity, const std::vector<std::string>& changes) {
+WhatIf predict(const Activity& activity, const std::vector<std::string>& changes) {
   Scenario scenario(activity);
   for (const std::string& change : changes)
     in_context([&] { return fmt::format("what if '{}'", change); }, [&] { scenario.apply(change); });
@@ -213,9 +213,9 @@ Prediction predict(const Activity& activity, const std::vector<std::string>& cha
   const int32_t typical = typical_step(activity);
   const int64_t wall = activity.end - activity.begin,
                 step = typical == Activity::none ? 0 : activity.steps[typical].length();
-  Prediction prediction{fmt::format("{}", fmt::join(changes, " and ")), milliseconds(wall),
-                        calibrated_ms(wall, before.wall, after.wall), milliseconds(step),
-                        calibrated_ms(step, before.step, after.step)};
+  WhatIf prediction{fmt::format("{}", fmt::join(changes, " and ")), milliseconds(wall),
+                    calibrated_ms(wall, before.wall, after.wall), milliseconds(step),
+                    calibrated_ms(step, before.step, after.step)};
   if (prediction.predicted_step_ms > 0)
     prediction.speedup = prediction.step_ms / prediction.predicted_step_ms;
   return prediction;

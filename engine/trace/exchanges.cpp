@@ -19,7 +19,7 @@ class ExchangeFinder {
       series.exchanges.push_back(found.size());
       found.push_back({key});
     }
-    std::vector<Exchange::Member>& members = found[series.exchanges[turn]].members;
+    std::vector<TracedExchange::Member>& members = found[series.exchanges[turn]].members;
     waiting_[message.sender] = {series.exchanges[turn], members.size()};
     members.push_back({&node->second, index});
   }
@@ -33,7 +33,7 @@ class ExchangeFinder {
     waiting_.erase(entry);
   }
 
-  std::vector<Exchange> found;
+  std::vector<TracedExchange> found;
 
  private:
   struct Series {
@@ -48,7 +48,7 @@ class ExchangeFinder {
 
 }  // namespace
 
-std::vector<Exchange> find_exchanges(const Trace& trace) {
+std::vector<TracedExchange> find_exchanges(const Trace& trace) {
   ExchangeFinder finder(trace);
   for (MessageIndex index = 0; const MessageRecord& message : trace.messages) {
     if (message.kind == MessageKind::exchange) finder.arrive(index, message);

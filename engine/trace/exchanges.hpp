@@ -9,7 +9,7 @@ using MessageIndex = int32_t;
 inline constexpr MessageIndex no_message = -1;
 
 /// One collective, or one tensor passed between two pipeline stages.
-struct Exchange {
+struct TracedExchange {
   struct Member {
     const ActorRecord* node;
     /// Its `exchange`, and the `resume` that it got if the trace goes that far.
@@ -22,6 +22,6 @@ struct Exchange {
 
 /// Pairs up the ends: each rank's n-th `exchange` with one label and step belongs to the same one. The result
 /// refers to the trace.
-std::vector<Exchange> find_exchanges(const Trace& trace);
+std::vector<TracedExchange> find_exchanges(const Trace& trace);
 
 }  // namespace actorflow

@@ -91,7 +91,7 @@ class Aligner {
     if (const auto known = shifts_.find(clock); known != shifts_.end()) return known->second;
     const int64_t guess = process.clock_offset - trace_.processes[0].clock_offset;
     Bounds bounds;
-    for (const Exchange& exchange : exchanges_) tighten(bounds, exchange, clock);
+    for (const TracedExchange& exchange : exchanges_) tighten(bounds, exchange, clock);
     const auto [least, most] = bounds;
     const bool is_possible = least <= guess && guess <= most;
     const bool is_bounded = least != INT64_MIN && most != INT64_MAX;
@@ -112,9 +112,9 @@ class Aligner {
     return process.clock.empty() ? std::to_string(process.rank) : process.clock;
   }
 
-  void tighten(Bounds& bounds, const Exchange& exchange, const std::string& clock) const {
+  void tighten(Bounds& bounds, const TracedExchange& exchange, const std::string& clock) const {
     Stay here, aligned;
-    for (const Exchange::Member& member : exchange.members) {
+    for (const TracedExchange::Member& member : exchange.members) {
       const std::string& own = clock_of_.at(member.node->rank);
       if (own == clock) note(here, member, 0);
       if (const auto known = shifts_.find(own); known != shifts_.end()) note(aligned, member, known->second);
@@ -126,7 +126,7 @@ class Aligner {
   }
 
   // The source of a transfer need not wait for anyone.
-  void note(Stay& stay, const Exchange::Member& member, int64_t shift) const {
+  void note(Stay& stay, const TracedExchange::Member& member, int64_t shift) const {
     const std::string& op = member.node->op;
     if (op == "Broadcast") return;
     const int64_t arrival = trace_.messages[member.arrival].started + shift;
@@ -137,7 +137,7 @@ class Aligner {
   }
 
   const Trace& trace_;
-  std::vector<Exchange> exchanges_;
+  std::vector<TracedExchange> exchanges_;
   std::map<int, std::string> clock_of_;
   std::map<std::string, int64_t> shifts_;
 };

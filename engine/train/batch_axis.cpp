@@ -64,6 +64,13 @@ int64_t micro_batch_of(int64_t batch, const ParallelLayout& layout) {
 
 }  // namespace
 
+void check_shapes_name_inputs(const Graph& graph, const std::map<std::string, Shape>& shapes) {
+  for (const auto& [name, shape] : shapes) {
+    check(std::ranges::count(graph.inputs(), graph.find_value(name)) != 0 && !shape.empty(),
+          "a shape is given for '{}', which is not an input with a batch axis", name);
+  }
+}
+
 int64_t open_batch_axis(Graph& graph) {
   const int64_t fixed = declared_batch(graph);
   if (fixed > 0 && !takes_any_batch(graph, fixed)) return fixed;

@@ -11,7 +11,12 @@ struct NominalSizes {
   int64_t batch = 0;
   /// Of the inputs, by name. Axis 0 is ignored.
   std::map<std::string, Shape> shapes;
+
+  auto operator<=>(const NominalSizes&) const = default;
 };
+
+/// Fails unless each shape is for one of the inputs, and has a batch axis.
+void check_shapes_name_inputs(const Graph& graph, const std::map<std::string, Shape>& shapes);
 
 /// Opens axis 0 of a model that was exported with a fixed batch, if nothing inside depends on that size.
 /// Else returns the size, and 0 for a model whose batch is open.

@@ -110,6 +110,12 @@ std::string describe(const TrainingModel& model, const std::set<std::string>& tr
 
 }  // namespace
 
+Graph with_initializers(Graph graph) {
+  for (ValueId id = 0; id < graph.value_limit(); ++id)
+    graph.value(id).is_initializer = graph.value(id).is_constant();
+  return graph;
+}
+
 Texts parameter_names(const Graph& graph) {
   if (is_listed(graph)) return listed_names(graph);
   Texts names;

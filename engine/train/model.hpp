@@ -19,6 +19,9 @@ struct ModelChoices {
   bool as_is = false;
 };
 
+/// Lets any constant of a built graph be a weight, as in the file that it would save.
+Graph with_initializers(Graph graph);
+
 /// The names of a model's parameters, frozen or not: those that the file lists, or else those that its float
 /// initializers' roles suggest.
 Texts parameter_names(const Graph& graph);

@@ -23,6 +23,8 @@ struct Coordinates {
 /// part, so the ranks that talk most are neighbours.
 struct ParallelLayout {
   static constexpr int max_ranks = 65535;
+  /// Of those that compute real values in one process.
+  static constexpr int max_local_ranks = 4096;
 
   int ranks = 1;
   int tensor = 1;

@@ -19,6 +19,8 @@ struct StepReport {
   double loss_scale = 1;
   /// The scaled gradients overflowed, so the weights were left alone.
   bool is_skipped = false;
+  /// How long it would have taken, where the trainer was given a cluster.
+  std::optional<double> virtual_ms;
 };
 
 }  // namespace actorflow

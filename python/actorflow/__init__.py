@@ -11,6 +11,7 @@ from .profiling import Comparison, Profile, profile
 from .pytorch import from_torch, load_weights
 from .records import BenchmarkResult, Explanation, Latency, Result, TensorInfo
 from .reference_dump import write_reference_dump
+from .simulator import Prediction, Simulator, collective_us, measure_machine
 from .trace import Trace, read_trace
 from .train_options import Fault, TrainOptions
 from .trainer import Evaluation, FitResult, StepReport, Trainer
@@ -36,8 +37,10 @@ __all__ = [
     "Latency",
     "Model",
     "ModelOptions",
+    "Prediction",
     "Profile",
     "Result",
+    "Simulator",
     "StepReport",
     "TensorInfo",
     "Trace",
@@ -46,9 +49,11 @@ __all__ = [
     "Unsupported",
     "Wire",
     "benchmark",
+    "collective_us",
     "diff",
     "from_torch",
     "load_weights",
+    "measure_machine",
     "open_dump",
     "profile",
     "read_trace",

@@ -1,6 +1,5 @@
 """A loaded model, and timing it."""
 
-import json
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
@@ -58,10 +57,7 @@ class Model(_native.Model):
 
     def explain(self) -> Explanation:
         """The plan that the nodes agreed on."""
-        text, table = self._explain()
-        explanation = Explanation(json.loads(text))
-        explanation.table = table
-        return explanation
+        return Explanation(*self._explain())
 
 
 def _info(name: str, dtype: np.dtype[Any], shape: list[int] | None) -> TensorInfo:

@@ -6,41 +6,22 @@ from typing import Any
 
 from . import _native
 from .dumping import Path
-from .trace import as_text
+from .records import Report
 
 ROWS_TO_PRINT = 10
 
 
-class Report(dict[str, Any]):
-    """Its keys are also attributes. Each table is a list of dicts, which `pandas.DataFrame` accepts."""
-
-    def __getattr__(self, name: str) -> Any:  # noqa: ANN401
-        if name not in self:
-            raise AttributeError(f"a {type(self).__name__} has no '{name}', but has {', '.join(self)}")
-        return self[name]
-
-
 class Comparison(Report):
-    """The keys of `actorflow profile --compare --json`. It prints as tables."""
-
-    def __init__(self, fields: bytes, text: bytes) -> None:
-        super().__init__(json.loads(fields))
-        self._text = as_text(text)
-
-    def __str__(self) -> str:
-        return self._text
+    """The keys of `actorflow profile --compare --json`."""
 
 
 class Profile(Report):
-    """The keys of `actorflow profile --json`. It prints as tables."""
+    """The keys of `actorflow profile --json`."""
 
     def __init__(self, native: _native.Profiler) -> None:
-        super().__init__(json.loads(native.json()))
+        super().__init__(native.json(), native.text(ROWS_TO_PRINT))
         del self["what_if"]
         self._native = native
-
-    def __str__(self) -> str:
-        return as_text(self._native.text(ROWS_TO_PRINT))
 
     def what_if(self, *changes: str) -> dict[str, Any]:
         """Predicts the times after changes such as "node:conv1=2", "op:Conv=2", "link=2" or "workers=8"."""
@@ -61,7 +42,7 @@ class Profile(Report):
 
 
 def profile(trace: Path, *other_ranks: Path, step: int | None = None) -> Profile:
-    """Analyses a trace, or one global step of it. The other MPI ranks' files are found if they lie beside it."""
+    """Analyses a trace, or one global step of it. It finds other MPI ranks' files that lie beside it."""
     if step is not None and step < 0:
         raise ValueError(f"a step cannot be negative, as {step} is")
     return Profile(_native.Profiler([os.fspath(path) for path in (trace, *other_ranks)], step))

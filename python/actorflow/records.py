@@ -1,10 +1,16 @@
 """What the engine hands back."""
 
+import json
 from typing import Any, NamedTuple
 
 import numpy as np
 
 Array = np.ndarray[Any, np.dtype[Any]]
+
+
+def as_text(native: bytes) -> str:
+    """Names come from users' files, and need not be UTF-8."""
+    return native.decode(errors="replace")
 
 
 class Result(dict[str, Array]):
@@ -23,13 +29,27 @@ class TensorInfo(NamedTuple):
     shape: tuple[int | None, ...] | None
 
 
-class Explanation(dict[str, Any]):
-    """A plan, with the keys of `actorflow explain --json`. It prints as a table."""
+class Report(dict[str, Any]):
+    """What a command prints with `--json`, whose keys are also attributes. It prints as that command does.
 
-    table: str
+    Each list of records in it is one that `pandas.DataFrame` accepts.
+    """
+
+    def __init__(self, fields: str | bytes, table: str | bytes) -> None:
+        super().__init__(json.loads(fields))
+        self.table = table if isinstance(table, str) else as_text(table)
+
+    def __getattr__(self, name: str) -> Any:  # noqa: ANN401
+        if name not in self:
+            raise AttributeError(f"a {type(self).__name__} has no '{name}', but has {', '.join(self)}")
+        return self[name]
 
     def __str__(self) -> str:
         return self.table
+
+
+class Explanation(Report):
+    """A plan, with the keys of `actorflow explain --json`."""
 
 
 class Latency(NamedTuple):

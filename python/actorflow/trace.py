@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import _native
-from .records import Array
+from .records import Array, as_text
 
 # These mirror the file format in engine/trace/records.hpp.
 Kind = enum.IntEnum(
@@ -56,8 +56,3 @@ def read_trace(path: str | os.PathLike[str]) -> Trace:
     }
     texts = {key: as_text(label) for key, label in labels.items()}
     return Trace(actors, texts, np.frombuffer(messages, MESSAGE), is_truncated)
-
-
-def as_text(native: bytes) -> str:
-    """Names come from users' files, and need not be UTF-8."""
-    return native.decode(errors="replace")

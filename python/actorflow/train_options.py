@@ -1,14 +1,17 @@
 """The keywords that say what a trainer computes, and on which ranks."""
 
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
 from . import _native
-from .dumping import as_list
+from .dumping import Path, as_list
 from .engine import ModelOptions, native_model_options
 
 FaultKind = Literal["slow", "kill", "corrupt"]
+Cluster = Path | Mapping[str, Any]
+"""A cluster file, or its contents."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,18 @@ class TrainOptions(ModelOptions, total=False):
     recompute: bool
     devices_per_host: int
     bucket_bytes: int
+    cluster: Cluster
 
     faults: Iterable[Fault]
     check_replicas: bool
     timeout: float
     verbose: bool
+
+
+def native_cluster(cluster: Cluster) -> _native.Cluster:
+    if isinstance(cluster, Mapping):
+        return _native.Cluster.parse(json.dumps(dict(cluster)))
+    return _native.Cluster.read(cluster)
 
 
 def native_train_options(options: TrainOptions) -> _native.TrainerOptions:
@@ -70,6 +80,8 @@ def native_train_options(options: TrainOptions) -> _native.TrainerOptions:
     shared: Any = {name: given.pop(name) for name in ModelOptions.__annotations__ if name in given}
     native.model = native_model_options(shared)
     native.set_batch_norm(given.pop("batch_norm", "per-rank"))
+    if "cluster" in given:
+        given["cluster"] = native_cluster(given["cluster"])
     for fault in given.pop("faults", ()):
         if fault.kind not in get_args(FaultKind):
             raise TypeError(f"a fault is one of {', '.join(get_args(FaultKind))}, not {fault.kind!r}")

@@ -1,7 +1,6 @@
 """Trains a model on any number of ranks."""
 
 import itertools
-import json
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     import torch
 
 Batch = Mapping[str, Any] | Sequence[Any]
-"""Arrays by name, or in the order of `Trainer.array_names`. A list of mappings or tuples is a batch in parts."""
+"""Arrays by name, or in the order of `Trainer.array_names`. A list of those is a batch in parts."""
 Data = Path | Batch | Iterable[Batch]
 """An npz file, whole arrays or their npy files, or any iterable of batches."""
 
@@ -33,6 +32,8 @@ class StepReport(NamedTuple):
     """Before clipping. Only where clipping or loss scaling needs it."""
     loss_scale: float
     is_skipped: bool
+    virtual_ms: float | None
+    """How long it would have taken, where the trainer was given a cluster."""
 
 
 class FitResult(NamedTuple):
@@ -112,10 +113,7 @@ class Trainer(_native.Trainer):
 
     def explain(self, rank: int | None = None, *, batch: int | None = None) -> Explanation:
         """One rank's plan. Before the first step, this plans the job for a global batch of `batch`."""
-        text, table = self._explain(batch or 0, rank)
-        explanation = Explanation(json.loads(text))
-        explanation.table = table
-        return explanation
+        return Explanation(*self._explain(batch or 0, rank))
 
     def _named(self, batch: object) -> dict[str, Any]:
         names = self.array_names

@@ -19,7 +19,7 @@ constexpr int ranks = 3;
 // Messages in memory, by sender, receiver and tag.
 using Post = std::map<std::tuple<int, int, int>, std::deque<std::string>>;
 
-class MemoryLink final : public Link {
+class MemoryLink final : public ProcessLink {
  public:
   MemoryLink(Post& post, int rank) : post_(post), rank_(rank) {}
 

@@ -10,7 +10,7 @@
 namespace actorflow {
 
 /// It refers to the records that it shows.
-struct Report {
+struct ProfileTables {
   /// The first is a value that does not apply.
   using Cell = std::variant<std::monostate, bool, int64_t, double, std::string_view>;
 
@@ -31,8 +31,8 @@ struct Report {
     std::string_view weight;
   };
 
-  explicit Report(const Profile& profile);
-  explicit Report(const Comparison& comparison);
+  explicit ProfileTables(const Profile& profile);
+  explicit ProfileTables(const Comparison& comparison);
 
   std::string text(size_t top) const;
   std::string json(size_t max_rows = SIZE_MAX) const;

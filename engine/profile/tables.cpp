@@ -1,4 +1,4 @@
-#include "engine/profile/report.hpp"
+#include "engine/profile/tables.hpp"
 
 #include <span>
 
@@ -14,12 +14,12 @@ struct Field {
 };
 
 template <class Row>
-Report::Table table(std::string_view key, std::string title, std::span<const Row> rows,
-                    const std::vector<Field<Row>>& fields, std::string_view weight = {}) {
-  Report::Table result{key, std::move(title), rows.size(), {}, weight};
+ProfileTables::Table table(std::string_view key, std::string title, std::span<const Row> rows,
+                           const std::vector<Field<Row>>& fields, std::string_view weight = {}) {
+  ProfileTables::Table result{key, std::move(title), rows.size(), {}, weight};
   for (const Field<Row>& field : fields) {
     const auto cell = [rows, member = field.member](size_t row) {
-      return std::visit([&](auto pointer) { return Report::Cell(rows[row].*pointer); }, member);
+      return std::visit([&](auto pointer) { return ProfileTables::Cell(rows[row].*pointer); }, member);
     };
     result.columns.push_back({field.key, field.heading, cell});
   }
@@ -43,27 +43,28 @@ std::vector<Field<Row>> with_work(std::vector<Field<Row>> fields) {
   return fields;
 }
 
-Report::Table summary_of(const Profile& profile) {
+ProfileTables::Table summary_of(const Profile& profile) {
   using P = Profile;
-  Report::Table summary = table<P>("summary", "", {&profile, 1},
-                                   {{"wall_ms", "wall time", &P::wall_ms},
-                                    {"critical_path_ms", "critical path", &P::critical_path_ms},
-                                    {"step_ms", "median step", &P::step_ms},
-                                    {"messages", "messages", &P::messages},
-                                    {"threads", "threads", &P::threads},
-                                    {"wait_ms", "in mailboxes", &P::wait_ms},
-                                    {"queued_ms", "queueing", &P::queued_ms},
-                                    {"conversion_ms", "conversions", &P::conversion_ms},
-                                    {"dump_ms", "writing dumps", &P::dump_ms},
-                                    {"is_virtual", "virtual time", &P::is_virtual},
-                                    {"is_truncated", "", &P::is_truncated}});
+  ProfileTables::Table summary = table<P>("summary", "", {&profile, 1},
+                                          {{"wall_ms", "wall time", &P::wall_ms},
+                                           {"critical_path_ms", "critical path", &P::critical_path_ms},
+                                           {"step_ms", "median step", &P::step_ms},
+                                           {"messages", "messages", &P::messages},
+                                           {"threads", "threads", &P::threads},
+                                           {"wait_ms", "in mailboxes", &P::wait_ms},
+                                           {"queued_ms", "queueing", &P::queued_ms},
+                                           {"conversion_ms", "conversions", &P::conversion_ms},
+                                           {"dump_ms", "writing dumps", &P::dump_ms},
+                                           {"is_virtual", "virtual time", &P::is_virtual},
+                                           {"is_truncated", "", &P::is_truncated}});
   for (const auto& [key, number] :
        {std::pair("straggler", profile.straggler), std::pair("typical_step", profile.typical_step)})
-    summary.columns.push_back({key, "", [number](size_t) { return number < 0 ? Report::Cell() : number; }});
+    summary.columns.push_back(
+        {key, "", [number](size_t) { return number < 0 ? ProfileTables::Cell() : number; }});
   return summary;
 }
 
-Report::Table nodes_of(const Profile& profile) {
+ProfileTables::Table nodes_of(const Profile& profile) {
   using N = NodeProfile;
   auto fields = with_work<N>({{"name", "node", static_cast<std::string N::*>(&N::name)},
                               {"op", "op", &N::op},
@@ -77,7 +78,7 @@ Report::Table nodes_of(const Profile& profile) {
   return table<N>("nodes", "Nodes", profile.nodes, fields);
 }
 
-Report::Table steps_of(const Profile& profile) {
+ProfileTables::Table steps_of(const Profile& profile) {
   using S = StepProfile;
   return table<S>("steps", "Steps", profile.steps,
                   {{"step", "step", &S::step},
@@ -93,7 +94,7 @@ Report::Table steps_of(const Profile& profile) {
                   "wall_ms");
 }
 
-Report::Table path_of(const Profile& profile) {
+ProfileTables::Table path_of(const Profile& profile) {
   using L = PathLink;
   return table<L>("critical_path", fmt::format("Critical path of step {}", profile.typical_step),
                   profile.critical_path,
@@ -105,7 +106,7 @@ Report::Table path_of(const Profile& profile) {
                   "duration_ms");
 }
 
-Report::Table ranks_of(const Profile& profile) {
+ProfileTables::Table ranks_of(const Profile& profile) {
   using R = RankProfile;
   return table<R>("ranks", "Ranks", profile.ranks,
                   {{"rank", "rank", &R::rank},
@@ -118,8 +119,8 @@ Report::Table ranks_of(const Profile& profile) {
                   "behind_ms");
 }
 
-Report::Table predictions_of(const Profile& profile) {
-  using P = Prediction;
+ProfileTables::Table predictions_of(const Profile& profile) {
+  using P = WhatIf;
   return table<P>("what_if", "What if", profile.what_if,
                   {{"change", "change", &P::change},
                    {"wall_ms", "wall ms", &P::wall_ms},
@@ -129,7 +130,7 @@ Report::Table predictions_of(const Profile& profile) {
                    {"speedup", "speed-up", &P::speedup}});
 }
 
-Report::Table changes_of(std::string_view key, std::string title, const std::vector<Change>& changes) {
+ProfileTables::Table changes_of(std::string_view key, std::string title, const std::vector<Change>& changes) {
   return table<Change>(key, std::move(title), changes,
                        {{"name", "name", &Change::name},
                         {"before_ms", "before ms", &Change::before_ms},
@@ -140,7 +141,7 @@ Report::Table changes_of(std::string_view key, std::string title, const std::vec
 
 }  // namespace
 
-Report::Report(const Profile& profile)
+ProfileTables::ProfileTables(const Profile& profile)
     : summary(summary_of(profile)),
       tables{table<TimeProfile>("time", "Where the wall time went", profile.time,
                                 {{"name", "use", &TimeProfile::name},
@@ -154,17 +155,17 @@ Report::Report(const Profile& profile)
              path_of(profile),
              steps_of(profile),
              ranks_of(profile),
-             table<Traffic>("traffic", "Traffic", profile.traffic,
-                            {{"from", "from", &Traffic::from},
-                             {"to", "to", &Traffic::to},
-                             {"exchanges", "exchanges", &Traffic::exchanges},
-                             {"bytes", "size", &Traffic::bytes}},
-                            "bytes"),
+             table<RankTraffic>("traffic", "Traffic", profile.traffic,
+                                {{"from", "from", &RankTraffic::from},
+                                 {"to", "to", &RankTraffic::to},
+                                 {"exchanges", "exchanges", &RankTraffic::exchanges},
+                                 {"bytes", "size", &RankTraffic::bytes}},
+                                "bytes"),
              predictions_of(profile)},
       notes(profile.notes),
       findings(profile.findings) {}
 
-Report::Report(const Comparison& comparison)
+ProfileTables::ProfileTables(const Comparison& comparison)
     : tables{changes_of("totals", "Totals", comparison.totals),
              changes_of("time", "Wall time in each step", comparison.time),
              changes_of("operators", "Operators in each step", comparison.operators),
@@ -172,9 +173,9 @@ Report::Report(const Comparison& comparison)
       notes(comparison.notes),
       findings(comparison.findings) {}
 
-std::string to_text(const Profile& profile, size_t top) { return Report(profile).text(top); }
-std::string to_text(const Comparison& comparison, size_t top) { return Report(comparison).text(top); }
-std::string to_json(const Profile& profile) { return Report(profile).json(); }
-std::string to_json(const Comparison& comparison) { return Report(comparison).json(); }
+std::string to_text(const Profile& profile, size_t top) { return ProfileTables(profile).text(top); }
+std::string to_text(const Comparison& comparison, size_t top) { return ProfileTables(comparison).text(top); }
+std::string to_json(const Profile& profile) { return ProfileTables(profile).json(); }
+std::string to_json(const Comparison& comparison) { return ProfileTables(comparison).json(); }
 
 }  // namespace actorflow

@@ -5,12 +5,12 @@
 #include <numeric>
 
 #include "engine/check.hpp"
-#include "engine/profile/report.hpp"
+#include "engine/profile/tables.hpp"
 
 namespace actorflow {
 namespace {
 
-using Cell = Report::Cell;
+using Cell = ProfileTables::Cell;
 
 std::string real_text(std::string_view key, double value) {
   if (key.ends_with("_ms"))
@@ -46,10 +46,10 @@ bool is_blank(const Cell& cell) {
   return std::visit([]<class T>(const T& value) { return value == T{}; }, cell);
 }
 
-std::string table_text(const Report::Table& table, size_t top) {
-  const std::vector<size_t> rows = Report::shown_rows(table, top);
+std::string table_text(const ProfileTables::Table& table, size_t top) {
+  const std::vector<size_t> rows = ProfileTables::shown_rows(table, top);
   std::vector<std::string> lines(rows.size() + 1);
-  for (const Report::Column& column : table.columns) {
+  for (const ProfileTables::Column& column : table.columns) {
     const bool says_nothing =
         &column != table.columns.data() && column.key != "to" &&
         std::ranges::all_of(rows, [&](size_t row) { return is_blank(column.cell(row)); });
@@ -68,8 +68,9 @@ std::string table_text(const Report::Table& table, size_t top) {
   return fmt::format("{}{}\n{}\n\n", table.title, part, fmt::join(lines, "\n"));
 }
 
-void append_fields(std::string& json, const Report::Table& table, size_t row, std::string_view separator) {
-  for (const Report::Column& column : table.columns)
+void append_fields(std::string& json, const ProfileTables::Table& table, size_t row,
+                   std::string_view separator) {
+  for (const ProfileTables::Column& column : table.columns)
     fmt::format_to(std::back_inserter(json), "{}\"{}\": {}", &column == table.columns.data() ? "" : separator,
                    column.key, cell_json(column.cell(row)));
 }
@@ -81,7 +82,7 @@ std::string texts_json(std::vector<std::string> texts) {
 
 }  // namespace
 
-std::vector<size_t> Report::shown_rows(const Table& table, size_t count) {
+std::vector<size_t> ProfileTables::shown_rows(const Table& table, size_t count) {
   const auto weight = std::ranges::find(table.columns, table.weight, &Column::key);
   std::vector<size_t> rows(weight == table.columns.end() ? std::min(count, table.rows) : table.rows);
   std::iota(rows.begin(), rows.end(), 0);
@@ -93,7 +94,7 @@ std::vector<size_t> Report::shown_rows(const Table& table, size_t count) {
   return rows;
 }
 
-std::string Report::text(size_t top) const {
+std::string ProfileTables::text(size_t top) const {
   std::string text;
   for (const std::string& note : notes) text += note + "\n";
   for (const Column& column : summary.columns) {
@@ -114,7 +115,7 @@ std::string Report::text(size_t top) const {
   return text;
 }
 
-std::string Report::json(size_t max_rows) const {
+std::string ProfileTables::json(size_t max_rows) const {
   std::string json = "{\n  ";
   append_fields(json, summary, 0, ",\n  ");
   if (!summary.columns.empty()) json += ",\n  ";

@@ -6,7 +6,7 @@ namespace actorflow {
 
 /// When each handler would start if it took as long as it did and never waited for a thread. The longest
 /// chain of that schedule is the critical path, whichever order the threads happened to take.
-class Schedule {
+class IdealSchedule {
  public:
   enum class Scope : uint8_t { trace, each_step };
 
@@ -16,7 +16,7 @@ class Schedule {
     int64_t start, handling, lag;
   };
 
-  Schedule(const Activity& activity, Scope scope);
+  IdealSchedule(const Activity& activity, Scope scope);
 
   /// These take a step, or 0 for the whole trace. The path starts with its first leg.
   int64_t length(int32_t part) const { return ends_[part].time; }

@@ -1,8 +1,8 @@
-#include "engine/profile/schedule.hpp"
+#include "engine/profile/ideal_schedule.hpp"
 
 namespace actorflow {
 
-void Schedule::for_each_dependency(MessageIndex index, const auto& visit) const {
+void IdealSchedule::for_each_dependency(MessageIndex index, const auto& visit) const {
   const Activity::Link& link = activity_.links[index];
   const MessageRecord& message = activity_.message(index);
   if (link.cause != no_message && part_of(link.cause) == part_of(index))
@@ -13,7 +13,7 @@ void Schedule::for_each_dependency(MessageIndex index, const auto& visit) const 
   }
 }
 
-Schedule::Schedule(const Activity& activity, Scope scope)
+IdealSchedule::IdealSchedule(const Activity& activity, Scope scope)
     : activity_(activity),
       scope_(scope),
       earliest_(activity.size()),
@@ -26,11 +26,11 @@ Schedule::Schedule(const Activity& activity, Scope scope)
   }
 }
 
-bool Schedule::counts(MessageIndex index) const {
+bool IdealSchedule::counts(MessageIndex index) const {
   return scope_ == Scope::trace || activity_.receiver(index).role != ActorRole::dump;
 }
 
-Schedule::Moment Schedule::readiness(MessageIndex index) const {
+IdealSchedule::Moment IdealSchedule::readiness(MessageIndex index) const {
   Moment ready{no_message, -1};
   for_each_dependency(index, [&](MessageIndex earlier, int64_t offset) {
     if (earliest_[earlier] + offset > ready.time) ready = {earlier, earliest_[earlier] + offset};
@@ -40,7 +40,7 @@ Schedule::Moment Schedule::readiness(MessageIndex index) const {
   return {no_message, activity_.message(index).sent - begin};
 }
 
-std::vector<Schedule::Leg> Schedule::critical_path(int32_t part) const {
+std::vector<IdealSchedule::Leg> IdealSchedule::critical_path(int32_t part) const {
   std::vector<Leg> legs;
   for (auto [index, until] = ends_[part]; index != no_message; index = readiness(index).message) {
     const int64_t start = earliest_[index], handling = std::min(until - start, activity_.duration(index));
@@ -51,7 +51,7 @@ std::vector<Schedule::Leg> Schedule::critical_path(int32_t part) const {
   return legs;
 }
 
-std::vector<int64_t> Schedule::slack() const {
+std::vector<int64_t> IdealSchedule::slack() const {
   std::vector<int64_t> slack(activity_.size(), INT64_MAX);
   for (MessageIndex index = activity_.size() - 1; index >= 0; --index) {
     if (part_of(index) == Activity::none) continue;

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "engine/cluster/cluster.hpp"
+#include "engine/options.hpp"
+#include "engine/train/model.hpp"
+#include "engine/train/options.hpp"
+
+namespace actorflow {
+
+struct TrainerOptions {
+  TrainOptions training;
+  ModelChoices choices;
+  /// The target, the precision, the seed, the dump and so on. `shapes` are only sizes to plan for.
+  ModelOptions model;
+  /// Says on standard error which tensors are trained, and shows progress. Under MPI, only rank 0 does.
+  bool is_verbose = true;
+  /// Has each step report how long it would have taken there.
+  std::optional<Cluster> cluster;
+
+  /// Takes `per-rank`, `sync` or `frozen`.
+  void set_batch_norm(std::string_view name);
+};
+
+}  // namespace actorflow

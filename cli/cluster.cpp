@@ -1,0 +1,66 @@
+#include "api/simulator.hpp"
+#include "api/trainer.hpp"
+#include "cli/commands.hpp"
+#include "cli/model_flags.hpp"
+#include "engine/check.hpp"
+#include "engine/cluster/link_fit.hpp"
+#include "engine/files/file.hpp"
+
+namespace actorflow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Flags {
+  fs::path base, output;
+  Texts measurements;
+  std::optional<std::string> collective;
+  CollectiveTimes given;
+};
+
+Cluster fitted(const Flags& flags) {
+  constexpr double large_bytes = 32 << 20;
+  CollectiveTimes given = flags.given;
+  if (flags.collective) given.kind = collective_named(*flags.collective);
+  std::vector<CollectiveTimes> tables;
+  tables.reserve(flags.measurements.size());
+  for (const std::string& path : flags.measurements) tables.push_back(read_collective_times(path, given));
+  Cluster cluster = fit_links(read_cluster(flags.base), tables);
+  for (size_t index = 0; const CollectiveTimes& times : tables) {
+    fmt::print(stderr, "{}: {} on {} ranks is off by {:.1f}% in the mean, and by {:.1f}% from 32 MiB up.\n",
+               flags.measurements[index++], times.kind.value(), times.ranks, 100 * mean_error(cluster, times),
+               100 * mean_error(cluster, times, large_bytes));
+  }
+  return cluster;
+}
+
+void write_cluster(const Flags& flags) {
+  const std::string text = format_as(flags.measurements.empty() ? measure_machine() : fitted(flags)) + '\n';
+  if (process_rank() != 0) return;
+  flags.output.empty() ? fmt::print("{}", text) : write_whole_file(flags.output, text);
+}
+
+}  // namespace
+
+void add_cluster_command(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command =
+      *app.add_subcommand("cluster", "Make a cluster file, by measuring this machine or from nccl-tests");
+  command.add_option("--output", flags->output, "In place of standard output")->type_name("FILE");
+  command.add_flag("--json", "A cluster file is always JSON");
+  CLI::Option* fit = add_repeatable(command, "--fit", flags->measurements, "FILE",
+                                    "The output of nccl-tests, or lines of bytes,time_us");
+  fit->needs(command.add_option("--cluster", flags->base, "The file whose links are fitted to that")
+                 ->type_name("FILE")
+                 ->needs(fit));
+  command.add_option("--collective", flags->collective, "What was measured, if the files do not say")
+      ->type_name("NAME")
+      ->needs(fit);
+  command.add_option("--ranks", flags->given.ranks, "Likewise")->type_name("N")->needs(fit);
+  command.add_option("--devices-per-host", flags->given.devices_per_host, "Likewise")
+      ->type_name("N")
+      ->needs(fit);
+  command.callback([flags] { write_cluster(*flags); });
+}
+
+}  // namespace actorflow::cli

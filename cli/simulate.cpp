@@ -1,0 +1,115 @@
+#include <re2/re2.h>
+
+#include "api/simulator.hpp"
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/model_flags.hpp"
+#include "cli/train_flags.hpp"
+#include "engine/check.hpp"
+#include "engine/cluster/collective_cost.hpp"
+
+namespace actorflow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Flags : ModelFlags {
+  fs::path model, cluster;
+  TrainFlags training;
+  int64_t batch = 0;
+  Texts stragglers;
+  bool searches = false;
+  size_t top = 10;
+
+  std::string collective;
+  std::optional<std::string> algorithm;
+  uint64_t bytes = 0;
+};
+
+void simulate_collective(const Flags& flags, const Cluster& cluster) {
+  const ParallelLayout layout = flags.training.options({}).training.layout;
+  const CollectiveKind kind = collective_named(flags.collective);
+  const auto bytes = static_cast<double>(flags.bytes);
+  const Spread spread = Hosts(cluster, layout.ranks, layout.devices_per_host).spread();
+  const CollectiveCost cost =
+      collective_cost(cluster, kind, bytes, spread,
+                      flags.algorithm ? std::optional(algorithm_named(*flags.algorithm)) : std::nullopt);
+  const double bus = bus_gb_per_s(kind, bytes, spread.ranks, cost.total_us());
+  if (flags.json) {
+    return print_json({{"time_us", cost.total_us()},
+                       {"algorithm", format_as(cost.algorithm)},
+                       {"bus_gb_per_s", bus},
+                       {"hosts", spread.hosts}});
+  }
+  fmt::print("{:.1f} us for a {} {} on {} host(s): {:.1f} GB/s of bus bandwidth.\n", cost.total_us(),
+             cost.algorithm, kind, spread.hosts, bus);
+}
+
+Scenario scenario_of(const Flags& flags) {
+  static const RE2 pattern(R"((\d+)[:=](.+?)x?)");
+  Scenario scenario{.trace = flags.engine_options().trace};
+  for (const std::string& text : flags.stragglers) {
+    int rank = 0;
+    double slowdown = 0;
+    check(RE2::FullMatch(text, pattern, &rank, &slowdown), "'{}' should read RANK:FACTOR, as in 3:1.5", text);
+    scenario.stragglers[rank] = slowdown;
+  }
+  return scenario;
+}
+
+// The best one's keys come first, so that a search answers as a single layout does.
+void print_search(const Flags& flags, const std::vector<Prediction>& best) {
+  if (!flags.json) return fmt::print("{}\n", ranking(best));
+  Json object = Json::parse(to_json(best.front()));
+  for (const Prediction& prediction : best) object["layouts"].push_back(Json::parse(to_json(prediction)));
+  print_json(object);
+}
+
+void simulate(const Flags& flags) {
+  const Cluster cluster = read_cluster(flags.cluster);
+  if (!flags.collective.empty()) return simulate_collective(flags, cluster);
+  check(!flags.model.empty(), "give a model and --batch, or --collective and --bytes");
+  const Scenario scenario = scenario_of(flags);
+  const Simulator simulator(Engine({flags.engine_options().threads}), flags.model,
+                            flags.training.options(flags.options()));
+  if (flags.searches) return print_search(flags, simulator.search(cluster, {flags.batch}, flags.top));
+  const Prediction prediction = simulator.predict(cluster, {flags.batch}, scenario);
+  fmt::print("{}\n", flags.json ? to_json(prediction) : format_as(prediction));
+}
+
+void add_collective_flags(CLI::App& command, Flags& flags) {
+  CLI::App& group = *command.add_option_group("One collective, in place of a model");
+  CLI::Option* collective = group.add_option("--collective", flags.collective, "On all of --ranks")
+                                ->type_name("all-reduce|all-gather|reduce-scatter|all-to-all|broadcast")
+                                ->excludes(command.get_option("model"));
+  CLI::Option* bytes =
+      add_count(group, "--bytes", flags.bytes, "Of the whole tensor, as nccl-tests counts them");
+  collective->needs(bytes->needs(collective));
+  group.add_option("--algorithm", flags.algorithm, "Default: the fastest")
+      ->type_name("ring|tree|hierarchical|in-switch|direct")
+      ->needs(collective);
+}
+
+}  // namespace
+
+void add_simulate_command(CLI::App& app) {
+  const auto flags = std::make_shared<Flags>();
+  CLI::App& command =
+      *app.add_subcommand("simulate", "Predict a training step's time and memory on a cluster");
+  command.add_option("model", flags->model, "An ONNX file, or gpt:layers=L,hidden=H,heads=A,seq=S")
+      ->needs(add_count(command, "--batch", flags->batch, "The global batch, over all ranks"));
+  command.add_option("--cluster", flags->cluster, "The devices, hosts and links")
+      ->type_name("FILE")
+      ->required();
+  add_repeatable(command, "--straggler", flags->stragglers, "RANK:FACTOR",
+                 "A rank that computes so many times as long");
+  flags->add_to(command);
+  command.add_flag("--search", flags->searches, "Rank the layouts of --ranks that fit")
+      ->excludes("--straggler", "--trace");
+  add_count(command, "--top", flags->top, "How many of them to show (default: 10)")->needs("--search");
+  flags->training.add_to(command);
+  add_collective_flags(command, *flags);
+  command.callback([flags] { simulate(*flags); });
+}
+
+}  // namespace actorflow::cli
