@@ -66,4 +66,5 @@ if(ACTORFLOW_TESTS)
   add_subdirectory(tests)
 endif()
 
+include(cmake/sanitizers.cmake)
 include(cmake/install.cmake)

@@ -63,8 +63,7 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
 
   template <class Message>
   auto handler(caf::reacts_to<Envelope<Message>> /*signature*/) {
-    // Only the lack of memory for a message gets this far. CAF would end the actor, and its run would hang.
-    return [this](Envelope<Message>& envelope) noexcept {  // NOLINT(*-exception-escape)
+    return [this](Envelope<Message>& envelope) {
       take_over(&envelope);
       take_over(this);
       handle_and_record(envelope);
@@ -72,8 +71,9 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
     };
   }
 
+  // Only the lack of a few bytes gets this far. CAF would end the actor, and its run would hang.
   template <class Message>
-  void handle_and_record(Envelope<Message>& envelope) {
+  void handle_and_record(Envelope<Message>& envelope) noexcept {  // NOLINT(*-exception-escape)
     // What an actor stands for may be gone by the time that it closes.
     if (envelope.sent == 0 || std::is_same_v<Message, Close>)
       return static_cast<Derived*>(this)->on(std::move(envelope.message));

@@ -59,10 +59,10 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     stage_ = stage.index;
     worker().due = now_ns() + planning_patience_ns;
     while_planning([&] {
+      services.sabotage(Spot::stage, itinerary_[stage_]);
       const auto& cancellation = loading_.options.cancellation;
       check<Cancelled>(!cancellation || !cancellation->is_cancelled(),
                        "the load was cancelled before stage '{}'", itinerary_[stage_]);
-      services.sabotage(Spot::stage, itinerary_[stage_]);
       if (stages().at(itinerary_[stage_])(*this)) end_stage();
     });
   }

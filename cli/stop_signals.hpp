@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "api/engine.hpp"
+#include "engine/error.hpp"
 
 namespace actorflow::cli {
 

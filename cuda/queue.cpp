@@ -28,24 +28,9 @@ int64_t Event::nanoseconds_since(const DeviceEvent& earlier) const {
   return static_cast<int64_t>(1e6 * milliseconds);
 }
 
-Queue::Queue() {
-  static int n = 0;
-  static cudaStream_t last;
-  if (getenv("X_ONE") && n++ > 0 && (n - 2) % 3) {
-    stream_ = last;
-    return;
-  }
-  struct K {
-    cudaStream_t& s;
-    ~K() { last = s; }
-  } k{stream_};  // XTMP
-  check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
-}
+Queue::Queue() { check_cuda(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream"); }
 
-Queue::~Queue() {
-  if (getenv("X_ONE")) return;  // XTMP
-  cudaStreamDestroy(stream_);
-}
+Queue::~Queue() { cudaStreamDestroy(stream_); }
 
 cudaStream_t Queue::stream() const {
   use_device();

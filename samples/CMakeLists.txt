@@ -1,4 +1,4 @@
-foreach(sample custom_operator train_on_ranks)
+foreach(sample custom_operator many_models profile_trace train_on_ranks)
   add_executable(${sample} ${sample}.cpp)
   target_link_libraries(${sample} PRIVATE actorflow::actorflow)
   add_test(NAME "sample ${sample}" COMMAND ${sample})

@@ -99,10 +99,6 @@ const std::map<std::string, Function> functions{
     {"Max", {integers, 2, "maximum(x0, x1)"}},
     {"Min", {integers, 2, "minimum(x0, x1)"}},
     {"Pow", {reals, 2, "powf(x0, x1)"}},
-    {"Log", {reals, 1, "logf(x0)"}},
-    {"Floor", {reals, 1, "floorf(x0)"}},
-    {"Ceil", {reals, 1, "ceilf(x0)"}},
-    {"Round", {reals, 1, "rintf(x0)"}},
     {"Sign", {reals, 1, "x0 > 0 ? 1 : x0 < 0 ? -1 : x0"}},
     {"Softsign", {reals, 1, "x0 / (1 + fabsf(x0))"}},
 };

@@ -1,4 +1,6 @@
 // Cross-entropy, and the operators of the backward pass that are no ordinary ones.
+#include <algorithm>
+
 #include <array>
 
 #include "cuda/offers.hpp"

@@ -1,6 +1,7 @@
 // MatMul, Gemm, and the convolutions that are one matrix product.
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "cuda/blas.hpp"
 #include "cuda/finishing.hpp"

@@ -7,7 +7,6 @@
 
 #include "engine/named.hpp"
 #include "engine/ops/composer.hpp"
-#include "engine/tensor/random.hpp"
 #include "engine/train/stages.hpp"
 
 namespace actorflow {
@@ -17,7 +16,6 @@ constexpr int64_t vocabulary_multiple = 128;
 constexpr int64_t max_layers = 4096, max_size = 1 << 24;
 // Hides a score from the softmax, and still fits a float16.
 constexpr double hidden_score = -10000;
-constexpr double weight_deviation = 0.02;
 
 template <class Number>
 Number number_in(std::string_view text, std::string_view key) {
@@ -159,20 +157,6 @@ Graph gpt_graph(const GptSizes& sizes, int tensor_parts) {
   graph.add_output("logits",
                    head.op("MatMul", {head.normalised(head.symbol(x)), head.transposed(words, {1, 0})}).id);
   return graph;
-}
-
-NamedTensors seeded_gpt_weights(const Graph& gpt, uint64_t seed) {
-  NamedTensors weights;
-  for (NodeId id : parameter_nodes(gpt)) {
-    const Node& node = gpt.node(id);
-    const RandomStream stream = RandomStream(seed).fork(node.name);
-    const double mean = node.name.ends_with(".scale") ? 1 : 0;
-    const Tensor weight(DType::float32, ParameterInfo(node).shape);
-    for (uint64_t index = 0; float& value : weight.values<float>())
-      value = static_cast<float>(mean + weight_deviation * stream.normal(index++));
-    weights[node.name] = weight;
-  }
-  return weights;
 }
 
 }  // namespace actorflow

@@ -20,7 +20,4 @@ struct GptSizes {
 /// multiple of 128 words.
 Graph gpt_graph(const GptSizes& sizes, int tensor_parts = 1);
 
-/// First values for the weights of such a graph, which depend only on the seed, their names and their shapes.
-NamedTensors seeded_gpt_weights(const Graph& gpt, uint64_t seed = 0);
-
 }  // namespace actorflow

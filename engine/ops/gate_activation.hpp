@@ -10,6 +10,7 @@ class GateActivation {
   /// A node's activations for all its directions. `defaults` are those of one direction.
   static std::vector<GateActivation> read(const Operands& node, const Texts& defaults, int64_t directions);
 
+  std::string_view name() const { return node_.op; }
   /// Works in place, on floats or doubles.
   template <class T>
   void apply(T* values, int64_t count) const;

@@ -23,8 +23,9 @@ Tensor whole_numbers(const Shape& shape, int64_t limit) {
 TEST_CASE("on the GPU, each function of an expression matches the portable kernel", "[cuda]") {
   TestGraph g;
   const Wire x = g.random({3, 70}), y = g.random({70});
-  for (const char* op : {"Abs", "Cos", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu",
-                         "Mish", "Neg", "Relu", "Selu", "Sigmoid", "Sin", "Softplus", "Softsign", "Tanh"}) {
+  for (const char* op :
+       {"Abs", "Atan", "Cos", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Mish",
+        "Neg", "Relu", "Selu", "Sigmoid", "Sin", "Softplus", "Softsign", "Tanh"}) {
     g.gives({g.op(op, {x})});
   }
   for (const char* op : {"Add", "Sub", "Mul", "Max", "Min", "PRelu"}) g.gives({g.op(op, {x, y})});

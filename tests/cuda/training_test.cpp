@@ -5,6 +5,7 @@
 #include "engine/cluster/gpt.hpp"
 #include "engine/cuda/placement.hpp"
 #include "harness/gpu.hpp"
+#include "harness/networks.hpp"
 
 namespace actorflow::test {
 namespace {
@@ -28,7 +29,7 @@ struct Trained {
     GptSizes chosen = sizes;
     chosen.dropout = dropout;
     const Graph gpt = gpt_graph(chosen, training.layout.tensor);
-    Job job(Runtime::create(3, {}), gpt, {seeded_gpt_weights(gpt)},
+    Job job(Runtime::create(3, {}), gpt, {fresh_weights(gpt)},
             {.target = target, .precision = precision, .training = std::make_shared<TrainOptions>(training)});
     Reals each;
     while (each.size() < 10) each.push_back(job.step({batch_for(each.size())}).loss);

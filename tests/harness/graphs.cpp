@@ -18,7 +18,8 @@ void check_engine(const TestGraph& test, const ModelOptions& options, double tol
   std::vector<Tensor> first;
   for (int threads : thread_counts) {
     INFO("the whole engine, at " << threads << " threads");
-    const Model model = Engine({.threads = threads}).load(test, options);
+    const auto shuffle_seed = first.empty() ? std::nullopt : std::optional<uint64_t>(threads);
+    const Model model = Engine({.threads = threads, .shuffle_seed = shuffle_seed}).load(test, options);
     // A GPU replays what the first run's actors launched.
     if (options.target == Target::cuda && !first.empty()) model.run(test.inputs);
     const auto outputs = model.run(test.inputs).outputs;

@@ -33,7 +33,7 @@ std::vector<Tensor> inputs_in_order(const TestGraph& test);
 Graph proposed(const GraphBuilder& builder, ModelOptions options = {});
 
 /// Holds every candidate of every node, fused and not, and then the whole engine, to the portable kernels. It
-/// does so on each target, and wants the same bits at 1, 2 and 5 threads.
+/// does so on each target, and wants the same bits at 1, 2 and 5 threads, and under shuffled schedules.
 /// `kernels` names those that the case is about, and each of them must have run.
 void check_graph(const TestGraph& graph, const Texts& kernels = {}, double tolerance = 1e-5,
                  Precision precision = Precision::keep);

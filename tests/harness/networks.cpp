@@ -181,6 +181,16 @@ Batch Perceptron::batch(int64_t samples, uint64_t seed) const {
           {"labels", classes({samples}, widths.back(), seed)}};
 }
 
+NamedTensors fresh_weights(const Graph& graph) {
+  NamedTensors weights;
+  for (NodeId id : parameter_nodes(graph)) {
+    const Node& node = graph.node(id);
+    const Tensor weight = weights[node.name] = noise(ParameterInfo(node).shape, id, 0.02);
+    for (float& value : weight.values<float>()) value += node.name.ends_with(".scale") ? 1 : 0;
+  }
+  return weights;
+}
+
 // SGD, since Adam would turn the rounding noise of a gradient that is truly zero into whole steps.
 TrainOptions brisk(const ParallelLayout& layout) {
   return {.optimizer = Optimizer::sgd,

@@ -32,6 +32,9 @@ struct Perceptron {
   Batch batch(int64_t samples, uint64_t seed = 0) const;
 };
 
+/// First values for the weights of a graph that has none.
+NamedTensors fresh_weights(const Graph& graph);
+
 /// Options that move the weights far enough for a wrong gradient to show in the next loss.
 TrainOptions brisk(const ParallelLayout& layout = {});
 

@@ -132,6 +132,7 @@ void offer_chain(Query& query) {
   const auto links = links_of(*query.site.node().body, query.site);
   const ImageConvolution& middle = std::ranges::find_if(links, &Link::is_depthwise)->conv;
   if (!require_depthwise(query, middle) ||
+      !query.require(is_unrolled(middle.window), "it has no code for this window") ||
       !query.require(middle.channels >= vector_lanes(), "it has less than a vector of channels") ||
       !query.require(std::ranges::all_of(links, &Link::has_ports), "a weight has only one element")) {
     return;

@@ -36,7 +36,8 @@ void offer_depthwise(Query& query) {
     return;
   }
   const double element_ns =
-      arithmetic_ns(2.0 * static_cast<double>(conv.taps()), 0.7) + Epilogue(site).element_ns();
+      arithmetic_ns(2.0 * static_cast<double>(conv.taps()), is_unrolled(conv.window) ? 0.7 : 0.45) +
+      Epilogue(site).element_ns();
   Candidate candidate = query.in_float32(
       element_ns * site.output().nominal_count() + traffic_ns(port_bytes(site)) / 2, prepare);
   set_layouts(candidate, site, Layout::nhwc(site.rank(0)),
@@ -50,15 +51,16 @@ const KernelRegistration registration{
 }  // namespace
 
 bool require_depthwise(Query& query, const ImageConvolution& conv) {
-  return query.require(conv.groups == conv.channels && conv.groups == conv.filters, "it is not depthwise") &&
-         query.require(conv.window.dilations == Shape{1, 1} &&
-                           has_depthwise_line(conv.window.kernel[1], conv.window.strides[1]),
-                       "it has no code for this window");
+  return query.require(conv.groups == conv.channels && conv.groups == conv.filters, "it is not depthwise");
+}
+
+bool is_unrolled(const Window& window) {
+  return window.dilations == Shape{1, 1} && has_unrolled_depthwise(window.kernel[1], window.strides[1]);
 }
 
 void convolve_depthwise_line(const Sliding& sliding, int64_t index, const WindowLine& line,
                              const float* weights, const Finish& finish, const Epilogue& epilogue) {
-  const int64_t skipped_taps = std::max<int64_t>(0, -sliding.top(index)) * line.kernel;
+  const int64_t skipped_taps = sliding.lines_above(index) * line.kernel;
   depthwise_line(line, weights + skipped_taps * line.channels, finish.at(index * line.out_width, 0));
   epilogue.activate({line.output, line.channels}, line.out_width, line.channels);
 }

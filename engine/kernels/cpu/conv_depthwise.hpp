@@ -9,6 +9,8 @@ namespace actorflow {
 
 /// Requires one filter for each channel, and a window that has vector code.
 bool require_depthwise(Query& query, const ImageConvolution& conv);
+/// Whether the window is one of the usual few, which have the fastest code.
+bool is_unrolled(const Window& window);
 
 /// Computes line `index` of the result, which `line` locates. `weights` holds taps by channels.
 void convolve_depthwise_line(const Sliding& sliding, int64_t index, const WindowLine& line,

@@ -28,18 +28,25 @@ class Sliding {
   /// The input line at which the windows of an output line start. It is negative in the padding.
   int64_t top(int64_t line) const { return line % out_height() * window.strides[0] - window.pads_begin[0]; }
 
+  /// How many of their lines lie in that padding.
+  int64_t lines_above(int64_t line) const {
+    return std::min(divide_up(std::max<int64_t>(0, -top(line)), window.dilations[0]), window.kernel[0]);
+  }
+
   WindowLine line(int64_t line, const float* input, float* output) const {
-    const int64_t first = std::clamp<int64_t>(top(line), 0, height_),
-                  end = std::clamp(top(line) + window.kernel[0], first, height_);
-    return {input + (line / out_height() * height_ + first) * width_ * channels_,
-            end - first,
-            width_,
-            channels_,
-            window.kernel[1],
-            window.strides[1],
-            window.pads_begin[1],
-            output + line * out_width() * channels_,
-            out_width()};
+    const int64_t above = lines_above(line), spacing = window.dilations[0],
+                  first = std::clamp<int64_t>(top(line) + above * spacing, 0, height_);
+    return {.input = input + (line / out_height() * height_ + first) * width_ * channels_,
+            .lines = std::min(divide_up(height_ - first, spacing), window.kernel[0] - above),
+            .width = width_,
+            .channels = channels_,
+            .kernel = window.kernel[1],
+            .stride = window.strides[1],
+            .pad = window.pads_begin[1],
+            .output = output + line * out_width() * channels_,
+            .out_width = out_width(),
+            .dilation = window.dilations[1],
+            .line_dilation = spacing};
   }
 
   Window window;

@@ -145,9 +145,10 @@ class Builder {
 }  // namespace
 
 Texts vector_operators() {
-  return {"GraphKernel", "Abs", "Add", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid",
-          "HardSwish", "LeakyRelu", "Max", "Min", "Mish", "Mul", "Neg", "PRelu", "Pow", "Reciprocal", "Relu",
-          "Selu", "Sigmoid", "Sin", "Softplus", "Sqrt", "Sub", "Sum", "Swish", "Tanh",
+  return {"GraphKernel", "Abs", "Add", "Atan", "Ceil", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Floor",
+          "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Max", "Min", "Mish", "Mul", "Neg", "PRelu",
+          "Pow", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sin", "Softplus", "Sqrt", "Sub", "Sum",
+          "Swish", "Tanh",
           // The backward passes of activations.
           "GeluGradient", "GeluTanhGradient", "HardSwishGradient", "KeepWherePositive", "Relu6Gradient",
           "SigmoidGradient", "SwishGradient", "TanhGradient"};

@@ -135,17 +135,21 @@ HWY_INLINE V hard_swish_gradient(V g, V x) {
   return hn::IfThenZeroElse(x <= splat(-3), sloped);
 }
 
-// The vector code holds for moderate angles. The rare lane beyond them is done again by the C library.
+// The vector code holds for the usual arguments. The rare lane beyond them is done again by the C library.
+HWY_INLINE V redo_unless(hn::Mask<decltype(d)> is_usual, V x, V result, float (*exact)(float)) {
+  if (hn::AllTrue(d, is_usual)) return result;
+  std::array<float, lanes> values;
+  hn::StoreU(x, d, values.data());
+  for (float& value : values) value = exact(value);
+  return hn::IfThenElse(is_usual, result, hn::LoadU(d, values.data()));
+}
+
 HWY_INLINE V redo_large_angles(V x, V result, float (*exact)(float)) {
-  constexpr float limit = 1000;
-  if (hn::AllTrue(d, hn::Abs(x) < splat(limit))) return result;
-  std::array<float, lanes> angles, results;
-  hn::StoreU(x, d, angles.data());
-  hn::StoreU(result, d, results.data());
-  for (int64_t lane = 0; lane < lanes; ++lane) {
-    if (!(std::abs(angles[lane]) < limit)) results[lane] = exact(angles[lane]);
-  }
-  return hn::LoadU(d, results.data());
+  return redo_unless(hn::Abs(x) < splat(1000), x, result, exact);
+}
+
+HWY_INLINE V logarithm(V x) {
+  return redo_unless(hn::And(x > splat(1e-37F), x < splat(1e38F)), x, hn::Log(d, x), logf);
 }
 
 HWY_INLINE V to_float16(V x) {
@@ -198,6 +202,11 @@ TileFunction find_function(std::string_view name, Uniform uniform) {
       {"Selu", unary([](V x, V alpha, V gamma) HWY_ATTR { return selu(x, alpha, gamma); })},
       {"Sin", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Sin(d, x), sinf); })},
       {"Cos", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Cos(d, x), cosf); })},
+      {"Atan", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Atan(d, x), atanf); })},
+      {"Log", unary([](V x, V, V) HWY_ATTR { return logarithm(x); })},
+      {"Floor", unary([](V x, V, V) HWY_ATTR { return hn::Floor(x); })},
+      {"Ceil", unary([](V x, V, V) HWY_ATTR { return hn::Ceil(x); })},
+      {"Round", unary([](V x, V, V) HWY_ATTR { return hn::Round(x); })},
       {"RoundToFloat16", unary([](V x, V, V) HWY_ATTR { return to_float16(x); })},
       {"ReduceSum", {reduce_tile<decltype(add)>}},
       {"ReduceMax", {reduce_tile<decltype(max)>}},

@@ -17,10 +17,16 @@ struct WindowLine {
   int64_t out_width;
   /// Where the input is a ring of lines: how many lie before its end, and how many it holds.
   int64_t lines_before_wrap = INT64_MAX, ring_lines = 0;
+  /// For a depthwise convolution: the distance between taps, along a line and from line to line.
+  int64_t dilation = 1, line_dilation = 1;
+
+  const float* start_of(int64_t line) const {
+    return input + (line < lines_before_wrap ? line : line - ring_lines) * line_dilation * width * channels;
+  }
 };
 
-/// Whether `depthwise_line` has code for this kernel width and stride.
-bool has_depthwise_line(int64_t kernel, int64_t stride);
+/// Whether `depthwise_line` has its fastest code for this kernel width and stride.
+bool has_unrolled_depthwise(int64_t kernel, int64_t stride);
 /// `weights` holds taps by channels, from the first line that is touched.
 void depthwise_line(const WindowLine& line, const float* weights, const Finish& finish);
 

@@ -2,14 +2,13 @@
 #include "engine/check.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/gate_activation.hpp"
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/recurrence.hpp"
 #include "engine/ops/required_dims.hpp"
 #include "engine/threads/parallel.hpp"
 
-namespace actorflow {
+namespace actorflow::recurrent {
 namespace {
 
-enum Input : uint8_t { sequence, weights, recurrence, biases, lengths, first_hidden, first_cell, peepholes };
 enum Output : uint8_t { all_hidden, last_hidden, last_cell };
 enum class Direction : uint8_t { forward, reverse, both };
 
@@ -18,8 +17,10 @@ enum class Cell : uint8_t { simple = 1, gru = 3, lstm = 4 };
 
 // The sizes and settings of a node.
 struct Layer {
-  Layer(const Operands& node, Cell kind)
-      : cell(kind),
+  explicit Layer(const Operands& node)
+      : cell(node.node().op == "LSTM"  ? Cell::lstm
+             : node.node().op == "GRU" ? Cell::gru
+                                       : Cell::simple),
         direction(static_cast<Direction>(
             node.attributes().choice("direction", {"forward", "reverse", "bidirectional"}))),
         directions(direction == Direction::both ? 2 : 1),
@@ -79,8 +80,9 @@ void recurrent_shapes(Site& site, const Layer& layer) {
 template <class T>
 class Pass {
  public:
-  Pass(const Call& call, const Layer& layer, const Integers& lengths, int64_t index)
+  Pass(const Call& call, const Layer& layer, const Integers& lengths, int64_t index, const Means* means)
       : call_(call),
+        means_(means),
         layer_(layer),
         lengths_(lengths),
         index_(index),
@@ -141,30 +143,40 @@ class Pass {
     }
     const Matrix<T> result{projections_.data<T>(), width_};
     for (int64_t row = 0; row < rows; ++row) std::ranges::copy(bias, &result(row, 0));
-    multiply<T>({rows,
-                 width_,
-                 features,
-                 {call_.input(sequence).template data<T>(), features},
-                 {share_of(weights), 1, features},
-                 result,
-                 true});
+    add_gates({weights,
+               index_,
+               0,
+               static_cast<int64_t>(layer_.cell),
+               rows,
+               {call_.input(sequence).template data<T>(), features},
+               result});
   }
 
   // Adds `state` times the recurrence weights of `count` gates from `first`.
   void add_recurrence(Matrix<T> sums, const std::vector<T>& state, int64_t first, int64_t count) const {
-    multiply<T>({batch_,
-                 count * size_,
-                 size_,
-                 {state.data(), size_},
-                 {share_of(recurrence) + first * size_ * size_, 1, size_},
-                 sums,
-                 true});
+    add_gates({recurrence, index_, first, count, batch_, {state.data(), size_}, sums});
+  }
+
+  void add_gates(const GateProduct<T>& product) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (means_ != nullptr) return means_->multiply(product);
+    }
+    const int64_t depth = product.factors.row_stride;
+    const Matrix<const T> gates{share_of(product.port) + product.first_gate * size_ * depth, 1, depth};
+    multiply<T>({product.rows, product.gates * size_, depth, product.factors, gates, product.sums, true});
+  }
+
+  void apply(size_t function, T* values, int64_t count) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (means_ != nullptr && means_->activate(activations_[function].name(), values, count)) return;
+    }
+    activations_[function].apply(values, count);
   }
 
   void activate(size_t function, T* values, int64_t count) const {
     if (const auto limit = static_cast<T>(layer_.clip); std::isfinite(limit))
       vector_loop(count, [=](int64_t i) { values[i] = std::clamp(values[i], -limit, limit); });
-    activations_[function].apply(values, count);
+    apply(function, values, count);
   }
 
   // Calls `update(gates, hidden, cell, scratch)` for each sample whose sequence includes this step.
@@ -223,7 +235,7 @@ class Pass {
       activate(1, candidate, n);
       vector_loop(n, [=](int64_t i) { hidden[i] = cell[i] = forget[i] * cell[i] + input[i] * candidate[i]; });
       open(output);
-      activations_[2].apply(hidden, n);
+      apply(2, hidden, n);
       vector_loop(n, [=](int64_t i) { hidden[i] *= output[i]; });
     });
   }
@@ -250,6 +262,7 @@ class Pass {
   }
 
   const Call& call_;
+  const Means* means_;
   const Layer& layer_;
   const Integers& lengths_;
   int64_t index_, steps_, batch_, size_, width_;
@@ -266,7 +279,24 @@ double work_of(const Layer& layer) {
   return 2.0 * static_cast<double>((products * layer.directions).size());
 }
 
-void run_layer(const Call& call, const Layer& layer) {
+Operator layer_operator(std::string name, bool has_cell_state) {
+  return {.name = std::move(name),
+          .inputs = {3, has_cell_state ? 8U : 6U},
+          .outputs = {0, has_cell_state ? 3U : 2U},
+          .types = recurrent_types,
+          .shapes = [](Site& site) { recurrent_shapes(site, Layer(site)); },
+          .compute = [](const Call& call) { run_layer(call); },
+          .work = [](const Site& site) { return work_of(Layer(site)); }};
+}
+
+const OperatorFamily family{
+    "Recurrent layers",
+    {layer_operator("RNN", false), layer_operator("GRU", false), layer_operator("LSTM", true)}};
+
+}  // namespace
+
+void run_layer(const Call& call, const Means* means) {
+  const Layer layer(call);
   const int64_t steps = layer.steps.size();
   const Integers sizes =
       call.has_input(lengths) ? call.integers(lengths) : Integers(layer.batch.size(), steps);
@@ -278,25 +308,9 @@ void run_layer(const Call& call, const Layer& layer) {
   }
   dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
     parallel_for(layer.directions, 0.02 * work_of(layer), [&](int64_t begin, int64_t end) {
-      for (int64_t index = begin; index < end; ++index) Pass<T>(call, layer, sizes, index).run();
+      for (int64_t index = begin; index < end; ++index) Pass<T>(call, layer, sizes, index, means).run();
     });
   });
 }
 
-Operator recurrent(std::string name, Cell cell) {
-  const bool has_cell_state = cell == Cell::lstm;
-  return {.name = std::move(name),
-          .inputs = {3, has_cell_state ? 8U : 6U},
-          .outputs = {0, has_cell_state ? 3U : 2U},
-          .types = recurrent_types,
-          .shapes = [=](Site& site) { recurrent_shapes(site, {site, cell}); },
-          .compute = [=](const Call& call) { run_layer(call, {call, cell}); },
-          .work = [=](const Site& site) { return work_of({site, cell}); }};
-}
-
-const OperatorFamily family{
-    "Recurrent layers",
-    {recurrent("RNN", Cell::simple), recurrent("GRU", Cell::gru), recurrent("LSTM", Cell::lstm)}};
-
-}  // namespace
-}  // namespace actorflow
+}  // namespace actorflow::recurrent

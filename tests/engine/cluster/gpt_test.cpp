@@ -24,14 +24,6 @@ TEST_CASE("gpt: the graph has GPT-2's parameters, and a padded vocabulary") {
   CHECK(parameter_count(gpt_graph(sizes, 8)) - parameter_count(graph) == int64_t{51200 - 50304} * 768);
 }
 
-TEST_CASE("gpt: weights follow the seed") {
-  const Graph graph = gpt_graph({.layers = 1, .hidden = 8, .heads = 2, .sequence = 4, .vocabulary = 100});
-  const auto words = [&](uint64_t seed) { return seeded_gpt_weights(graph, seed).at("embedding.words"); };
-  CHECK(seeded_gpt_weights(graph).size() == parameter_nodes(graph).size());
-  CHECK(identical(words(1), words(1)));
-  CHECK(!identical(words(1), words(2)));
-}
-
 TEST_CASE("gpt: a bad description is refused with its fault") {
   for (const auto& [description, fault] : {
            std::pair{"gpt:layers=2,hidden=8,heads=2", "it needs seq=N"},

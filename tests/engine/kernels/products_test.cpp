@@ -174,4 +174,24 @@ TEST_CASE("attention reads its heads where a projection left them", "[kernels]")
   check_graph(g.gives({g.op("Transpose", {y}, {{"perm", Integers{0, 2, 1, 3}}})}), {"transpose.view"});
 }
 
+TEST_CASE("recurrent layers match the portable kernels", "[kernels]") {
+  const std::vector<std::tuple<const char*, int64_t, Attributes>> cases{
+      {"RNN", 1, {{"activations", Texts{"Relu"}}}},
+      {"GRU", 3, {}},
+      {"GRU", 3, {{"linear_before_reset", 1}, {"layout", 1}}},
+      {"LSTM", 4, {{"direction", "bidirectional"}}}};
+  for (const auto& [op, gates, attributes] : cases) {
+    for (const int64_t hidden : {5, 70}) {
+      DYNAMIC_SECTION(op << " of " << hidden << (attributes.has("layout") ? ", batch first" : "")) {
+        const int64_t directions = attributes.has("direction") ? 2 : 1;
+        TestGraph g;
+        const std::vector inputs{g.random({15, 7, 9}), g.weight({directions, gates * hidden, 9}, 0.2),
+                                 g.weight({directions, gates * hidden, hidden}, 0.1),
+                                 g.weight({directions, 2 * gates * hidden}, 0.1)};
+        check_graph(g.gives(g.op_with_outputs(2, op, inputs, attributes)), {"recurrent.packed"});
+      }
+    }
+  }
+}
+
 }  // namespace actorflow::test

@@ -41,6 +41,11 @@ TEST_CASE("element-wise functions hold over their whole range", "[kernels]") {
                                                                   {"Selu", {}},
                                                                   {"Sin", {}},
                                                                   {"Cos", {}},
+                                                                  {"Atan", {}},
+                                                                  {"Log", {}},
+                                                                  {"Floor", {}},
+                                                                  {"Ceil", {}},
+                                                                  {"Round", {}},
                                                                   {"Swish", {{"alpha", 1.5}}},
                                                                   {"Gelu", {}},
                                                                   {"Gelu", {{"approximate", "tanh"}}}};

@@ -1,0 +1,22 @@
+# scripts/sanitize uses this. Code that is left alone compiles as it usually does, and so comes from the cache.
+set(ACTORFLOW_SANITIZE "" CACHE STRING "address, which checks undefined behaviour too, or thread")
+if(ACTORFLOW_SANITIZE STREQUAL "address")
+  # Checks of `this` and of dynamic types double the build's time, and AddressSanitizer finds the same faults.
+  set(flags -fsanitize=address,undefined -fno-sanitize=null,vptr -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+elseif(ACTORFLOW_SANITIZE STREQUAL "thread")
+  set(flags -fsanitize=thread -Wno-tsan)
+  file(GLOB threaded_tests tests/actors/*.cpp tests/harness/*.cpp)
+  set_source_files_properties(${threaded_tests} DIRECTORY tests PROPERTIES COMPILE_OPTIONS "${flags}")
+  # It would see only the part of oneTBB that is in headers.
+  set_source_files_properties(engine/threads/pool.cpp PROPERTIES COMPILE_OPTIONS
+                              "-fno-sanitize=thread;-D__SANITIZE_THREAD__")
+elseif(ACTORFLOW_SANITIZE)
+  message(FATAL_ERROR "ACTORFLOW_SANITIZE is address or thread, not ${ACTORFLOW_SANITIZE}")
+else()
+  return()
+endif()
+
+foreach(layer engine actors api)
+  target_compile_options(${layer}_objects PRIVATE ${flags} -O0 -g1)
+endforeach()
+target_link_options(actorflow PUBLIC ${flags})
