@@ -4,8 +4,8 @@ import json
 import os
 import statistics
 import subprocess
+import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,17 @@ from .training import BATCH, export
 COMMAND = ROOT / "build/actorflow"
 MPIRUN = ROOT / "scripts/mpirun", "-n", "2"
 GPT3 = "gpt:layers=96,hidden=12288,heads=96,seq=2048"
+# A process's peak of memory starts at that of its parent, so a small one stands in between.
+MEASURE = """
+import resource, subprocess, sys, time
+start = time.monotonic()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.monotonic() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024)
+"""
 
 
-def call(*words: object) -> Any:
-    return json.loads(subprocess.run([*map(str, words), "--json"], stdout=subprocess.PIPE, check=True).stdout)
+def call(*words: object) -> dict[str, Any]:
+    return dict(json.loads(subprocess.check_output([*map(str, words), "--json"])))
 
 
 def published(data: Path) -> Table:
@@ -56,18 +63,13 @@ def cost() -> Table:
     for ranks in 512, 5120:
         flags = f"--ranks {ranks} --batch {3 * ranks} --tensor 8 --pipeline 8 --micro-batch 1 --recompute"
         words = [COMMAND, "simulate", GPT3, "--cluster", CLUSTERS / "a100.json", "--precision", "fp16"]
-        start = time.monotonic()
-        timed = [*map(str, words), *flags.split()]
-        with subprocess.Popen(timed, stdout=subprocess.DEVNULL) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-        table.rows[f"{ranks} ranks"] = {"seconds": time.monotonic() - start, "MiB": usage.ru_maxrss / 1024}
-        if status != 0:
-            table.note(f"{ranks} ranks failed", is_fault=True)
+        found = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, words), *flags.split()])
+        table.rows[f"{ranks} ranks"] = dict(zip(("seconds", "MiB"), map(float, found.split()), strict=True))
     return table
 
 
 def run(options: Options) -> Iterator[Table]:
-    yield cost()  # Before PyTorch is imported, since a child's peak memory starts at its parent's.
+    yield cost()
     with tempfile.TemporaryDirectory() as folder:
         yield local(Path(folder), max(5, round(20 * options.seconds)))
     if data := os.environ.get("ACTORFLOW_TEST_DATA"):

@@ -1,4 +1,4 @@
-"""A million runs by many callers, while models load and unload. Memory must stay flat, and every result right."""
+"""A million runs by many callers, while models load and unload. Memory must stay flat, and results right."""
 
 import os
 import random

@@ -118,7 +118,7 @@ double mean_error(const Cluster& cluster, const CollectiveTimes& times, double l
   return count > 0 ? total / count : 0;
 }
 
-// A compass search: the choice of algorithm puts kinks in the misfit, which would trip a gradient.
+// A search along each figure: the choice of algorithm puts kinks in the misfit, which would trip a gradient.
 Cluster fit_links(Cluster cluster, std::span<const CollectiveTimes> measurements) {
   for (const CollectiveTimes& times : measurements) make_room(cluster, times);
   const std::array figures{&cluster.network.adapter_bandwidth_gb_per_s,
@@ -128,17 +128,23 @@ Cluster fit_links(Cluster cluster, std::span<const CollectiveTimes> measurements
                            &cluster.host.switch_latency_us,
                            &cluster.host.link_latency_us};
   double best = misfit(cluster, measurements);
-  const auto improves = [&](double& figure, double factor) {
-    const double before = std::exchange(figure, figure * factor);
-    const double tried = misfit(cluster, measurements);
-    const bool is_better = tried < best * (1 - 1e-3) - 1e-12;
-    is_better ? best = tried : figure = before;
-    return is_better;
-  };
-  for (double factor = 2; factor > 1.001;) {
-    bool has_moved = false;
-    for (double* figure : figures) has_moved |= improves(*figure, factor) || improves(*figure, 1 / factor);
-    if (!has_moved) factor = std::sqrt(factor);
+  // Only the best move of any one figure is made, or another would make up for its error.
+  constexpr int reach = 128;
+  for (double step = 1.03; step > 1.0001;) {
+    std::pair<double*, double> move{};
+    const double enough = best * (1 - 1e-3) - 1e-12;
+    for (double* figure : figures) {
+      const double before = *figure;
+      for (int steps = -reach; steps <= reach; ++steps) {
+        *figure = before * std::pow(step, steps);
+        if (const double left = misfit(cluster, measurements); left < std::min(best, enough)) {
+          best = left;
+          move = {figure, *figure};
+        }
+      }
+      *figure = before;
+    }
+    move.first != nullptr ? * move.first = move.second : step = std::pow(step, 0.1);
   }
   cluster.validate();
   return cluster;

@@ -105,6 +105,7 @@ class Comparison {
           squares_a += u * u;
           squares_b += v * v;
           result_.max_error = std::max(result_.max_error, std::abs(p[i] - q[i]));
+          result_.magnitude = std::max(result_.magnitude, std::abs(p[i]));
           continue;
         }
         result_.nans_a += std::isnan(p[i]) ? 1 : 0;
@@ -137,6 +138,7 @@ class Comparison {
       const double norm_a = std::sqrt(p.squares), norm_b = std::sqrt(q.squares),
                    norm = std::max(norm_a, norm_b);
       result_.max_error = std::max(std::abs(p.max - q.max), std::abs(p.min - q.min));
+      result_.magnitude = std::max(-p.min, p.max);
       const double shift = std::abs(p.sum - q.sum) / std::sqrt(static_cast<double>(p.count));
       // None of the three can exceed the L2 norm of the difference.
       result_.relative_error = ratio(std::max({result_.max_error, shift, std::abs(norm_a - norm_b)}), norm);

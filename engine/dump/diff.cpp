@@ -141,7 +141,7 @@ class Differ {
     const Index leading = index_of(is_swapped ? ranks_b : ranks_a),
                 following = index_of(is_swapped ? ranks_a : ranks_b);
 
-    drift_ = 0;
+    drift_ = largest_gradient_ = 0;
     std::set<const Entry*> matched;
     for (const Entry& entry : leading.entries) {
       has_results_ |= entry.record.port->source == Source::computed;
@@ -158,8 +158,18 @@ class Differ {
     }
   }
 
+  // A gradient that is truly zero, as a key's bias has, is only what rounding leaves of the larger ones.
+  void excuse_noise(Difference& difference) {
+    constexpr double noise_for_tolerance = 0.01;
+    if (difference.relative_error > difference.tolerance && difference.nans_a == difference.nans_b &&
+        difference.magnitude + difference.max_error <
+            noise_for_tolerance * difference.tolerance * largest_gradient_)
+      difference = {.tolerance = difference.tolerance};
+    if (difference.reason.empty()) largest_gradient_ = std::max(largest_gradient_, difference.magnitude);
+  }
+
   // The first copy that differs speaks for the tensor. The side with more parts names the rank.
-  std::optional<Difference> compare_copies(const Entry& a, const Entry& b, Source source) const {
+  std::optional<Difference> compare_copies(const Entry& a, const Entry& b, Source source) {
     const auto copies_a = Assembly::copies_of(a), copies_b = Assembly::copies_of(b);
     std::optional<Difference> result;
     for (size_t copy = 0; copy < std::max(copies_a.size(), copies_b.size()); ++copy) {
@@ -167,6 +177,7 @@ class Differ {
       const auto x = p.whole(), y = q.whole();
       if (!x || !y) continue;
       result = compare(*x, *y, source, options_.tolerance, drift_);
+      if (a.record.port->phase != Phase::forward && source == Source::computed) excuse_noise(*result);
       if (result->reason.empty()) continue;
       const bool blames_b = b.parts.size() > a.parts.size() || a.record.place.empty();
       const Entry& culprit = blames_b ? q.culprit(*y, *x) : p.culprit(*x, *y);
@@ -213,7 +224,7 @@ class Differ {
   DiffReport report_;
   std::set<std::string> only_in_a_, only_in_b_, unjoined_;
   std::set<std::tuple<int, int, std::string>> graphs_seen_;
-  double drift_ = 0;
+  double drift_ = 0, largest_gradient_ = 0;
   // Two folders that are named outright are compared whichever ranks they are from.
   bool is_by_rank_ = true;
   bool has_results_ = false, has_compared_results_ = false;

@@ -32,6 +32,8 @@ struct Difference {
   double relative_error = 0, max_error = 0;
   double tolerance = 0;
   int64_t nans_a = 0, nans_b = 0;
+  /// The largest absolute value on the first side.
+  double magnitude = 0;
 };
 
 struct DiffReport {

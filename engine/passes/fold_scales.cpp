@@ -46,8 +46,9 @@ std::optional<Affine> arithmetic(const Graph& graph, const Node& node) {
   if (!channels || !constant.is_constant() || constant.value.rank() > data.dims->size()) return std::nullopt;
   Shape shape = constant.value.shape();
   shape.insert(shape.begin(), data.dims->size() - shape.size(), 1);
+  const int64_t count = constant.value.count();
+  if (count != 1 && (shape[1] != *channels || count != *channels)) return std::nullopt;
   Reals values = to_reals(constant.value);
-  if (values.size() != 1 && (shape[1] != *channels || std::ssize(values) != *channels)) return std::nullopt;
   if (values.empty() || !std::ranges::all_of(values, [](double value) { return std::isfinite(value); }))
     return std::nullopt;
   values.resize(*channels, values[0]);

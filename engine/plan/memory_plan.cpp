@@ -3,6 +3,7 @@
 
 #include "engine/cuda/gpu.hpp"
 #include "engine/plan/plan.hpp"
+#include "engine/train/phases.hpp"
 
 namespace actorflow {
 namespace {
@@ -13,6 +14,9 @@ constexpr int32_t window = 256;
 constexpr size_t max_slots_tried = 64;
 // A slot is only reused for a tensor within this factor of its size.
 constexpr double max_misfit = 16;
+// Nothing in a backward pass waits for a weight's gradient, so hardly any memory would be reused there. A
+// node with a result this large keeps all threads busy, and loses nothing by waiting for those before it.
+constexpr double min_bytes_to_wait_for = 256 << 10;
 
 class SlotPlanner {
  public:
@@ -23,7 +27,8 @@ class SlotPlanner {
         positions_(graph_.node_limit()),
         roots_(graph_.value_limit(), absent),
         readers_(graph_.value_limit()),
-        ancestors_(plan.order.size()) {
+        ancestors_(plan.order.size()),
+        phases_(plan.options.training ? phases_of(graph_) : std::vector<Phase>()) {
     slots_.assign(graph_.value_limit(), absent);
     find_readers();
   }
@@ -86,11 +91,20 @@ class SlotPlanner {
                                   << distance(id, earlier);
   }
 
-  bool can_follow(NodeId id, ValueId tenant) const {
+  bool follows(NodeId id, NodeId earlier) const {
+    return distance(id, earlier) < window && ancestors_[positions_[id]][distance(id, earlier)];
+  }
+
+  // To wait for an exchange, or for what follows one, would end its overlap with the backward pass.
+  bool is_quick(NodeId id) const {
+    return phases_[id] != Phase::update && plan_.kernel(id).provider != Provider::collective;
+  }
+
+  bool can_follow(NodeId id, ValueId tenant, bool may_wait) const {
     const auto& readers = readers_[tenant];
     for (auto reader = readers.rbegin(); reader != readers.rend() && distance(id, *reader) < window;
          ++reader) {
-      if (!ancestors_[positions_[id]][distance(id, *reader)]) return false;
+      if (!follows(id, *reader) && !(may_wait && is_quick(*reader))) return false;
     }
     return true;
   }
@@ -100,15 +114,16 @@ class SlotPlanner {
     const double bytes =
         std::max(64.0, value.facts.nominal_count() * static_cast<double>(size_of(value.form.dtype)));
     const auto last = free_.rbegin() + std::min(free_.size(), max_slots_tried);
-    const auto fits = [&](double least) {
-      return [&, least](ValueId tenant) {
+    const auto find = [&](double least, bool may_wait) {
+      return std::find_if(free_.rbegin(), last, [&](ValueId tenant) {
         const double size = sizes_[slots_[tenant]];
         return size >= least && size <= bytes * max_misfit &&
-               graph_.value(tenant).form.device == value.form.device && can_follow(id, tenant);
-      };
+               graph_.value(tenant).form.device == value.form.device && can_follow(id, tenant, may_wait);
+      });
     };
-    auto found = std::find_if(free_.rbegin(), last, fits(bytes));
-    if (found == last) found = std::find_if(free_.rbegin(), last, fits(bytes / max_misfit));
+    const bool may_wait = !phases_.empty() && bytes >= min_bytes_to_wait_for && is_quick(id);
+    auto found = find(bytes, may_wait);
+    if (found == last) found = find(bytes / max_misfit, may_wait);
     if (found == last) {
       sizes_.push_back(bytes);
       return static_cast<int32_t>(sizes_.size() - 1);
@@ -117,7 +132,9 @@ class SlotPlanner {
     free_.erase(std::next(found).base());
     // The first reader on the list is the tenant's producer, which the others follow anyway.
     for (NodeId reader : std::span(readers_[tenant]).subspan(readers_[tenant].size() > 1 ? 1 : 0)) {
-      if (distance(id, reader) >= window) graph_.add_control_edge(reader, id);
+      if (follows(id, reader)) continue;
+      graph_.add_control_edge(reader, id);
+      inherit(id, reader);
     }
     sizes_[slots_[tenant]] = std::max(sizes_[slots_[tenant]], bytes);
     return slots_[tenant];
@@ -130,6 +147,8 @@ class SlotPlanner {
   std::vector<ValueId> roots_;
   std::vector<std::vector<NodeId>> readers_;
   std::vector<std::bitset<window>> ancestors_;
+  // Only in training.
+  std::vector<Phase> phases_;
   std::vector<double> sizes_;
   // The last tenant of each free slot.
   std::vector<ValueId> free_;

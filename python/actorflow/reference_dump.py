@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .dump_reader import MANIFEST_VERSION, Record
+from .dump_reader import Record
 from .errors import Error
 
 if TYPE_CHECKING:
@@ -50,7 +50,7 @@ def write_reference_dump(
         for place, (port, array) in enumerate(arrays)
         if not isinstance(array, list | dict) and np.asarray(array).dtype.kind in "biuf"
     ]
-    head = {"version": MANIFEST_VERSION, "net_name": net_name, "target": "onnxruntime", "rank": 0, "graph": 0}
+    head = {"version": 1, "net_name": net_name, "target": "onnxruntime", "rank": 0, "graph": 0}
     with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".partial-", delete=False) as file:
         json.dump(head | {"iteration": iteration, "tensors": records}, file)
     Path(file.name).rename(folder / "manifest.json").chmod(0o444)

@@ -75,7 +75,8 @@ GraphBuilder assorted_graph() {
 // The run's error, or nothing if it gave the expected bits.
 std::optional<std::string> error_of(std::future<Result> run, const Result& expected) {
   try {
-    CHECK(std::ranges::equal(run.get().outputs, expected.outputs,
+    const Result result = run.get();
+    CHECK(std::ranges::equal(result.outputs, expected.outputs,
                              [](const Tensor& a, const Tensor& b) { return identical(a, b); }));
     return std::nullopt;
   } catch (const Error& error) {

@@ -1,8 +1,8 @@
 """Jobs that are split by tensor, by stage or by the optimiser's state."""
 
 import json
-import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -17,12 +17,17 @@ LAYOUTS = [
 ]
 
 
+# A process's peak starts at that of its parent, so a small one stands in between.
+MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
 def peak_mib(job, flags, **settings):
     words = map(str, job.arguments(*flags.split(), "--quiet", "--threads", 1, steps=2, **settings))
-    with subprocess.Popen([COMMAND, *words], stdout=subprocess.DEVNULL) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1024
+    return int(subprocess.check_output([sys.executable, "-c", MEASURE, COMMAND, *words])) / 1024
 
 
 def residual(folder, layers, width, hidden, samples):

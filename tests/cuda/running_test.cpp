@@ -130,7 +130,7 @@ TEST_CASE("a trace has each launch's time on the device", "[cuda]") {
   for (int run = 0; run < 3; ++run) model.run({{"x", noise({3, 64})}});
   engine.flush();
   const auto times = read_trace(folder / "run.trace").device_times;
-  REQUIRE(times.size() ==
+  REQUIRE(std::ssize(times) ==
           3 * std::ranges::count(model.explain().nodes, "tuned", &Explanation::Entry::provider));
   for (const DeviceRecord& time : times) CHECK(time.started < time.finished);
   CHECK(std::ranges::is_sorted(times, {}, &DeviceRecord::started));

@@ -71,10 +71,10 @@ TEST_CASE("every form of transformer is split by columns and then by rows", "[pl
     const TrainingModel model = form.model();
     const auto job = LayoutCheck(model, {{form.batch(3)}, {form.batch(2, 7)}})(by_tensor(2));
     const Graph& graph = graph_of(*job);
-    // The embedding has one more on the way forward, and the head on the way back.
-    CHECK(count(graph, "AllReduce", false) == 2 * form.layers + 1);
+    // The head has one more on the way back. So small an embedding is gathered, and so are the loss's parts.
+    CHECK(count(graph, "AllReduce", false) == 2 * form.layers);
     CHECK(count(graph, "AllReduce", true) == 2 * form.layers + 1);
-    CHECK(count(graph, "AllGather", false) == 1);
+    CHECK(count(graph, "AllGather", false) == 2);
     CHECK(count(graph, "AllGather", true) == 0);
     CHECK(weights_in(graph, "blocks.") * 2 * 10 <= weights_in(model.graph, "blocks.") * 12);
     CHECK(sharding_of(*job, "words") == Sharding{Sharding::split, 0});
