@@ -6,25 +6,26 @@ Usage: scripts/python -m bench.step_times DATA_FOLDER >fitted.json
 import csv
 import json
 import math
-import statistics
 import sys
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 import actorflow
 from actorflow.train_options import Cluster
 
 CLUSTERS = Path(__file__).parents[1] / "samples/clusters"
 TABLES = {"One host": "step-times/a100_single_node.csv", "Several hosts": "step-times/a100_multi_node.csv"}
+FIT_STEPS = 8
 # Those that no data sheet gives, each with its largest value.
 FIGURES = {
     ("device", "sustained_fraction"): 1,
     ("device", "gigaelements_per_s"): math.inf,
     ("device", "memory_bandwidth_gb_per_s"): 2039,
-    ("device", "kernel_us"): math.inf,
     ("device", "launch_us"): math.inf,
     ("device", "pass_us"): math.inf,
-    ("device", "overlap"): 1,
     ("network", "adapter_bandwidth_gb_per_s"): 25,
 }
 
@@ -65,23 +66,21 @@ def read_rows(path: Path) -> list[Row]:
 
 
 def fit(cluster: dict[str, Any], tables: list[list[Row]]) -> None:
-    def misfit() -> float:
-        return sum(
-            statistics.mean(abs(row.error(cluster)) for row in rows if row.is_fitted) for rows in tables
-        )
+    """Lowers the tables' mean errors by reweighted Gauss-Newton steps on the figures' logarithms."""
+    parts = [[row for row in rows if row.is_fitted] for rows in tables]
+    weights = np.concatenate([np.full(len(rows), 1 / len(rows)) for rows in parts])
 
-    best, factor = misfit(), 1.5
-    while factor > 1.01:
-        before = best
-        for (section, key), most in FIGURES.items():
-            for change in factor, 1 / factor:
-                old = cluster[section][key]
-                cluster[section][key] = min(most, float(f"{old * change:.3g}"))
-                if (tried := misfit()) < best - 1e-4:
-                    best = tried
-                    break
-                cluster[section][key] = old
-        factor = factor if best < before else math.sqrt(factor)
+    def errors_at(logarithms: NDArray[np.float64]) -> NDArray[np.float64]:
+        for ((section, key), most), figure in zip(FIGURES.items(), np.exp(logarithms), strict=True):
+            cluster[section][key] = min(most, float(f"{figure:.3g}"))
+        return np.array([row.error(cluster) for rows in parts for row in rows])
+
+    for _ in range(FIT_STEPS):
+        start = np.log([cluster[section][key] for section, key in FIGURES])
+        errors = errors_at(start)
+        slopes = np.stack([(errors - errors_at(start - 0.05 * axis)) / 0.05 for axis in np.eye(len(start))])
+        weighted = slopes * weights / np.maximum(abs(errors), 0.02)
+        errors_at(start - np.linalg.solve(weighted @ slopes.T + 0.05 * np.eye(len(start)), weighted @ errors))
 
 
 if __name__ == "__main__":

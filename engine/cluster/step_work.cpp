@@ -12,6 +12,8 @@ namespace actorflow {
 namespace {
 
 constexpr int64_t max_passes = 1 << 21;
+// A node that does more is a product of some kind.
+constexpr double max_operations_for_an_element = 32;
 
 // Other arithmetic counts as one square product with as many results.
 Products products_of(const Site& site, double operations) {
@@ -36,10 +38,12 @@ void add_arithmetic(const Site& site, NodeWork& work) {
   const Operator& op = operator_of(site.node());
   if (op.kind == Kind::view || op.kind == Kind::moves_data || op.kind == Kind::reads_shape) return;
   const double results = site.output().nominal_count();
-  if (op.work && site.output().dims && results > 0) {
-    work.products.push_back(products_of(site, op.work(site)));
+  const double elements = std::max(results, site.has_input(0) ? site.input(0).nominal_count() : 0);
+  const double operations = op.work && site.output().dims && results > 0 ? op.work(site) : 0;
+  if (operations > max_operations_for_an_element * elements) {
+    work.products.push_back(products_of(site, operations));
   } else {
-    work.elements += std::max(results, site.has_input(0) ? site.input(0).nominal_count() : 0);
+    work.elements += elements;
   }
 }
 

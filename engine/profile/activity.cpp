@@ -146,7 +146,9 @@ class Builder {
       link.joined = queue.front();
       queue.pop_front();
       links_[link.joined].step = link.step;
-      activity_.steps[link.step].queued += message(start).sent - message(link.joined).finished;
+      // A micro-batch that follows another of its step only keeps to the schedule.
+      if (links_[link.cause].step != link.step)
+        activity_.steps[link.step].queued += message(start).sent - message(link.joined).finished;
     }
   }
 

@@ -76,7 +76,7 @@ std::vector<Segment> find_segments(const Graph& graph) {
 bool is_residual(const Segment& segment) { return segment.has_product && segment.has_skip; }
 
 std::vector<Layer> join_into_layers(const std::vector<Segment>& segments) {
-  const bool has_residuals = std::ranges::any_of(segments, is_residual);
+  const bool has_residuals = std::ranges::count_if(segments, is_residual) > 1;
   std::vector<Layer> layers(1);
   bool has_block = false, ends_in_attention = false;
   for (const Segment& segment : segments) {

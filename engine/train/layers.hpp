@@ -15,7 +15,7 @@ struct Layer {
   double work = 0;
 };
 
-/// A model with skip connections has a layer for each residual block, an attention and the block after it
+/// A model with several residual blocks has a layer for each, an attention and the block after it
 /// being one. Any other has a layer for each product or convolution.
 std::vector<Layer> find_layers(const Graph& graph);
 /// The same without what follows the last residual block, which the backward pass needs before anything else.
