@@ -39,7 +39,7 @@ void add_arithmetic(const Site& site, NodeWork& work) {
   if (op.kind == Kind::view || op.kind == Kind::moves_data || op.kind == Kind::reads_shape) return;
   const double results = site.output().nominal_count();
   const double elements = std::max(results, site.has_input(0) ? site.input(0).nominal_count() : 0);
-  const double operations = op.work && site.output().dims && results > 0 ? op.work(site) : 0;
+  const double operations = op.work && site.output().dims ? op.work(site) : 0;
   if (operations > max_operations_for_an_element * elements) {
     work.products.push_back(products_of(site, operations));
   } else {

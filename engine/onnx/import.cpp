@@ -1,4 +1,5 @@
 #include <google/protobuf/io/zero_copy_stream_impl.h>
+#include <onnx/checker.h>
 #include <onnx/inliner/inliner.h>
 #include <onnx/shape_inference/implementation.h>
 #include <onnx/version_converter/convert.h>
@@ -57,8 +58,27 @@ void align_slopes(onnx::GraphProto& graph) {
   }
 }
 
+// The converter trusts each node to have the ports that its operator needs.
+void check_nodes(const onnx::ModelProto& model) {
+  onnx::checker::CheckerContext context;
+  context.set_ir_version(static_cast<int>(model.ir_version()));
+  std::unordered_map<std::string, int> opsets;
+  for (const auto& entry : model.opset_import()) opsets[entry.domain()] = static_cast<int>(entry.version());
+  context.set_opset_imports(std::move(opsets));
+  onnx::checker::LexicalScopeContext names;
+  for (const auto& input : model.graph().input()) names.add(input.name());
+  for (const auto& initializer : model.graph().initializer()) names.add(initializer.name());
+  for (const onnx::NodeProto& node : model.graph().node()) {
+    onnx::checker::check_node(node, context, names);
+    for (const std::string& output : node.output()) names.add(output);
+  }
+  for (const auto& output : model.graph().output())
+    check(names.this_graph_has(output.name()), "nothing produces the output '{}'", output.name());
+}
+
 void upgrade(onnx::ModelProto& model, int64_t opset) {
   try {
+    check_nodes(model);
     onnx::shape_inference::InferShapes(model);  // The converter needs shapes to rewrite broadcasting.
     model = onnx::version_conversion::ConvertVersion(model, oldest_opset);
     align_slopes(*model.mutable_graph());

@@ -7,6 +7,9 @@
 namespace actorflow {
 namespace {
 
+// Far past any tensor that can be made, and it leaves room for the products that planning takes of sizes.
+constexpr double max_planned_elements = 0x1p56;
+
 void check_arity(std::span<const ValueId> ports, Arity arity, std::string_view noun) {
   size_t count = ports.size();
   while (count > 0 && ports[count - 1] == absent) --count;
@@ -18,6 +21,8 @@ void apply_rules(Site& site) {
   const Operator& op = operator_of(site.node());
   check_arity(site.node().inputs, op.inputs, "inputs");
   check_arity(site.node().outputs, op.outputs, "outputs");
+  // A rule may return before it has looked at it. A Loop's is optional.
+  check(site.has_input(0) || op.inputs.least == 0 || op.control, "input 0 is missing");
   if (site.has_input(0)) {
     for (Facts& output : site.outputs) output.dtype = site.dtype(0);
   }
@@ -27,6 +32,8 @@ void apply_rules(Site& site) {
   } catch (const Site::NotYetKnown&) {
     return;  // What the rule left unset is worked out when the node fires.
   }
+  for (const Facts& output : site.outputs)
+    check(output.nominal_count() <= max_planned_elements, "its result {} is past the limit of 1 TiB", output);
 }
 
 void infer_body(Site& site) {

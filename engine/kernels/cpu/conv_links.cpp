@@ -75,7 +75,7 @@ bool require_trainable(Query& query, const Facts& weights) {
   return query.require_float32() &&
          query.require(site.rank(0) >= 3 && site.rank(0) <= 5 && site.output().dims,
                        "it is not over one to three axes") &&
-         query.require(weights.has_fixed_shape() && weights.nominal_count() > 0,
+         query.require(weights.has_fixed_shape() && count_of(weights.nominal_shape()) > 0,
                        "its weights have no fixed shape") &&
          query.require(site.dims(0)[1].is_fixed(), "its channels are not fixed");
 }
@@ -97,7 +97,7 @@ void offer_with_changing_weights(Query& query, double kernel_ns, Prepare prepare
 void offer_weights_gradient(Query& query, double kernel_ns, Bind bind) {
   const size_t rank = query.site.rank(0);
   Candidate candidate = query.in_float32(kernel_ns, binds_with([bind = std::move(bind)](const Site& site) {
-                                           return site.input(1).nominal_count() > 0 ? bind(site) : Launch();
+                                           return product(site.dims(1)) != 0 ? bind(site) : Launch();
                                          }));
   candidate.inputs[0].layout = candidate.inputs[1].layout = Layout::nhwc(rank);
   candidate.outputs[0].layout = taps_first(rank);

@@ -73,7 +73,7 @@ Bind prepare_forward(const Site& nominal) {
 }
 
 Launch bind_reversed(const Site& site) {
-  if (site.input(0).nominal_count() == 0) return {};
+  if (product(site.dims(0)) == 0) return {};
   const ReversedConv conv{ConvGeometry(site)};
   return with_packed_weights(bind_winograd(conv.site(), m, std::make_shared<const Epilogue>(conv.site())),
                              true);

@@ -62,7 +62,7 @@ void reduce_columns(const Extremum& extremum, float* to, float* from, AxisSplit 
 }
 
 Launch bind_extrema(const Site& site) {
-  if (site.input(0).nominal_count() == 0) return {};
+  if (product(site.dims(0)) == 0) return {};
   return [extremum = extremum_of(site.node()), axes = axes_of(site)](const Call& call) {
     const auto [input, split] = reduced_lines(call.input(0), axes);
     (split.inner == 1 ? reduce_rows : reduce_columns)(extremum, call.output().data<float>(),

@@ -76,9 +76,7 @@ class FractalReduction {
   double divisor_ = 1;
 };
 
-Launch bind(const Site& site) {
-  return site.input(0).nominal_count() > 0 ? FractalReduction(site) : Launch();
-}
+Launch bind(const Site& site) { return product(site.dims(0)) != 0 ? FractalReduction(site) : Launch(); }
 
 void offer_reduction(Query& query) {
   const Site& site = query.site;
