@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 include(cmake/environment.cmake)
-project(actorflow VERSION 0.1.0 LANGUAGES CXX)
+project(actorflow VERSION 0.2.0 LANGUAGES CXX)
 
 option(ACTORFLOW_TESTS "Build the tests, the samples and the benchmarks" ON)
 option(ACTORFLOW_CUDA "Build the cuda target, if the toolkit is found" ON)

@@ -8,20 +8,24 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
 
 from ..engines import OURS
 from ..report import Table
 from . import Options
 
 if TYPE_CHECKING:
+    from actorflow import Engine, Model
+
     from ..models.export import Network, Tensors
 
 MODELS = ["resnet50", "bert"]
 BATCHES = (1, 64)
 CLIENTS = 8
 RIVAL = "torch.compile"
-TOLERANCES = {"keep": 1e-4, "fp16": 2e-2}
+Precision = Literal["keep", "fp16"]
+Result = TypeVar("Result")
+TOLERANCES: dict[Precision, float] = {"keep": 1e-4, "fp16": 2e-2}
 
 
 class Timing(NamedTuple):
@@ -44,7 +48,9 @@ def network(name: str) -> "Network":
         return calibrated(name)
     inputs, outputs = list(example(name, 1)), ["last_hidden_state"]
     module = Positional(transformers.BertModel(transformers.BertConfig()), inputs, outputs)
-    return Network(module.eval(), outputs, example(name, 1), example(name, 2), dict.fromkeys(inputs, TOKEN_AXES))
+    return Network(
+        module.eval(), outputs, example(name, 1), example(name, 2), dict.fromkeys(inputs, TOKEN_AXES)
+    )
 
 
 def example(name: str, batch: int) -> "Tensors":
@@ -74,7 +80,7 @@ def export(name: str, path: Path) -> None:
         dynamo(exported, path)
 
 
-def errors(name: str, path: Path) -> dict[tuple[int, str], tuple[float, int]]:
+def errors(name: str, path: Path) -> dict[tuple[int, Precision], tuple[float, int]]:
     """By batch and precision: the distance from PyTorch's float32, and the nodes left on the CPU."""
     import torch
 
@@ -99,7 +105,7 @@ def errors(name: str, path: Path) -> dict[tuple[int, str], tuple[float, int]]:
     return found
 
 
-def load(engine: Any, path: Path, inputs: "Tensors", precision: str) -> Any:
+def load(engine: "Engine", path: Path, inputs: "Tensors", precision: Precision) -> "Model":
     shapes = {key: tuple(tensor.shape) for key, tensor in inputs.items()}
     return engine.load(path, target="cuda", precision=precision, shapes=shapes)
 
@@ -123,7 +129,11 @@ def time_ours(name: str, batch: int, path: Path, seconds: float) -> Timing:
     model.run(inputs)
     first = time.perf_counter() - start
     latency = median_ms(lambda: model.run(inputs), seconds)
-    return Timing(first, latency, actorflow.benchmark([(model, inputs)], clients=CLIENTS, seconds=seconds).runs_per_second)
+    return Timing(
+        first,
+        latency,
+        actorflow.benchmark([(model, inputs)], clients=CLIENTS, seconds=seconds).runs_per_second,
+    )
 
 
 def time_rival(name: str, batch: int, path: Path, seconds: float) -> Timing:
@@ -150,7 +160,7 @@ def time_rival(name: str, batch: int, path: Path, seconds: float) -> Timing:
         return Timing(first, latency, 1e3 * CLIENTS / median_ms(lambda: run(CLIENTS), seconds))
 
 
-def afresh(function: Callable[..., Any], *arguments: object) -> Any:
+def afresh(function: Callable[..., Result], *arguments: object) -> Result:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -158,7 +168,9 @@ def afresh(function: Callable[..., Any], *arguments: object) -> Any:
 def gpu_name() -> str | None:
     import torch
 
-    return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}" if torch.cuda.is_available() else None
+    return (
+        f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}" if torch.cuda.is_available() else None
+    )
 
 
 def run(options: Options) -> Iterator[Table]:
@@ -176,14 +188,20 @@ def run(options: Options) -> Iterator[Table]:
             for (batch, precision), (error, copies) in afresh(errors, name, path).items():
                 accuracy.rows.setdefault(row := f"{name}, batch {batch}", {})[precision] = f"{error:.1e}"
                 if not error <= TOLERANCES[precision] or copies:
-                    accuracy.note(f"{row} at {precision} is off by {error:.1e}, with {copies} copies", is_fault=True)
+                    accuracy.note(
+                        f"{row} at {precision} is off by {error:.1e}, with {copies} copies", is_fault=True
+                    )
             for batch in BATCHES:
                 row, timers = f"{name}, batch {batch}", {OURS: time_ours, RIVAL: time_rival}
-                timings = {key: afresh(timer, name, batch, path, options.seconds) for key, timer in timers.items()}
+                timings = {
+                    key: afresh(timer, name, batch, path, options.seconds) for key, timer in timers.items()
+                }
                 latency.compare(row, {key: timing.latency_ms for key, timing in timings.items()})
                 first.compare(row, {key: timing.first_result_s for key, timing in timings.items()})
                 if batch == 1:
                     rates = {key: timing.runs_per_second for key, timing in timings.items()}
                     throughput.compare(row, rates, more_is_better=True)
-    throughput.note(f"{RIVAL} takes its clients' runs back to back on one stream, and waits once for them all.")
+    throughput.note(
+        f"{RIVAL} takes its clients' runs back to back on one stream, and waits once for them all."
+    )
     yield from (accuracy, latency, first, throughput)

@@ -67,7 +67,7 @@ class Runner:
 
 def medians(seconds: float, *measures: Callable[[], float]) -> list[float]:
     """Takes turns, so that a change in the machine's speed falls on all alike."""
-    scores = defaultdict(list)
+    scores: dict[int, list[float]] = defaultdict(list)
     until = time.perf_counter() + seconds * len(measures)
     while len(scores[0]) < 3 or time.perf_counter() < until:
         for place, measure in enumerate(measures):

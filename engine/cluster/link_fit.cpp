@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <ranges>
 #include <set>
 #include <utility>
 
@@ -22,7 +21,8 @@ class TimesReader {
  public:
   void read(std::string_view line) {
     static const RE2 rank(R"(^#\s*Rank\s+(\d+)\s.*?\son\s+(\S+)\s+device)");
-    static const RE2 pair(R"(^\W*(\d+)\s*,\s*([\d.eE+]+)\s*$)");
+    static const RE2 pair(R"(^\x{feff}?[\s"]*([\d.]+)[ "]*[,;\t][ "]*([\d.eE+]+)[\s",;]*$)");
+    static const RE2 cells(R"(^[^#]*[^\s",;#][ "]*[,;\t]|^[,;\t][ "]*\w)"), header("(?i)bytes");
     // Size, count, type, reduction and root, and then time, two bandwidths and errors, out of place and in.
     static const RE2 result(R"(^\s*(\d+)\s+\d+\s+\w+\s+(?:([a-z]+)\s+)?(?:-?\d+\s+)?(?:\S+\s+){4})"
                             R"(([\d.eE+]+)\s+([\d.]+)\s+([\d.]+)\s+\S+\s*$)");
@@ -37,10 +37,14 @@ class TimesReader {
       check(row.time_us > 0 && std::isfinite(row.time_us + row.bytes), "{} bytes cannot take {} us",
             row.bytes, row.time_us);
       rows_.push_back(row);
+    } else if (stray_.empty() && RE2::PartialMatch(line, cells) && !RE2::PartialMatch(line, header)) {
+      stray_ = line;
     }
   }
 
   CollectiveTimes result(CollectiveTimes times) const {
+    // nccl-tests prints all kinds of lines between its results, but a table should hold nothing else.
+    check(stray_.empty() || rate_ > 0, "the line '{}' should read bytes,time_us", stray_);
     check(!rows_.empty(), "it holds neither results of nccl-tests nor lines of bytes,time_us");
     times.rows = rows_;
     if (times.ranks == 0) times.ranks = static_cast<int>(ranks_.size());
@@ -66,7 +70,7 @@ class TimesReader {
   std::set<int> ranks_;
   std::set<std::string> hosts_;
   std::vector<CollectiveTimes::Row> rows_;
-  std::string reduction_;
+  std::string reduction_, stray_;
   double rate_ = 0, bus_rate_ = 0;
 };
 
@@ -98,7 +102,8 @@ void make_room(Cluster& cluster, const CollectiveTimes& times) {
 
 CollectiveTimes parse_collective_times(std::string_view text, CollectiveTimes given) {
   TimesReader reader;
-  for (const auto line : text | std::views::split('\n')) reader.read({line.begin(), line.end()});
+  static const RE2 next_line(R"(([^\r\n]+))", RE2::Latin1);
+  for (std::string_view line; RE2::FindAndConsume(&text, next_line, &line);) reader.read(line);
   return reader.result(std::move(given));
 }
 

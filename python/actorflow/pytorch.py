@@ -34,7 +34,7 @@ def from_torch(
 
     model = torch_export.export(module, example, open_axes)
     if path is None:
-        return model.SerializeToString()
+        return bytes(model.SerializeToString())
     torch_export.save(model, pathlib.Path(path))
     return pathlib.Path(path)
 

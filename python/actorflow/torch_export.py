@@ -78,7 +78,7 @@ def _axes_by_input(inputs: Mapping[str, torch.Tensor], given: OpenAxes) -> dict[
 
 @contextlib.contextmanager
 def _in_training(module: torch.nn.Module) -> Iterator[None]:
-    """A module that is in training mode keeps the modes of its parts. One that is not is switched for a while."""
+    """A module in training mode keeps the modes of its parts. One that is not is switched for a while."""
     modes = {part: part.training for part in module.modules()}
     try:
         if not module.training:
@@ -165,7 +165,7 @@ def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
 
 
 def _name_open_axes(graph: onnx.GraphProto, axes: Mapping[str, list[int]]) -> None:
-    names = {}
+    names: dict[str, str] = {}
     for entry in graph.input:
         for axis in axes[entry.name]:
             size = entry.type.tensor_type.shape.dim[axis]

@@ -51,7 +51,10 @@ def cross_entropy(logits: torch.Tensor, target: torch.Tensor, **settings: Any) -
     return losses.sum() / counts.sum() if settings["reduction"] == "mean" else losses.sum()
 
 
-REPLACEMENTS = {functional.embedding: embedding, functional.cross_entropy: cross_entropy}
+REPLACEMENTS: dict[object, Callable[..., Any]] = {
+    functional.embedding: embedding,
+    functional.cross_entropy: cross_entropy,
+}
 DETACHERS = (torch.detach, torch.Tensor.detach, torch.Tensor.data.__get__)
 
 
@@ -99,7 +102,7 @@ class KeepGradients(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 class Traced(torch.nn.Module):  # type: ignore[misc]
-    """Calls a module as the example does. It takes the example's tensors in a row, and gives tensors alone."""
+    """Calls a module as the example does. It takes the example's tensors in a row, and gives only tensors."""
 
     def __init__(self, module: torch.nn.Module, example: object, output_names: list[str]) -> None:
         super().__init__()

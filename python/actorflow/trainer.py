@@ -92,7 +92,7 @@ class Trainer(_native.Trainer):
         if min(steps or 0, epochs or 0, checkpoint_every) < 0:
             raise Error("steps, epochs and checkpoint_every cannot be negative")
         options = _native.FitOptions(steps, epochs, output, checkpoint_every)
-        report = on_step and (lambda fields: on_step(StepReport(*fields)))
+        report = None if on_step is None else lambda fields: on_step(StepReport(*fields))
         if batch is not None:
             result = self._fit_dataset(self._dataset(data), batch, shuffle, drop_last, options, report)
         elif isinstance(data, str | os.PathLike | Mapping) or self._is_whole(data):

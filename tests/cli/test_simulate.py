@@ -203,6 +203,17 @@ def test_links_are_fitted_to_the_output_of_nccl_tests(tmp_path):
     assert fitted["device"] == json.loads(A100.read_text())["device"]
 
 
+def test_a_table_of_times_is_read_as_it_was_saved_and_a_bad_line_is_named(tmp_path):
+    def fit(text, status=0):
+        (table := tmp_path / "times.csv").write_bytes(text.encode())
+        flags = "--fit", table, "--collective", "all-reduce", "--ranks", 8
+        return call("cluster", "--cluster", A100, *flags, status=status)
+
+    clean = fit("bytes,time_us\n67108864,900\n268435456,3300\n").stdout
+    assert fit('\ufeff"67108864";"900";\r\n"268435456";"3300.0";\r\n;;\r\n').stdout == clean
+    assert "the line '67108864,n/a'" in fit("67108864,n/a\n268435456,3300\n", status=2).stderr
+
+
 def test_a_measured_machine_is_a_cluster(tmp_path):
     call("cluster", "--output", path := tmp_path / "local.json")
     assert simulate(mlp(tmp_path).model, "--batch", 8, cluster=path)["fits"]
