@@ -22,6 +22,7 @@ void dispatch_message(Services& services, caf::execution_unit* context, uint32_t
   auto element = caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(envelope));
   hand_over(element->content().get(0));
   to->enqueue(std::move(element), context);
+  hand_over(caf::actor_cast<caf::actor_control_block*>(to));
 }
 
 /// A typed CAF actor that hands each message to the overload `Derived::on(message)`, and records it in the
@@ -36,6 +37,12 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
       : caf::typed_event_based_actor<Signatures...>(config),
         services(services),
         id_(++services.last_actor_id) {}
+
+  void on_destroy() override {
+    take_over(this->ctrl());
+    take_over(static_cast<caf::resumable*>(this));
+    caf::typed_event_based_actor<Signatures...>::on_destroy();
+  }
 
  protected:
   template <class Handle, class Message>
@@ -65,9 +72,8 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
   auto handler(caf::reacts_to<Envelope<Message>> /*signature*/) {
     return [this](Envelope<Message>& envelope) {
       take_over(&envelope);
-      take_over(this);
       handle_and_record(envelope);
-      hand_over(this);
+      hand_over(static_cast<caf::resumable*>(this));
     };
   }
 

@@ -1,6 +1,7 @@
 #include "actors/scheduler.hpp"
 
 #include "engine/tensor/random.hpp"
+#include "engine/threads/hand_over.hpp"
 
 namespace actorflow {
 namespace {
@@ -43,6 +44,7 @@ void Worker::drive() {
     ready_.pop_back();
     if (ready_.empty()) others_waited_ = 0;
     due = next.due;
+    take_over(next.actor);
     if (next.actor->resume(this, pick ? 1 : messages_per_resume) == caf::resumable::resume_later) {
       ready_.push_back(next);
     } else {

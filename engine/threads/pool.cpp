@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "engine/check.hpp"
+#include "engine/threads/hand_over.hpp"
 #include "engine/threads/loop_meter.hpp"
 #include "engine/threads/shared_loop.hpp"
 
@@ -143,6 +144,14 @@ struct Pool::State {
     }
   }
 
+  void issue_ticket(auto task) {
+    arena.enqueue(tickets.defer([this, task] {
+      take_over(&arena);
+      task();
+      hand_over(&tickets);
+    }));
+  }
+
   void offer_seat() {
     if (is_seat_taken) return;
     const std::lock_guard lock(mutex);
@@ -155,7 +164,7 @@ struct Pool::State {
     offer_seat();
     while (helpers.load(std::memory_order_relaxed) < threads - 1) {
       ++helpers;
-      arena.enqueue(tickets.defer([this] { help(); }));
+      issue_ticket([this] { help(); });
     }
   }
 
@@ -198,6 +207,7 @@ Pool::Pool(int threads) {
   // Each arena sets its own limit, so lift the one that oneTBB takes from the number of cores.
   static const tbb::global_control lifted(tbb::global_control::max_allowed_parallelism, max_threads + 1);
   state_ = std::make_unique<State>(threads);
+  hand_over(&state_->arena);
   state_->stand_in_thread = std::thread(&State::stand_in, state_.get());
 }
 
@@ -210,6 +220,7 @@ Pool::~Pool() {
   }
   state_->stand_in_thread.join();
   state_->arena.execute([&] { state_->tickets.wait(); });
+  take_over(&state_->tickets);
 }
 
 int Pool::threads() const { return state_->threads; }
@@ -226,7 +237,7 @@ void Pool::post(int64_t due, std::function<void()> task) {
   state.queue.emplace(due, std::move(task));
   state.first_due = state.queue.begin()->first;
   // A ticket is good for whichever task is the most urgent by then.
-  if (state.threads > 1) state.arena.enqueue(state.tickets.defer([&state] { state.run_most_urgent(); }));
+  if (state.threads > 1) state.issue_ticket([&state] { state.run_most_urgent(); });
   (state.is_seat_taken ? state.has_work : state.needs_stand_in).notify_one();
 }
 
