@@ -186,11 +186,16 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     if (device == nullptr) [[likely]]
       return false;
     try {
-      return device->defers(id_, lane_->dump ? lane_->dump->values_to_copy(id_) : std::nullopt, [this] {
+      const auto make_waker = [this] {
         return [&services = services, id = actor_id(), self = handle(), about = subject()] {
           dispatch_message(services, nullptr, id, self, Proceed{}, about);
         };
-      });
+      };
+      const auto is_idle = [this] {
+        return !worker().has_others_waiting() && !services.pool.should_yield(INT64_MAX);
+      };
+      return device->defers(id_, lane_->dump ? lane_->dump->values_to_copy(id_) : std::nullopt, make_waker,
+                            is_idle);
     } catch (...) {
       fail_run(absent);
       return false;

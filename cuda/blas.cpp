@@ -58,7 +58,6 @@ class BlasProduct::Algorithm {
     cublasLtMatmulDescOpaque_t product = product_;  // Lanes share this object.
     if (bias != nullptr)
       set(cublasLtMatmulDescSetAttribute, &product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
-
     cudaStream_t stream = queue.stream();
     check_blas(cublasLtMatmul(handle(), &product, &alpha_, b, &b_, a, &a_, &beta_,
                               residual != nullptr ? residual : result, &result_, result, &result_,
@@ -92,8 +91,7 @@ class BlasProduct::Algorithm {
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t key, auto value) {
       set(cublasLtMatmulPreferenceSetAttribute, &wishes, key, value);
     };
-    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
-         getenv("X_NOWS") && shape.rows > 2048 ? 0 : max_workspace);  // XTMP
+    wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, max_workspace);
     // Partial sums stay in float32, and are added in a fixed order.
     wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     for (auto key :

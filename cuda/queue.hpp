@@ -13,6 +13,7 @@ class Event final : public DeviceEvent {
   ~Event() override;
 
   static cudaEvent_t of(const DeviceEvent& event) { return static_cast<const Event&>(event).handle_; }
+  bool is_reached() const override { return cudaEventQuery(handle_) == cudaSuccess; }
   int64_t nanoseconds_since(const DeviceEvent& earlier) const override;
 
  private:

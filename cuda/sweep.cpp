@@ -148,22 +148,23 @@ class Writer {
     const auto [function, identity] = kind == Fold::max   ? std::pair("maximum", "-INFINITE")
                                       : kind == Fold::min ? std::pair("minimum", "INFINITE")
                                                           : std::pair("plus", "0");
-    line("float folded{0}[width];\n{{ auto& parts = folded{0};", index);
-    line("const auto fold = [](float a, float b) {{ return {}(a, b); }};", function);
-    line("for (float& part : parts) part = {};", identity);
+    line("{1} folded{0}[width];\n{{ using Part = {1};\nauto& parts = folded{0};", index,
+         kind == Fold::wide_sum ? "double" : "float");
+    line("const auto fold = [](Part a, Part b) {{ return {}(a, b); }};", function);
+    line("for (Part& part : parts) part = {};", identity);
     for_each_column("columns", [&] {
       begin_elements(index);
       line("parts[v] = fold(parts[v], {}); }}", text);
     });
     const std::string across = "fold_lanes<threads, lanes, lane_step>";
     if (tiling_.packs_in_row) {
-      line("float total = parts[0];\nfor (int v = 1; v < width; ++v) total = fold(total, parts[v]);");
-      line("total = {}(total, fold);\nfor (float& part : parts) part = total;", across);
+      line("Part total = parts[0];\nfor (int v = 1; v < width; ++v) total = fold(total, parts[v]);");
+      line("total = {}(total, fold);\nfor (Part& part : parts) part = total;", across);
     } else {
-      line("#pragma unroll\nfor (float& part : parts) part = {}(part, fold);", across);
+      line("#pragma unroll\nfor (Part& part : parts) part = {}(part, fold);", across);
     }
     if (kind == Fold::mean)
-      line("for (float& part : parts) part /= float(columns){};", tiling_.packs_in_row ? " * width" : "");
+      line("for (Part& part : parts) part /= float(columns){};", tiling_.packs_in_row ? " * width" : "");
     line("}}");
   }
 

@@ -6,7 +6,7 @@
 namespace actorflow::cuda {
 namespace {
 
-constexpr int64_t warps = 4, max_depth = 128;
+constexpr int64_t warps = 4, resident_blocks = 3, max_depth = 128;
 
 // The keys arrive transposed.
 enum Port : uint8_t { queries, keys, values, mask };
@@ -32,10 +32,7 @@ Launch bind_attention(const Ports& ports, const Site& site) {
 
   const DType dtype = ports.outputs[0].dtype;
   // The tiles must fit in 48 KiB of shared memory.
-  int64_t tile = std::max(depth, result[3]) > 64 ? 32 : key_count > 64 ? 128 : 64, resident_blocks = 3;
-  if (getenv("X_TILE")) tile = atoi(getenv("X_TILE"));
-  if (getenv("X_RES")) resident_blocks = atoi(getenv("X_RES"));  // XTMP
-
+  const int64_t tile = std::max(depth, result[3]) > 64 ? 32 : key_count > 64 ? 128 : 64;
   const DeviceKernel kernel(
       fmt::format("using Element = {};\nusing Mask = {};\nconstexpr int depth = {}, value_depth = {}, tile = "
                   "{}, warps = {}, resident_blocks = {};\n"

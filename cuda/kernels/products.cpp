@@ -104,7 +104,6 @@ Launch bind_product(const Finishing& finishing, bool allows_tf32, const Ports& p
 // With its last two axes swapped, so that a Transpose before it is a view.
 std::vector<Layout> factor_layouts(const Site& site, size_t port) {
   std::vector<int> order(site.rank(port));
-  if (getenv("X_TN") && order.size() == 2 && site.input(port).is_constant()) return {Layout({1, 0})};  // XTMP
   if (order.size() < 2 || order.size() > Layout::max_rank || site.input(port).is_constant())
     return {Layout()};
   std::iota(order.begin(), order.end(), 0);

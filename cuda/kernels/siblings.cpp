@@ -12,12 +12,23 @@ namespace {
 constexpr int64_t max_merged_elements = 1 << 20;
 
 // Weights lie in the order in which nodes read them, so this holds unless one is shared or padded.
-bool lie_end_to_end(const Site& site, size_t first, size_t count) {
-  for (size_t port = first + 1; port < first + count; ++port) {
+bool weights_lie_end_to_end(const Site& site) {
+  for (size_t port = 2; port <= site.output_count(); ++port) {
     const Tensor& before = site.value(port - 1);
     if (before.bytes() + before.byte_size() != site.value(port).bytes()) return false;
   }
   return true;
+}
+
+// Exporters store equal biases once, so these are copied.
+Tensor joined_biases(const Site& site) {
+  const size_t count = site.output_count();
+  const Tensor& first = site.value(1 + count);
+  const Tensor all({first.dtype(), {}, Device::cuda}, {first.count() * static_cast<int64_t>(count)});
+  for (size_t index = 0; index < count; ++index)
+    gpu().copy(all.bytes() + index * first.byte_size(), site.value(1 + count + index).bytes(),
+               first.byte_size());
+  return all;
 }
 
 Launch one_by_one(const ProductShape& shape, size_t count) {
@@ -29,7 +40,7 @@ Launch one_by_one(const ProductShape& shape, size_t count) {
   };
 }
 
-Launch merged(ProductShape shape, size_t count) {
+Launch merged(ProductShape shape, size_t count, const Tensor& biases) {
   const int64_t columns = std::exchange(shape.columns, shape.columns * static_cast<int64_t>(count));
   Space space{{shape.rows, columns}};
   Formula formula;
@@ -39,15 +50,15 @@ Launch merged(ProductShape shape, size_t count) {
     space.outputs.push_back({shape.dtype, {columns, 1}});
   }
   const int64_t bytes = room_for({shape.dtype, {}, Device::cuda}, {shape.rows, shape.columns});
-  return [product = BlasProduct(shape), part = Sweep(space, formula), bytes, count](const Call& call) {
-    Queue& queue = Queue::of(call);
-    std::byte* wide = queue.scratch(bytes + product.workspace_bytes());
-    product(queue, {wide, call.input(0).bytes(), call.input(1).bytes(), call.input(1 + count).bytes()},
-            wide + bytes);
-    std::vector<const void*> arrays(count, wide);
-    for (const Tensor* output : call.outputs()) arrays.push_back(output->bytes());
-    part(queue, arrays);
-  };
+  return
+      [product = BlasProduct(shape), part = Sweep(space, formula), bytes, count, biases](const Call& call) {
+        Queue& queue = Queue::of(call);
+        std::byte* wide = queue.scratch(bytes + product.workspace_bytes());
+        product(queue, {wide, call.input(0).bytes(), call.input(1).bytes(), biases.bytes()}, wide + bytes);
+        std::vector<const void*> arrays(count, wide);
+        for (const Tensor* output : call.outputs()) arrays.push_back(output->bytes());
+        part(queue, arrays);
+      };
 }
 
 bool has_few_rows(const Site& site) {
@@ -66,9 +77,8 @@ Launch bind_siblings(bool allows_tf32, const Ports& ports, const Site& site) {
                            .b = {1, weights[0]},
                            .has_bias = true,
                            .allows_tf32 = allows_tf32};
-  const bool merges =
-      has_few_rows(site) && lie_end_to_end(site, 1, count) && lie_end_to_end(site, 1 + count, count);
-  return merges ? merged(shape, count) : one_by_one(shape, count);
+  return has_few_rows(site) && weights_lie_end_to_end(site) ? merged(shape, count, joined_biases(site))
+                                                            : one_by_one(shape, count);
 }
 
 void offer_siblings(Query& query) {

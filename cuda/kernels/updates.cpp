@@ -61,7 +61,7 @@ Launch bind_squares(const Ports& ports, const Site& site) {
   NodeSweep sweep(ports, site, site.input(0).nominal_shape());
   sweep.reduce_from(0);
   sweep.read(0);
-  sweep.write(0, sweep.let("x0 * x0", Formula::Fold::sum));
+  sweep.write(0, sweep.let("double(x0) * x0", Formula::Fold::wide_sum));
   return sweep.launch();
 }
 

@@ -15,6 +15,8 @@ namespace actorflow {
 namespace {
 
 constexpr size_t max_histories = 8;
+// Past this, the time that it takes to wake two threads is lost in the wait.
+constexpr int64_t max_watch_ns = 10'000'000;
 
 struct SharedQueue {
   std::mutex mutex;
@@ -215,7 +217,8 @@ void DeviceRun::copy_outputs(DeviceQueue& queue) {
 }
 
 bool DeviceRun::defers(NodeId id, const std::optional<std::vector<ValueId>>& dumped,
-                       const std::function<std::function<void()>()>& make_waker) {
+                       const std::function<std::function<void()>()>& make_waker,
+                       const std::function<bool()>& is_idle) {
   Wait& wait = waits_[id];
   const bool is_last = id == plan_.graph.output_node();
   if (!has_begun_ || wait.state == Wait::over || (!is_last && !dumped && !wait.download)) return false;
@@ -223,7 +226,7 @@ bool DeviceRun::defers(NodeId id, const std::optional<std::vector<ValueId>>& dum
     complete(id);
     return false;
   }
-  const std::lock_guard lock(*mutex_);
+  std::unique_lock lock(*mutex_);
   // Even if the copies fail, the node waits for the work before them.
   const auto copy = [&](DeviceQueue& queue) {
     try {
@@ -238,6 +241,12 @@ bool DeviceRun::defers(NodeId id, const std::optional<std::vector<ValueId>>& dum
     }
   };
   const DeviceEvent& end = is_last ? streams_->finish(copy) : streams_->enqueue(id, copy);
+  lock.unlock();
+  for (const int64_t until = now_ns() + max_watch_ns; is_idle() && now_ns() < until;) {
+    if (!end.is_reached()) continue;
+    complete(id);
+    return false;
+  }
   wait.state = Wait::pending;
   gpu().when_reached(end, [this, &wait, wake = make_waker()](const std::exception_ptr& error) mutable {
     const std::lock_guard waking(waking_);

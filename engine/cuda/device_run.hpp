@@ -33,9 +33,10 @@ class DeviceRun {
 
   /// Whether a node that has fired must wait for the device. If so, its waker is called from another thread,
   /// and the node then asks again, which throws the device's error if it has one. A node that is being dumped
-  /// gives the tensors whose elements the dump will read.
+  /// gives the tensors whose elements the dump will read. For as long as the thread `is_idle`, it watches the
+  /// device itself.
   bool defers(NodeId id, const std::optional<std::vector<ValueId>>& dumped,
-              const std::function<std::function<void()>()>& make_waker);
+              const std::function<std::function<void()>()>& make_waker, const std::function<bool()>& is_idle);
   /// The copy that was made for that, or null.
   const Tensor* mirror(NodeId id, ValueId value) const;
 

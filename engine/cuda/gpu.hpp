@@ -17,6 +17,8 @@ struct Statistics;
 class DeviceEvent {
  public:
   virtual ~DeviceEvent() = default;
+  /// False after a fault too.
+  virtual bool is_reached() const = 0;
   /// Both must be timed, and reached.
   virtual int64_t nanoseconds_since(const DeviceEvent& earlier) const = 0;
 };

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/ops/operator.hpp"
+
 namespace actorflow {
 namespace {
 
@@ -13,9 +15,14 @@ void merge(Clock& into, const Clock& other) {
 }  // namespace
 
 Streams::Streams(const Graph& graph, std::vector<std::shared_ptr<DeviceQueue>> queues)
-    : queues_(std::move(queues)), predecessors_(graph.node_limit()), node_clocks_(graph.node_limit()) {
+    : queues_(std::move(queues)),
+      predecessors_(graph.node_limit()),
+      may_fork_(graph.node_limit()),
+      node_clocks_(graph.node_limit()) {
   for (NodeId id = 0; id < graph.node_limit(); ++id) {
-    if (graph.contains(id)) predecessors_[id] = graph.predecessors(id);
+    if (!graph.contains(id)) continue;
+    predecessors_[id] = graph.predecessors(id);
+    may_fork_[id] = operator_of(graph.node(id)).work != nullptr;
   }
 }
 
@@ -32,7 +39,7 @@ void Streams::begin() {
 
 const DeviceEvent& Streams::enqueue(NodeId id, const std::function<void(DeviceQueue&)>& launch) {
   const Clock needed = clock_of(id);
-  const size_t queue = choose(needed);
+  const size_t queue = choose(needed, may_fork_[id]);
   catch_up(queue, needed);
   try {
     launch(*queues_[queue]);
@@ -70,11 +77,13 @@ const Streams::Clock& Streams::clock_of(NodeId id) {
   return *node_clocks_[id];
 }
 
-// Goes on with the latest chain that it depends on. Failing that, it takes the queue that has rested longest.
-size_t Streams::choose(const Clock& needed) const {
+// Goes on with the latest chain that it depends on. Failing that, it takes the queue that has rested longest,
+// or if it may not fork, the one that was used last.
+size_t Streams::choose(const Clock& needed, bool may_fork) const {
   const auto merit = [&](size_t queue) {
     const int32_t last = queue_clocks_[queue][queue];
-    return last <= needed[queue] ? last : -last;
+    const bool continues = last > 0 && last <= needed[queue];
+    return std::pair(continues, continues || !may_fork ? last : -last);
   };
   size_t best = 0;
   for (size_t queue = 1; queue < queues_.size(); ++queue) {

@@ -34,12 +34,14 @@ class Streams {
   using Clock = std::array<int32_t, max_queues>;
 
   const Clock& clock_of(NodeId id);
-  size_t choose(const Clock& needed) const;
+  size_t choose(const Clock& needed, bool may_fork) const;
   void catch_up(size_t queue, const Clock& needed);
   const DeviceEvent& mark(size_t queue);
 
   std::vector<std::shared_ptr<DeviceQueue>> queues_;
   std::vector<std::vector<NodeId>> predecessors_;
+  /// A graph with branches is slower to launch, which only a product or a convolution makes up for.
+  std::vector<bool> may_fork_;
   std::vector<std::optional<Clock>> node_clocks_;
   std::array<Clock, max_queues> queue_clocks_{};
   int32_t launches_ = 0;

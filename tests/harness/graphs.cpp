@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/evaluation.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/passes/pipeline.hpp"
 #include "harness/candidates.hpp"
 #include "harness/gpu.hpp"
@@ -13,15 +14,20 @@
 namespace actorflow::test {
 namespace {
 
+bool draws(const Graph& graph) {
+  return std::ranges::any_of(graph.order(), [&](NodeId id) {
+    const Node& node = graph.node(id);
+    return operator_of(node).kind == Kind::random || (node.body && draws(*node.body));
+  });
+}
+
 void check_engine(const TestGraph& test, const ModelOptions& options, double tolerance) {
   const auto expected = evaluate(test.graph(), inputs_in_order(test));
-  std::vector<Tensor> first;
+  std::vector<Tensor> first, second;
   for (int threads : thread_counts) {
     INFO("the whole engine, at " << threads << " threads");
     const auto shuffle_seed = first.empty() ? std::nullopt : std::optional<uint64_t>(threads);
     const Model model = Engine({.threads = threads, .shuffle_seed = shuffle_seed}).load(test, options);
-    // A GPU replays what the first run's actors launched.
-    if (options.target == Target::cuda && !first.empty()) model.run(test.inputs);
     const auto outputs = model.run(test.inputs).outputs;
     REQUIRE(outputs.size() == expected.size());
     if (first.empty()) {
@@ -30,6 +36,11 @@ void check_engine(const TestGraph& test, const ModelOptions& options, double tol
         check_close(outputs[port], expected[port], tolerance);
     }
     for (size_t port = 0; port < outputs.size(); ++port) REQUIRE(identical(outputs[port], first[port]));
+    if (options.target != Target::cuda) continue;
+    // A GPU replays what the first run's actors launched. Only random numbers may differ at that step.
+    const auto replayed = model.run(test.inputs).outputs;
+    if (second.empty()) second = draws(test.graph()) ? replayed : first;
+    for (size_t port = 0; port < outputs.size(); ++port) REQUIRE(identical(replayed[port], second[port]));
   }
   INFO("the greedy plan");
   ModelOptions greedy = options;
