@@ -106,6 +106,7 @@ void Ranks::check_replicas(uint64_t step) const {
   const ParallelLayout& layout = options_.layout;
   const Tensor hashes = hashes_of_all([&](const Rank& rank) {
     std::vector<uint64_t> own;
+    own.reserve(holdings_.size());
     for (const auto& [name, holding] : holdings_)
       own.push_back(rank.parameters.contains(name) ? fingerprint(held_part(rank, name, holding.info)) : 0);
     return own;

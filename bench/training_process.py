@@ -1,4 +1,4 @@
-"""One process of a timed training job: a rank of PyTorch's, or all of actorflow's. It prints what it measured."""
+"""One process of a timed training job: a rank of PyTorch, or all of actorflow. Prints what it measured."""
 
 import json
 import re

@@ -88,8 +88,8 @@ Tensor borrow_dlpack(nb::handle object, Lenders& lenders) {
   auto foreign = std::make_unique<Foreign>();
   // Stream 1 is CUDA's default one. Its owner has that wait for the tensor, and a run waits for that.
   const bool is_there = is_on_cuda(object);
-  if (!nb::try_cast(is_there ? object.attr("__dlpack__")(nb::arg("stream") = 1) : nb::borrow(object),
-                    *foreign, false) ||
+  const nb::object source = is_there ? object.attr("__dlpack__")(nb::arg("stream") = 1) : nb::borrow(object);
+  if (!nb::try_cast(source, *foreign, false) ||
       (!is_there && foreign->device_type() != nb::device::cpu::value)) {
     fail("this {} does not offer memory on the CPU or on a CUDA device through DLPack",
          nb::inst_name(object).c_str());

@@ -121,6 +121,7 @@ Way& Placing::split_broadcast(std::vector<Cut> cuts, size_t axis, const std::vec
 
 Way& Placing::split_all(size_t axis) {
   std::vector<Cut> cuts;
+  cuts.reserve(site.output_count());
   for (size_t port = 0; port < site.output_count(); ++port) cuts.push_back(Cut::output(port, axis));
   std::vector<size_t> ports(site.input_count());
   std::iota(ports.begin(), ports.end(), 0);

@@ -41,6 +41,7 @@ std::vector<Way> ways_of(const Graph& graph, NodeId id, const Survey& survey) {
   const bool splits_anyhow = op.kind == Kind::elementwise || node.op == "Parameter";
   if (node.body || (!op.sharding && !splits_anyhow)) return {};
   std::vector<bool> weights;
+  weights.reserve(node.inputs.size());
   for (ValueId input : node.inputs) weights.push_back(survey.origin(input) == Origin::weight);
   const Site site = site_of(graph, id);
   Placing placing(site, std::move(weights));

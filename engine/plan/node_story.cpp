@@ -168,7 +168,7 @@ std::string placing_story(const Plan& plan, const std::string& name) {
 }  // namespace
 
 std::string explain_node(const Plan& plan, const std::string& name) {
-  const std::string placing = placing_story(plan, name);
+  std::string placing = placing_story(plan, name);
   if (const NodeId id = node_holding(plan, name); id != absent)
     return placing + (placing.empty() ? "" : "\n") + Story(plan, id).text();
   if (!placing.empty()) return placing;

@@ -34,6 +34,7 @@ class Rows {
 // Until they are placed, their `track` holds their rank.
 std::vector<Tracks::Slice> other_slices(const Activity& activity) {
   std::vector<Tracks::Slice> slices;
+  slices.reserve(activity.trace.spans.size());
   for (const SpanRecord& span : activity.trace.spans)
     slices.push_back({span.rank, span.started, std::max(span.started, span.finished), span.name, "program",
                       Activity::none});

@@ -87,9 +87,11 @@ Json unpack(const std::string& payload) {
       nlohmann::detail::json_sax_dom_parser<Json, decltype(nlohmann::detail::input_adapter(payload))>;
   struct ShallowBuilder : Builder {
     using Builder::Builder;
+    // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the parser is a template over its builder
     bool start_array(size_t size) { return ++depth < 8 && Builder::start_array(size); }
     bool end_array() { return --depth >= 0 && Builder::end_array(); }
     static bool start_object(size_t /*size*/) { return false; }
+    // NOLINTEND(bugprone-derived-method-shadowing-base-method)
     int depth = 0;
   };
   Json json;

@@ -35,6 +35,8 @@ class ReverseWalk {
     const Node& node = graph_.node(id);
     std::vector<ValueId> arrived;
     std::vector<bool> wanted;
+    arrived.reserve(node.outputs.size());
+    wanted.reserve(node.inputs.size());
     for (ValueId output : node.outputs) arrived.push_back(gradient(output));
     for (ValueId input : node.inputs) wanted.push_back(input != absent && varies_[input]);
     if (std::ranges::count(arrived, absent) == std::ssize(arrived) ||

@@ -35,11 +35,13 @@ std::vector<Tensor> Feed::inputs(const Graph& stage, const MicroBatch& micro_bat
 Tensor Feed::shape_input(const std::string& tensor, const std::vector<Tensor>& inputs) {
   constexpr size_t max_kept = 32;
   std::vector<Shape> shapes;
+  shapes.reserve(inputs.size());
   for (const Tensor& input : inputs) shapes.push_back(input.shape());
   if (!facts_.contains(shapes)) {
     if (facts_.size() == max_kept) facts_.clear();
     std::deque<Facts> given;
     std::vector<const Facts*> pointers;
+    pointers.reserve(inputs.size());
     for (const Tensor& input : inputs)
       pointers.push_back(&given.emplace_back(input.dtype(), to_dims(input.shape())));
     facts_[shapes] = infer(whole_, pointers);

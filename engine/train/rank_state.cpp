@@ -17,7 +17,7 @@ std::span<std::byte> piece_of(const Tensor& tensor, int64_t index, int64_t piece
 }
 
 Tensor part_for(const Rank& rank, const ParameterInfo& info, const Tensor& whole) {
-  const Tensor part = shard_of(whole, info.sharding, rank.coordinates.tensor, rank.layout.tensor);
+  Tensor part = shard_of(whole, info.sharding, rank.coordinates.tensor, rank.layout.tensor);
   check(part.dtype() == info.dtype && part.shape() == info.shape,
         "it is given as {}, which does not fit {}{}", whole, info.dtype, info.shape);
   if (info.pieces == 1) return part;
@@ -68,6 +68,7 @@ Tensor assemble(const ParameterInfo& info, int tensor_ranks,
   };
   if (info.sharding.kind != Sharding::split) return joined_pieces(0);
   std::vector<Tensor> parts;
+  parts.reserve(tensor_ranks);
   for (int tensor = 0; tensor < tensor_ranks; ++tensor) parts.push_back(joined_pieces(tensor));
   return join_shards(parts, info.sharding);
 }

@@ -102,7 +102,8 @@ TEST_CASE("a failure at any stage ends that load, and harms no other model", "[f
     const auto cancellation = std::make_shared<Cancellation>();
     field.arm(Spot::stage, stage, [&] { cancellation->cancel(); });
     CHECK_THROWS_AS(field.engine.load(assorted_graph(), {.cancellation = cancellation}), Cancelled);
-    CHECK(!error_of(std::move(meanwhile), expected));
+    const auto error = error_of(std::move(meanwhile), expected);
+    CHECK(!error);
   }
   CHECK(!error_of(field.engine.load(assorted_graph()).submit(inputs), expected));
 }

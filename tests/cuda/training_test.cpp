@@ -58,7 +58,7 @@ TEST_CASE("a GPT trains wholly on the GPU, to the CPU's losses", "[cuda]") {
         {.optimizer = Optimizer::sgd, .learning_rate = 0.1, .momentum = 0.9, .weight_decay = 0.01}}) {
     const Trained on_gpu(Target::cuda, training);
     check_losses(on_gpu, Trained(Target::cpu, training));
-    CHECK(on_gpu.downloads == Texts{});
+    CHECK(on_gpu.downloads.empty());
     CHECK(identical(on_gpu.losses, Trained(Target::cuda, training).losses));
   }
 }

@@ -42,7 +42,7 @@ void check_on_gpu(const TestGraph& graph, const Texts& kernels) {
     INFO("at the precision " << format_as(precision));
     const ModelOptions options{.target = Target::cuda, .precision = precision};
     ran.merge(check_target(graph, options, tolerance));
-    CHECK(nodes_off_gpu(Engine({.threads = 1}).load(graph, options)) == Texts{});
+    CHECK(nodes_off_gpu(Engine({.threads = 1}).load(graph, options)).empty());
   }
   check_ran(kernels, ran);
 }

@@ -18,7 +18,7 @@ struct Picks {
 // How an operator reads data of a given shape, at the indices in input 1.
 struct Indexing {
   const char* name;
-  Dims (*result_dims)(const Site&, Dims data);
+  Dims (*result_dims)(const Site&, const Dims& data);
   Picks (*picks)(const Call&, const Shape& data);
 };
 
@@ -29,7 +29,8 @@ size_t axis_in(const Operands& node, size_t rank) {
 int64_t batch_axes(const Operands& node) { return node.attributes().integer("batch_dims", 0); }
 
 constexpr Indexing by_axis{"Gather",
-                           [](const Site& site, Dims data) {
+                           [](const Site& site, const Dims& whole) {
+                             Dims data = whole;
                              const Dims indices = site.dims(1);
                              data.insert(data.erase(data.begin() + axis_in(site, data.size())),
                                          indices.begin(), indices.end());
@@ -42,7 +43,7 @@ constexpr Indexing by_axis{"Gather",
 
 constexpr Indexing by_element{
     "GatherElements",
-    [](const Site& site, Dims data) {
+    [](const Site& site, const Dims& data) {
       check_element_indices(data, site.dims(1), axis_in(site, data.size()));
       return site.dims(1);
     },
@@ -51,7 +52,8 @@ constexpr Indexing by_element{
     }};
 
 constexpr Indexing by_slice{
-    "GatherND", [](const Site& site, Dims data) { return slices_dims(data, site.dims(1), batch_axes(site)); },
+    "GatherND",
+    [](const Site& site, const Dims& data) { return slices_dims(data, site.dims(1), batch_axes(site)); },
     [](const Call& call, const Shape& data) {
       return Picks{slice_positions(data, call.input(1), batch_axes(call))};
     }};

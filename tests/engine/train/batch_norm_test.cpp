@@ -24,6 +24,7 @@ Graph step_graph(const TrainOptions& options) {
   const ValueId x = graph.add_input("x", images), dy = graph.add_input("dy", images);
   const std::vector sources{x, graph.add_input("scale", row), graph.add_input("bias", row)};
   std::vector<Symbol> operands;
+  operands.reserve(sources.size());
   for (ValueId source : sources) operands.push_back(c.symbol(source));
   for (const char* name : {"mean", "variance"})
     operands.push_back(c.symbol(add_parameter(graph, name, DType::float32, {channels}, Role::statistic)));
@@ -58,6 +59,7 @@ struct Share {
 
   void fire(const Graph& graph, const Node& node) {
     std::vector<Tensor> inputs;
+    inputs.reserve(node.inputs.size());
     for (ValueId id : node.inputs)
       inputs.push_back(graph.value(id).is_constant() ? graph.value(id).facts.value : values[id]);
     for (size_t port = 0; const Tensor& output : evaluate(node, inputs, {.samples = samples}))
