@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/threads/clock.hpp"
+#include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
@@ -30,6 +31,11 @@ LoopMeter::~LoopMeter() {
   times.elapsed += elapsed;
   times.work += static_cast<int64_t>(static_cast<double>(elapsed) * speedup);
   times.middle = started_ + elapsed / 2;
+}
+
+std::optional<LoopMeter> meter_if_alone() {
+  if (parallel_width() > 1) return std::nullopt;
+  return std::optional<LoopMeter>(std::in_place);
 }
 
 }  // namespace actorflow

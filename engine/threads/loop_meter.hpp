@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace actorflow {
 
@@ -36,5 +37,9 @@ class LoopMeter {
  private:
   int64_t started_ = 0;
 };
+
+/// For a kernel that cuts its work by `parallel_width`. On one thread it may make no loop, yet more would
+/// share it.
+std::optional<LoopMeter> meter_if_alone();
 
 }  // namespace actorflow

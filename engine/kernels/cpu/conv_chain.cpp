@@ -6,6 +6,7 @@
 #include "engine/kernels/cpu/packed_product.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/ops/inference.hpp"
+#include "engine/threads/loop_meter.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -77,6 +78,7 @@ class Chain {
   }
 
   void operator()(const Call& call) const {
+    const auto meter = meter_if_alone();
     // Each band expands again the lines that it shares with its neighbour, so there are no more bands than
     // threads.
     const int64_t lines = sliding_.lines(), bands = std::min<int64_t>(parallel_width(), lines);

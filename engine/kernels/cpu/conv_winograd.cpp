@@ -8,6 +8,7 @@
 #include "engine/kernels/cpu/packed_product.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/vector/winograd.hpp"
+#include "engine/threads/loop_meter.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -42,6 +43,7 @@ class WinogradConvolution {
   bool fits(const Site& site) const { return epilogue_->fits(site, conv_.out_pixels() * conv_.filters); }
 
   void operator()(const Call& call) const {
+    const auto meter = meter_if_alone();
     if (transforms_in_registers(conv_, m_)) return convolve_in_groups(call);
     const int64_t tiles = tile_count(conv_, m_), threads = parallel_width(),
                   panels = divide_up(conv_.filters, width_);
