@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <utility>
 
 #include "engine/passes/grouping.hpp"
@@ -38,6 +39,8 @@ class Attention {
                              [&](ValueId id) { return graph_.value(id).facts.has_rank(dims->size()); }))
       return false;
     if (mask_ != absent) inputs.push_back(mask_);
+    // The backward kernel gives each port its own gradient, and a body reads a tensor through one port only.
+    if (trains_ && std::set(inputs.begin(), inputs.end()).size() != inputs.size()) return false;
     attributes_.set("scale", scale_);
     attributes_.set("masked", int64_t{mask_ != absent});
     fuse(graph_, members_, {softmax.name, "FusedAttention", inputs, {}, attributes_});

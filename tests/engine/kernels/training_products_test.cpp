@@ -134,6 +134,13 @@ TEST_CASE("attention's backward pass matches its members", "[kernels]") {
     check_attention(g, {"attention.blocked"});
     check_gradients(g);
   }
+  SECTION("with queries that are also the values") {
+    const Wire x = g.random({2, 3, 4});
+    g.gives({g.op("MatMul", {g.op("Softmax", {g.op("MatMul", {x, g.random({2, 4, 3})})}), x})});
+    infer_shapes(edited(g));
+    group_attention(edited(g), training);
+    check_gradients(g);
+  }
 }
 
 }  // namespace actorflow::test
