@@ -1,5 +1,6 @@
-// Sums down the columns of a matrix, which is how the gradients of a bias and of a norm's parameters arise.
+// Sums down the columns of matrices, which is how the gradients of a bias and of a norm's parameters arise.
 #include <algorithm>
+#include <optional>
 
 #include "engine/kernels/kernel.hpp"
 #include "engine/kernels/scratch.hpp"
@@ -32,11 +33,29 @@ void sum_rows(float* to, const float* from, int64_t rows, int64_t columns) {
   if (blocks > 1) sum_rows(to, sums, blocks, columns);
 }
 
+// The input as a stack of matrices whose rows are summed, if the reduced axes are neighbours.
+std::optional<AxisSplit> as_matrices(const Site& site) {
+  const std::vector<bool> reduced = reduced_axes(site);
+  const Shape shape = site.input(0).nominal_shape();
+  AxisSplit split{1, 1, 1};
+  size_t axis = 0;
+  for (; axis < shape.size() && !reduced[axis]; ++axis) split.outer *= shape[axis];
+  for (; axis < shape.size() && reduced[axis]; ++axis) split.size *= shape[axis];
+  for (; axis < shape.size() && !reduced[axis]; ++axis) split.inner *= shape[axis];
+  return axis == shape.size() ? std::optional(split) : std::nullopt;
+}
+
 Launch bind_sum(const Site& site) {
-  const int64_t columns = product(*site.output().dims).size(), rows = product(site.dims(0)).size() / columns;
-  if (rows == 0) return {};
+  const AxisSplit split = *as_matrices(site);
+  const int64_t matrix = split.size * split.inner;
+  if (matrix == 0) return {};
   return [=](const Call& call) {
-    sum_rows(call.output().data<float>(), call.input(0).data<float>(), rows, columns);
+    parallel_for(split.outer, sum_ns * static_cast<double>(matrix), [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index) {
+        sum_rows(call.output().data<float>() + index * split.inner,
+                 call.input(0).data<float>() + index * matrix, split.size, split.inner);
+      }
+    });
   };
 }
 
@@ -45,9 +64,8 @@ void offer_sum(Query& query) {
   if (!query.require_float32() ||
       !query.require(!site.has_input(1) || site.input(1).is_constant(), "its axes are not constant"))
     return;
-  const std::vector<bool> reduced = reduced_axes(site);
-  if (query.require(std::ranges::is_sorted(reduced, std::greater{}) && site.output().nominal_count() >= 8,
-                    "it does not sum down the columns of a matrix"))
+  const auto split = as_matrices(site);
+  if (query.require(split && split->inner >= 8, "it does not sum down the columns of matrices"))
     query.offer(query.in_float32(sum_ns * site.input(0).nominal_count(), binds_with(bind_sum)));
 }
 

@@ -74,6 +74,11 @@ TEST_CASE("column sums and the norms' gradients match the portable kernels", "[k
       g.gives({g.op("ReduceSum", {g.fed(noise(shape, 1, 0.1)), g.list({0, 1})}, {{"keepdims", 0}})});
     check_graph(g, {"sum.columns"});
   }
+  SECTION("sums over middle axes") {
+    for (const Shape& shape : {Shape{1, 2, 1, 3, 9}, Shape{3, 10, 7, 1, 19}, Shape{40, 1, 2, 7, 70}})
+      g.gives({g.op("ReduceSum", {g.fed(noise(shape, 1, 0.1)), g.list({1, 2})})});
+    check_graph(g, {"sum.columns"});
+  }
   SECTION("norms") {
     g.gives({g.op("LayerNormalization", {g.random({3, 50, 37}), g.random({37}), g.random({37})}),
              g.op("RMSNormalization", {g.random({5, 1100}), g.random({1100})})});
