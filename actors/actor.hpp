@@ -74,6 +74,7 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
       take_over(&envelope);
       handle_and_record(envelope);
       hand_over(static_cast<caf::resumable*>(this));
+      hand_over(&services.pool);
     };
   }
 

@@ -31,6 +31,7 @@ std::optional<size_t> Scheduler::shuffled_pick(size_t count) {
 void Scheduler::stop() {
   stop_actors();
   pool_.wait_until_idle();
+  take_over(&pool_);  // CAF has waited for the actors that have threads of their own.
 }
 
 Worker::Worker(Scheduler& scheduler, int64_t due)

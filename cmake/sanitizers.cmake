@@ -10,6 +10,9 @@ elseif(ACTORFLOW_SANITIZE STREQUAL "thread")
   # It would see only the part of oneTBB that is in headers.
   set_source_files_properties(engine/threads/pool.cpp PROPERTIES COMPILE_OPTIONS
                               "-fno-sanitize=thread;-D__SANITIZE_THREAD__")
+  # It adds a member to protobuf's messages, which ONNX's library was built without.
+  file(GLOB with_protobuf engine/onnx/*.cpp engine/train/export.cpp api/graph_builder.cpp)
+  set_source_files_properties(${with_protobuf} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 elseif(ACTORFLOW_SANITIZE)
   message(FATAL_ERROR "ACTORFLOW_SANITIZE is address or thread, not ${ACTORFLOW_SANITIZE}")
 else()
