@@ -73,8 +73,8 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
     return [this](Envelope<Message>& envelope) {
       take_over(&envelope);
       handle_and_record(envelope);
-      hand_over(static_cast<caf::resumable*>(this));
       hand_over(&services.pool);
+      hand_over(static_cast<caf::resumable*>(this));
     };
   }
 
