@@ -1,20 +1,11 @@
 // The engine's own operators: a graph's boundary, its variables, and the nodes that planning adds.
 #include "engine/check.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/own_operator.hpp"
 #include "engine/train/body_gradient.hpp"
 
 namespace actorflow {
 namespace {
-
-Operator own(std::string name, Arity inputs, Arity outputs, std::function<void(Site&)> shapes) {
-  return {.name = std::move(name),
-          .inputs = inputs,
-          .outputs = outputs,
-          .kind = Kind::runtime,
-          .dtypes = dtypes::all,
-          .in_onnx = false,
-          .shapes = std::move(shapes)};
-}
 
 void nothing_to_infer(Site& /*site*/) {}
 

@@ -2,21 +2,12 @@
 #include <cmath>
 
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/own_operator.hpp"
 #include "engine/threads/parallel.hpp"
 #include "engine/train/rank_state.hpp"
 
 namespace actorflow {
 namespace {
-
-Operator own(std::string name, Arity inputs, Arity outputs, std::function<void(Site&)> shapes) {
-  return {.name = std::move(name),
-          .inputs = inputs,
-          .outputs = outputs,
-          .kind = Kind::runtime,
-          .dtypes = dtypes::all,
-          .in_onnx = false,
-          .shapes = std::move(shapes)};
-}
 
 void parameter_shapes(Site& site) {
   const ParameterInfo info(site.node());
