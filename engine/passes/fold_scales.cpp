@@ -49,16 +49,16 @@ std::optional<Affine> arithmetic(const Graph& graph, const Node& node) {
   const int64_t count = constant.value.count();
   if (count != 1 && (shape[1] != *channels || count != *channels)) return std::nullopt;
   Reals values = to_reals(constant.value);
-  if (values.empty() || !std::ranges::all_of(values, [](double value) { return std::isfinite(value); }))
-    return std::nullopt;
+  if (values.empty()) return std::nullopt;
   values.resize(*channels, values[0]);
   const ValueId input = node.inputs[1 - constant_port];
   return node.op == "Mul" ? Affine{input, values, Reals(*channels, 0)}
                           : Affine{input, Reals(*channels, 1), values};
 }
 
-ValueId add_floats(Graph& graph, const std::string& name, Shape shape, const Reals& values) {
-  return graph.add_constant(name, cast(Tensor::of(std::move(shape), values), DType::float32));
+// An infinite factor gives NaNs once it is multiplied out, where the model has none.
+bool is_finite(const Tensor& floats) {
+  return std::ranges::all_of(floats.values<float>(), [](float value) { return std::isfinite(value); });
 }
 
 // Hands the name of a constant that is about to fall out of use to its replacement.
@@ -86,6 +86,7 @@ bool fold_into_convolution(Graph& graph, NodeId id, Affine affine) {
     affine.shift[channel] += bias[channel] * affine.scale[channel];
   }
   const Tensor shift = cast(Tensor::list(affine.shift), DType::float32);
+  if (!is_finite(weights) || !is_finite(shift)) return false;
   conv.inputs[1] = replace_constant(graph, {conv_id, 1}, weights);
   conv.inputs[2] = conv.inputs[2] == absent ? graph.add_constant(conv.name + "/bias", shift)
                                             : replace_constant(graph, {conv_id, 2}, shift);
@@ -100,10 +101,12 @@ bool spell_out(Graph& graph, NodeId id, const Affine& affine) {
   const std::string name = graph.node(id).name;
   Shape shape(graph.value(affine.input).facts.dims->size(), 1);
   shape[1] = std::ssize(affine.scale);
-  const ValueId scaled =
-      add_inferred(graph, name + "/scaled", "Mul",
-                   {affine.input, add_floats(graph, name + "/scale", shape, affine.scale)});
-  return rewrite(graph, id, "Add", {scaled, add_floats(graph, name + "/shift", shape, affine.shift)});
+  const Tensor scale = cast(Tensor::of(shape, affine.scale), DType::float32),
+               shift = cast(Tensor::of(shape, affine.shift), DType::float32);
+  if (!is_finite(scale) || !is_finite(shift)) return false;
+  const ValueId scaled = add_inferred(graph, name + "/scaled", "Mul",
+                                      {affine.input, graph.add_constant(name + "/scale", scale)});
+  return rewrite(graph, id, "Add", {scaled, graph.add_constant(name + "/shift", shift)});
 }
 
 }  // namespace

@@ -10,7 +10,8 @@
 namespace actorflow {
 namespace {
 
-// Softmax(q k * scale + mask) v, matched outward from the softmax. `k` arrives transposed.
+// Softmax(q k * scale + mask) v, matched outward from the softmax. `k` arrives transposed. In training the
+// mask may also be the condition of a Where that fills in scores.
 class Attention {
  public:
   Attention(Graph& graph, NodeId softmax, bool trains)
@@ -23,10 +24,7 @@ class Attention {
     if (resolve_axis(softmax.attributes.integer("axis", softmax.opset < 13 ? 1 : -1), dims->size()) !=
         dims->size() - 1)
       return false;
-    if (trains_) {
-      attributes_.set("trains", 1);
-      add_instead_of_filling(softmax.inputs[0]);
-    }
+    if (trains_) attributes_.set("trains", 1);
     if (!match_scores(softmax.inputs[0])) return false;
     std::ranges::reverse(members_);
 
@@ -57,7 +55,8 @@ class Attention {
     for (const auto& [op, port] : {std::pair("Mul", 1), {"Mul", 0}, {"Div", 1}}) {
       const NodeId id = private_producer(value, op);
       const auto factor = id == absent ? std::nullopt : scalar_of(graph_, graph_.node(id).inputs[port]);
-      if (!factor) continue;
+      // Zero and infinity give other NaNs before a product than after it.
+      if (!factor || !std::isnormal(*factor)) continue;
       scale_ *= graph_.node(id).op == "Mul" ? *factor : 1 / *factor;
       members_.push_back(id);
       return graph_.node(id).inputs[1 - port];
@@ -74,21 +73,23 @@ class Attention {
     return true;
   }
 
-  // Where(hidden, -inf, scores) becomes scores + Where(hidden, -inf, 0), which has the same softmax.
-  void add_instead_of_filling(ValueId scores) {
-    const NodeId where = private_producer(scores, "Where");
-    for (size_t kept = 1; where != absent && kept <= 2; ++kept) {
-      std::vector inputs = graph_.node(where).inputs;
-      if (scalar_of(graph_, inputs[3 - kept]) != -INFINITY) continue;
-      const std::string name = graph_.node(where).name;
-      const Tensor zero = Tensor::zeros(graph_.value(scores).facts.dtype, {});
-      const ValueId unmasked = std::exchange(inputs[kept], graph_.add_constant(name + "/zero", zero));
-      return void(
-          rewrite(graph_, where, "Add", {unmasked, add_inferred(graph_, name + "/mask", "Where", inputs)}));
-    }
+  // Adding a mask cannot stand in for this: only a Where stops the NaNs of a hidden score, and of its
+  // gradient.
+  bool match_filled_product(NodeId where) {
+    const auto& inputs = graph_.node(where).inputs;
+    const bool fills_if = scalar_of(graph_, inputs[1]).has_value();
+    const auto filler = scalar_of(graph_, inputs[fills_if ? 1 : 2]);
+    if (!filler) return false;
+    members_.push_back(where);
+    mask_ = inputs[0];
+    attributes_.set("fills_if", int64_t{fills_if});
+    attributes_.set("filler", *filler);
+    return match_product(inputs[fills_if ? 2 : 1]);
   }
 
   bool match_scores(ValueId scores) {
+    if (const NodeId where = private_producer(scores, "Where"); trains_ && where != absent)
+      return match_filled_product(where);
     const NodeId add = private_producer(scores, "Add");
     if (add == absent) return match_product(scores);
     return std::ranges::any_of(graph_.node(add).inputs, [&](ValueId product) {

@@ -5,7 +5,6 @@
 #include "engine/kernels/cpu/attention_heads.hpp"
 #include "engine/kernels/cpu/packed_product.hpp"
 #include "engine/kernels/cpu/streamed_product.hpp"
-#include "engine/kernels/vector/rows.hpp"
 #include "engine/passes/rewriting.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -60,8 +59,7 @@ class HeadGradient {
     heads_.weigh({weights.data, stride_}, call_, head_, first, rows, reach);
     value_columns_.multiply(slopes, incoming_.from(first, 0), rows, heads_.value_size, reach);
     dropping_.apply({slopes.data, stride_}, head_, first, rows, reach);
-    for (int64_t row = 0; row < rows; ++row)
-      softmax_gradient_row(&slopes(row, 0), &weights(row, 0), reach, heads_.scale);
+    heads_.weigh_gradient({slopes.data, stride_}, {weights.data, stride_}, call_, head_, first, rows, reach);
     dropping_.apply({weights.data, stride_}, head_, first, rows, reach);
     key_rows_.multiply(output(queries).from(first, 0), slopes, rows, reach, heads_.key_size);
   }

@@ -10,13 +10,8 @@
 namespace actorflow::fused_attention {
 namespace {
 
-// One past the last key that a row of the mask shows. A row that shows none weighs them all.
-int64_t shown_keys(const float* row, int64_t length) {
-  constexpr float hidden = -1e30F;
-  int64_t end = length;
-  while (end > 0 && row[end - 1] < hidden) --end;
-  return end == 0 ? length : end;
-}
+// A score that is put this low has no weight beside any real one.
+constexpr float hidden_below = -1e30F;
 
 }  // namespace
 
@@ -57,7 +52,9 @@ Heads::Heads(const Site& site, const Facts& attended, const Layouts& layouts)
       is_masked_(site.attributes().flag("masked")),
       zeroes_nan_(site.attributes().flag("zeroes_nan")),
       skips_hidden_keys_(is_masked_ && site.attributes().flag("trains")),
+      fills_if_(site.attributes().flag("fills_if")),
       ratio_(site.attributes().real("ratio", 0)) {
+  if (site.attributes().has("filler")) filler_ = static_cast<float>(site.attributes().real("filler"));
   std::array<Shape, result + 1> shapes;
   for (size_t port = 0; port <= result; ++port) {
     Shape& shape = shapes[port] = port == result                ? attended.nominal_shape()
@@ -75,7 +72,7 @@ Heads::Heads(const Site& site, const Facts& attended, const Layouts& layouts)
   value_size = shapes[result][3];
   key_size = shapes[queries][3];
   key_count = shapes[keys][3];
-  skips_hidden_keys_ &= strides_[mask][2] != 0;
+  skips_hidden_keys_ &= strides_[mask][2] != 0 && (!filler_ || *filler_ < hidden_below);
   is_valid = key_size > 0 && key_count > 0 && shapes[queries][2] == query_count &&
              shapes[values][2] == key_count && (!is_masked_ || shapes[mask][3] == key_count);
   if (!site.attributes().has("dropout")) return;
@@ -85,34 +82,56 @@ Heads::Heads(const Site& site, const Facts& attended, const Layouts& layouts)
   is_valid &= count_of(dropped_shape_) == count * query_count * key_count;
 }
 
-Matrix<float> Heads::matrix(const Tensor& tensor, Port port, int64_t head) const {
-  const Strides& strides = strides_[port];
-  return {tensor.data<float>() + head / heads_a_sample_ * strides[0] + head % heads_a_sample_ * strides[1],
-          strides[2], strides[3]};
-}
-
 int64_t Heads::block_size() const {
   return skips_hidden_keys_ && query_count <= 128 ? 16 : 8 * rows_per_pass;
 }
 
 void Heads::weigh(Tile scores, const Call& call, int64_t head, int64_t first, int64_t rows,
                   int64_t reach) const {
-  const Matrix<float> masks =
-      is_masked_ ? matrix(call.input(mask), mask, head).from(first, 0) : Matrix<float>{};
   for (int64_t row = 0; row < rows; ++row) {
     float* line = scores.data + row * scores.stride;
-    softmax_row(line, line, reach, scale, masks.data + row * masks.row_stride, zeroes_nan_);
+    if (filler_) {
+      fill_where(line, &matrix<bool>(call.input(mask), mask, head)(first + row, 0), reach, fills_if_,
+                 *filler_, scale);
+      softmax_row(line, line, reach, 1, nullptr, zeroes_nan_);
+    } else {
+      softmax_row(line, line, reach, scale,
+                  is_masked_ ? &matrix(call.input(mask), mask, head)(first + row, 0) : nullptr, zeroes_nan_);
+    }
   }
+}
+
+void Heads::weigh_gradient(Tile slopes, Tile weights, const Call& call, int64_t head, int64_t first,
+                           int64_t rows, int64_t reach) const {
+  for (int64_t row = 0; row < rows; ++row) {
+    float* line = slopes.data + row * slopes.stride;
+    softmax_gradient_row(line, weights.data + row * weights.stride, reach, scale);
+    if (filler_)
+      fill_where(line, &matrix<bool>(call.input(mask), mask, head)(first + row, 0), reach, fills_if_, 0, 1);
+  }
+}
+
+int64_t Heads::shown_keys(const Call& call, int64_t head, int64_t query) const {
+  const auto shown = [&](const auto* row, const auto& hides) {
+    int64_t end = key_count;
+    while (end > 0 && hides(row[end - 1])) --end;
+    return end == 0 ? key_count : end;
+  };
+  if (filler_)
+    return shown(&matrix<bool>(call.input(mask), mask, head)(query, 0),
+                 [&](bool flag) { return flag == fills_if_; });
+  return shown(&matrix(call.input(mask), mask, head)(query, 0),
+               [](float addend) { return addend < hidden_below; });
 }
 
 const Integers& Reach::of(const Call& call, int64_t head) {
   const int64_t block = heads_.block_size(), length = heads_.key_count;
   keys_.resize(divide_up(heads_.query_count, block), length);
   if (!heads_.skips_hidden_keys_) return keys_;
-  const Matrix<float> masks = heads_.matrix(call.input(mask), mask, head);
-  if (std::exchange(scanned_, masks.data) == masks.data) return keys_;
+  const int64_t offset = heads_.offset(mask, head);
+  if (std::exchange(scanned_, offset) == offset) return keys_;
   for (int64_t row = 0, most = 0; row < heads_.query_count; ++row) {
-    most = std::max(most, shown_keys(&masks(row, 0), length));
+    most = std::max(most, heads_.shown_keys(call, head, row));
     keys_[row / block] = std::min(length, round_up(most, vector_lanes()));
   }
   keys_.back() = length;

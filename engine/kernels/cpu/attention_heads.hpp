@@ -35,19 +35,34 @@ class Heads {
   float scale;
 
   /// One head of a tensor that has a port's shape and layout.
-  Matrix<float> matrix(const Tensor& tensor, Port port, int64_t head) const;
+  template <class T = float>
+  Matrix<T> matrix(const Tensor& tensor, Port port, int64_t head) const {
+    return {tensor.data<T>() + offset(port, head), strides_[port][2], strides_[port][3]};
+  }
 
   /// How many queries go at a time.
   int64_t block_size() const;
 
   /// Turns a block's products with its first `reach` keys into weights.
   void weigh(Tile scores, const Call& call, int64_t head, int64_t first, int64_t rows, int64_t reach) const;
+  /// The reverse: takes `slopes`, in place, from the block's weights back to its products.
+  void weigh_gradient(Tile slopes, Tile weights, const Call& call, int64_t head, int64_t first, int64_t rows,
+                      int64_t reach) const;
 
  private:
   friend class Dropping;
   friend class Reach;
 
+  int64_t offset(Port port, int64_t head) const {
+    return head / heads_a_sample_ * strides_[port][0] + head % heads_a_sample_ * strides_[port][1];
+  }
+  /// One past the last key that the mask shows to a query. A query that is shown none weighs them all.
+  int64_t shown_keys(const Call& call, int64_t head, int64_t query) const;
+
   bool is_masked_, zeroes_nan_, skips_hidden_keys_;
+  /// Where the mask is boolean: the score that it puts in, and at which of its two values.
+  std::optional<float> filler_;
+  bool fills_if_;
   std::array<Strides, result + 1> strides_;
   int64_t heads_a_sample_ = 1;
   const Node* dropout_ = nullptr;
@@ -65,7 +80,8 @@ class Reach {
 
  private:
   const Heads& heads_;
-  const float* scanned_ = nullptr;
+  /// The offset in the mask of the head that `keys_` is for.
+  int64_t scanned_ = -1;
   Integers keys_;
 };
 

@@ -24,6 +24,18 @@ void mask_run(float* to, const float* from, MaskRun run, float scale) {
   });
 }
 
+void fill_flagged(float* row, const bool* flags, int64_t length, bool fills_if, float filler, float scale) {
+  const hn::Rebind<uint8_t, decltype(d)> bytes;
+  const hn::RebindToSigned<decltype(d)> words;
+  for_each_vector(length, [&](int64_t at, auto access) HWY_ATTR {
+    const auto fills = hn::PromoteTo(words, hn::LoadN(bytes, reinterpret_cast<const uint8_t*>(flags) + at,
+                                                      length - at)) == hn::Set(words, fills_if);
+    access.store(
+        hn::IfThenElse(hn::RebindMask(d, fills), splat(filler), access.load(row + at) * splat(scale)),
+        row + at);
+  });
+}
+
 }  // namespace
 }  // namespace actorflow::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -32,9 +44,14 @@ HWY_AFTER_NAMESPACE();
 namespace actorflow {
 
 HWY_EXPORT(mask_run);
+HWY_EXPORT(fill_flagged);
 
 void apply_mask(float* to, const float* from, MaskRun run, float scale) {
   HWY_DYNAMIC_DISPATCH(mask_run)(to, from, run, scale);
+}
+
+void fill_where(float* row, const bool* flags, int64_t length, bool fills_if, float filler, float scale) {
+  HWY_DYNAMIC_DISPATCH(fill_flagged)(row, flags, length, fills_if, filler, scale);
 }
 
 }  // namespace actorflow

@@ -1,9 +1,11 @@
 // The kernels that train dense layers and transformers, where the weights are no constants.
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <cmath>
 
 #include "engine/check.hpp"
+#include "engine/graph/listing.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/passes/training_passes.hpp"
 #include "engine/train/options.hpp"
@@ -129,8 +131,12 @@ TEST_CASE("attention's backward pass matches its members", "[kernels]") {
     check_attention(g.gives({g.op("MatMul", {kept, g.random({2, 2, 45, 4})})}));
   }
   SECTION("with scores that are filled in") {
-    const Wire hidden = g.op("IsInf", {g.constant(causal_mask(20, 20, -INFINITY))});
-    attend(g.op("Where", {hidden, g.scalar(-INFINITY), scores({2, 2}, 20, 20, 4)}), {2, 2, 20, 4});
+    const Wire hidden = g.op("IsInf", {g.constant(causal_mask(40, 43, -INFINITY))}),
+               filler = g.scalar(GENERATE(-INFINITY, -1e9F, 0.5F)), products = scores({2, 2}, 40, 43, 4);
+    const bool fills_if = GENERATE(true, false);
+    attend(fills_if ? g.op("Where", {hidden, filler, products})
+                    : g.op("Where", {g.op("Not", {hidden}), products, filler}),
+           {2, 2, 43, 4});
     check_attention(g);
   }
   SECTION("with a trained mask and shared values, which no kernel takes") {
@@ -146,6 +152,31 @@ TEST_CASE("attention's backward pass matches its members", "[kernels]") {
     group_attention(edited(g), training);
     check_gradients(g);
   }
+}
+
+TEST_CASE("a row of scores that is filled in entirely has no gradient, grouped or not") {
+  TestGraph forward;
+  const Wire hidden =
+      forward.op("IsInf", {forward.constant(floats({3, 2}, {0, 0, INFINITY, INFINITY, 0, INFINITY}))});
+  const Wire product = forward.op("MatMul", {forward.random({2, 3, 4}), forward.random({2, 4, 2})});
+  Wire weights = forward.op("Softmax", {forward.op("Where", {hidden, forward.scalar(-INFINITY), product})});
+  const bool is_near_miss = GENERATE(true, false);
+  if (is_near_miss) weights = forward.op("Where", {hidden, forward.scalar(0), weights});
+  forward.gives({forward.op("MatMul", {weights, forward.random({2, 2, 5})})});
+  infer_shapes(edited(forward));
+  const std::string before = listing(forward.graph());
+  const TestGraph ungrouped = with_backward(forward);
+
+  REQUIRE(group_attention(edited(forward), training) == !is_near_miss);
+  if (is_near_miss) CHECK(listing(forward.graph()) == before);
+  const TestGraph g = with_backward(forward);
+  const auto expected = evaluate(ungrouped.graph(), inputs_in_order(ungrouped)),
+             actual = evaluate(g.graph(), inputs_in_order(g));
+  for (size_t port = 0; port < expected.size(); ++port) check_close(actual[port], expected[port]);
+  for (size_t queries_or_keys : {1, 2})
+    CHECK(std::ranges::all_of(actual[queries_or_keys].values<float>(),
+                              [](float slope) { return std::isfinite(slope); }));
+  check_graph(g);
 }
 
 }  // namespace actorflow::test
