@@ -10,6 +10,9 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(re2 CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)
 
+# For bundle.cmake, which needs patchelf 0.18 or later.
+find_program(PATCHELF patchelf)
+
 add_library(onnx INTERFACE IMPORTED)
 target_link_libraries(onnx INTERFACE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
 
