@@ -5,6 +5,7 @@
 #include "engine/passes/grouping.hpp"
 #include "engine/plan/node_candidates.hpp"
 #include "engine/plan/plan.hpp"
+#include "engine/plan/write_order.hpp"
 #include "engine/train/phases.hpp"
 
 namespace actorflow {
@@ -47,6 +48,7 @@ void order_nodes(Plan& plan) {
 }
 
 void prepare_steps(Plan& plan) {
+  verify_writes(plan);
   Graph& graph = plan.graph;
   plan.steps.resize(graph.node_limit());
   for (NodeId id : plan.order) {

@@ -46,10 +46,22 @@ void write_after_reading(Graph& graph, NodeId writer, ValueId value,
                          const std::function<bool(NodeId)>& is_view) {
   for (Use use : graph.value(value).uses) {
     const Node& reader = graph.node(use.node);
-    if (!operator_of(reader).writes.empty()) continue;
+    if (writes_in_place(reader, use.port)) continue;
     graph.add_control_edge(use.node, writer);
     if (use.port == 0 && is_view(use.node)) write_after_reading(graph, writer, reader.outputs[0], is_view);
   }
+}
+
+// The values that stand for a parameter, from a writer's input back to the Parameter node's output. A
+// conversion stands for its input, and so does the result of an earlier writer.
+std::vector<ValueId> way_to_parameter(const Graph& graph, ValueId value) {
+  std::vector<ValueId> way{value};
+  const Node* producer = graph.producer(value);
+  while (producer != nullptr && (producer->attributes.has("is_conversion") || writes_in_place(*producer, 0)))
+    producer = graph.producer(way.emplace_back(producer->inputs[0]));
+  check(producer != nullptr && producer->op == "Parameter", "'{}' is changed in place, but is no parameter",
+        graph.value(way.back()).name);
+  return way;
 }
 
 }  // namespace
@@ -86,20 +98,19 @@ void order_training(Graph& graph, const std::function<bool(NodeId)>& is_view) {
   }
   part_passes(graph, order);
   for (NodeId id : order) {
-    for (size_t port : operator_of(graph.node(id)).writes) {
-      if (port < graph.node(id).inputs.size())
-        write_after_reading(graph, id, parameter_behind(graph, graph.node(id).inputs[port]), is_view);
+    for (size_t port = 0; port < graph.node(id).inputs.size(); ++port) {
+      if (!writes_in_place(graph.node(id), port)) continue;
+      // Others may read the converted copy that the writer changes, as well as the parameter.
+      for (ValueId value : way_to_parameter(graph, graph.node(id).inputs[port]))
+        write_after_reading(graph, id, value, is_view);
     }
   }
 }
 
-ValueId parameter_behind(const Graph& graph, ValueId value) {
-  const Node* producer = graph.producer(value);
-  if (producer != nullptr && producer->attributes.has("is_conversion"))
-    return parameter_behind(graph, producer->inputs[0]);
-  check(producer != nullptr && producer->op == "Parameter", "'{}' is changed in place, but is no parameter",
-        graph.value(value).name);
-  return value;
+bool writes_in_place(const Node& node, size_t port) {
+  return std::ranges::count(operator_of(node).writes, port) != 0;
 }
+
+ValueId parameter_behind(const Graph& graph, ValueId value) { return way_to_parameter(graph, value).back(); }
 
 }  // namespace actorflow

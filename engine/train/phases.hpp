@@ -23,7 +23,9 @@ std::vector<Phase> phases_of(const Graph& graph);
 /// give their input's own memory.
 void order_training(Graph& graph, const std::function<bool(NodeId)>& is_view);
 
-/// The Parameter node's output that an input stands for, through any conversions.
+bool writes_in_place(const Node& node, size_t port);
+
+/// The Parameter node's output that a writer's input stands for, through conversions and earlier writers.
 ValueId parameter_behind(const Graph& graph, ValueId value);
 
 }  // namespace actorflow
