@@ -18,6 +18,7 @@ constexpr int format_version = 1;
 const std::string file_name = "checkpoint.npz", record_name = "checkpoint.json";
 
 void check_finite(const std::string& name, const Tensor& tensor) {
+  if (!dtypes::floats.contains(tensor.dtype())) return;
   dispatch<dtypes::floats>(tensor.dtype(), [&]<class T>() {
     check(std::ranges::all_of(tensor.values<T>(), [](T value) { return std::isfinite(value); }),
           "'{}' is not finite, so no checkpoint is written, and the last one stays", name);
@@ -84,26 +85,6 @@ void check_tensors(const NamedTensors& tensors, const Graph& model) {
 
 }  // namespace
 
-Settings settings_of(const TrainOptions& training, const ModelOptions& model) {
-  const auto text = [](const auto& value) { return fmt::format("{}", value); };
-  return {{"loss", text(training.loss)},
-          {"ignored label", text(training.ignore_label)},
-          {"optimizer", text(training.optimizer)},
-          {"learning rate", text(training.learning_rate)},
-          {"momentum", text(training.momentum)},
-          {"betas", fmt::format("{} {}", training.beta1, training.beta2)},
-          {"epsilon", text(training.epsilon)},
-          {"weight decay", text(training.weight_decay_or_default())},
-          {"clipping norm", text(training.clip_norm)},
-          {"warm-up", text(training.warmup_steps)},
-          {"schedule", training.decay == Decay::constant
-                           ? text(training.decay)
-                           : fmt::format("{} to step {}", training.decay, training.total_steps)},
-          {"batch normalisation", text(training.batch_norm)},
-          {"precision", text(model.precision)},
-          {"seed", text(model.seed)}};
-}
-
 void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint) {
   for (const auto& [name, tensor] : checkpoint.state.tensors) check_finite(name, tensor);
   const std::string record = record_of(checkpoint).dump(1, ' ', false, Json::error_handler_t::replace);
@@ -136,15 +117,6 @@ void check_resumable(const Checkpoint& checkpoint, const Graph& model, const Set
     check(saved != checkpoint.settings.end(), "it does not name its {}", name);
     check(saved->second == settings.at(name), "its {} is {}, not {}", name, saved->second, settings.at(name));
   }
-}
-
-Texts changed_settings(const Settings& before, const Settings& after) {
-  Texts changes;
-  for (const auto& [name, value] : after) {
-    if (const auto old = before.find(name); old != before.end() && old->second != value)
-      changes.push_back(fmt::format("The {} changes from {} to {}.", name, old->second, value));
-  }
-  return changes;
 }
 
 }  // namespace actorflow

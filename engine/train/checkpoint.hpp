@@ -1,17 +1,10 @@
 #pragma once
 
-#include "engine/options.hpp"
 #include "engine/train/batch_axis.hpp"
 #include "engine/train/dataset.hpp"
-#include "engine/train/options.hpp"
+#include "engine/train/settings.hpp"
 
 namespace actorflow {
-
-/// What a run was told, as text by name.
-using Settings = std::map<std::string, std::string>;
-
-/// The settings that decide what a job computes from a batch. The layout is not among them.
-Settings settings_of(const TrainOptions& training, const ModelOptions& model);
 
 /// All that a trainer needs in order to go on as if it had never stopped.
 struct Checkpoint {
@@ -29,7 +22,5 @@ Checkpoint read_checkpoint(const std::filesystem::path& folder);
 
 /// Fails unless a checkpoint is of this model, with the same loss and optimiser.
 void check_resumable(const Checkpoint& checkpoint, const Graph& model, const Settings& settings);
-/// A sentence for each setting that both have, and that differs.
-Texts changed_settings(const Settings& before, const Settings& after);
 
 }  // namespace actorflow

@@ -5,7 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/graph/listing.hpp"
-#include "engine/train/options.hpp"
+#include "engine/train/settings.hpp"
 
 namespace actorflow {
 namespace {
@@ -30,13 +30,12 @@ uint64_t fingerprint(const std::vector<Batch>& parts) {
 }
 
 uint64_t fingerprint(const Graph& graph, const TrainingState& start, const ModelOptions& options) {
-  const TrainOptions& t = *options.training;
-  return hash(listing(graph) + summary(start.tensors) +
-              fmt::format("{}", std::tuple(start.step, start.updates, start.loss_scale, options.seed,
-                                           options.precision, t.optimizer, t.learning_rate, t.momentum,
-                                           t.beta1, t.beta2, t.epsilon, t.weight_decay_or_default(),
-                                           t.clip_norm, t.warmup_steps, t.decay, t.total_steps, t.batch_norm,
-                                           t.loss_scale, t.layout, t.bucket_bytes, t.checks_replicas)));
+  const TrainOptions& training = *options.training;
+  return hash(
+      listing(graph) + summary(start.tensors) +
+      fmt::format("{}", std::tuple(start.step, start.updates, start.loss_scale, start.steps_since_overflow,
+                                   settings_of(training, options), training.layout, training.bucket_bytes,
+                                   training.checks_replicas)));
 }
 
 uint64_t fingerprint(const Plan& plan) {
