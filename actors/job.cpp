@@ -5,6 +5,8 @@
 #include "actors/ranks.hpp"
 #include "engine/check.hpp"
 #include "engine/collective/exchange.hpp"
+#include "engine/place/placement.hpp"
+#include "engine/train/batch_totals.hpp"
 #include "engine/train/fingerprint.hpp"
 #include "engine/train/progress.hpp"
 #include "engine/train/rank_state.hpp"
@@ -66,7 +68,8 @@ struct Job::State {
         ranks(*runtime, *options.training),
         progress(start, options),
         placed(planned(runtime, std::move(model), options, Itinerary::placing, ranks.local.begin()->first)),
-        feed(std::move(placed.graph)) {
+        feed(std::move(placed.graph), placed.placement->round.graph) {
+    if (layout.data() > 1) require_splittable("over data-parallel ranks");
     if (ranks.are_processes())
       ranks.require_same("model, weights or options", fingerprint(feed.whole(), start, options));
     std::vector<Graph> stages = cut_stages(feed.whole(), layout);
@@ -99,7 +102,9 @@ struct Job::State {
 
   std::vector<RankRun> runs_for(const std::vector<Batch>& parts) {
     const auto shares = deal(parts, feed.whole(), layout);
-    const StepSettings settings = progress.settings(parts, shares[0][0].samples.total);
+    if (shares[0].size() > 1) require_splittable("into micro-batches or parts");
+    StepSettings settings = progress.settings(parts, shares[0][0].samples.total);
+    settings.batch_totals = feed.batch_totals(shares, options.seed, progress.state().step);
     std::vector<RankRun> runs;
     for (auto& [index, rank] : ranks.local) {
       const SupervisedGraph& graph = *graphs.at(index);
@@ -112,6 +117,15 @@ struct Job::State {
       }
     }
     return runs;
+  }
+
+  void require_splittable(std::string_view how) const {
+    const std::string cause = why_unsplittable(feed.whole());
+    check<Unsupported>(
+        cause.empty(),
+        "the batch cannot be split {}, since that would change the result: {}. It trains on one "
+        "data-parallel rank that takes the whole batch at once",
+        how, cause);
   }
 
   void require_whole() const {

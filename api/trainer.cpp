@@ -210,21 +210,19 @@ Evaluation Trainer::evaluate(const BatchStream& batches) const {
   options.graph_id.reset();
   options.print_after.clear();
   std::erase_if(options.fix_precision, [&](const auto& pin) { return graph.find_node(pin.first) == absent; });
-  std::optional<Model> scorer;
   const BatchStream conformed = [&] {
     auto parts = batches();
     for (size_t part = 0; parts && part < parts->size(); ++part)
       (*parts)[part] = state.format->conform((*parts)[part]);
     return parts;
   };
-  return actorflow::evaluate(conformed, state.fixed_batch, [&](const Batch& batch) {
-    const auto import = [&] {
-      share_batch_axis(graph, {sample_count(batch), state.progress.sizes.shapes}, {});
-      return with_scores(std::move(graph), state.options.training);
-    };
-    if (!scorer) scorer.emplace(std::make_shared<SupervisedGraph>(state.engine.runtime(), import, options));
-    return scorer->run(batch).outputs;
-  });
+  const auto load = [&](Graph scored) -> Scorer {
+    const auto import = [&] { return std::move(scored); };
+    const Model scorer(std::make_shared<SupervisedGraph>(state.engine.runtime(), import, options));
+    return [scorer](const Batch& batch) { return scorer.run(batch).outputs; };
+  };
+  return actorflow::evaluate(std::move(graph), state.options.training, options.precision, conformed,
+                             state.fixed_batch, state.progress.sizes.shapes, load);
 }
 
 NamedTensors Trainer::weights() const {

@@ -66,7 +66,8 @@ bool merge_duplicates(Graph& graph) {
   changed |= sweep(graph, [&](NodeId id) {
     const Node& node = graph.node(id);
     const Kind kind = operator_of(node).kind;
-    if (kind == Kind::random || kind == Kind::runtime) return false;
+    // In training, each call of a batch norm moves its running statistics.
+    if (kind == Kind::random || kind == Kind::runtime || node.op == "BatchNormalization") return false;
     return merge_with_twin(id) ||
            (node.outputs.size() == 1 && node.outputs[0] != absent && integers.merge(node.outputs[0]));
   });

@@ -9,6 +9,8 @@
 #include "engine/passes/training_passes.hpp"
 #include "engine/train/backward_pass.hpp"
 #include "engine/train/batch_axes.hpp"
+#include "engine/train/batch_totals.hpp"
+#include "engine/train/forward_state.hpp"
 #include "engine/train/loss.hpp"
 
 namespace actorflow {
@@ -28,7 +30,11 @@ Pass training_pass(std::string_view name, void (*run)(Graph&, const ModelOptions
 
 void add_loss(Graph& graph, const ModelOptions& options) {
   attach_loss(graph, *options.training);
+  overwrite_assigned(graph);
   remove_dead_nodes(graph);
+  const bool is_reduced = options.precision != Precision::keep;
+  if (is_reduced) pin_new_values(graph);
+  make_loss_additive(graph, is_reduced);
   mark_batch_axes(graph);
 }
 

@@ -33,6 +33,10 @@ NodeId sole_user_if(const Graph& graph, ValueId value, std::string_view op) {
   return graph.node(id).op == op && is_rewritable(graph, id) ? id : absent;
 }
 
+bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
+  return std::ranges::find(ops, node.op) != ops.end();
+}
+
 std::optional<double> scalar_of(const Graph& graph, ValueId value) {
   if (value == absent) return std::nullopt;
   const Facts& facts = graph.value(value).facts;

@@ -17,6 +17,8 @@ bool sweep(Graph& graph, const std::function<bool(NodeId)>& rule);
 NodeId producer_if(const Graph& graph, ValueId value, std::string_view op);
 NodeId sole_user_if(const Graph& graph, ValueId value, std::string_view op);
 
+bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops);
+
 /// The value of a constant with one element.
 std::optional<double> scalar_of(const Graph& graph, ValueId value);
 

@@ -38,7 +38,13 @@ std::vector<Origin> origins_in(const Graph& graph, const std::vector<NodeId>& or
 std::vector<Way> ways_of(const Graph& graph, NodeId id, const Survey& survey) {
   const Node& node = graph.node(id);
   const Operator& op = operator_of(node);
-  const bool splits_anyhow = op.kind == Kind::elementwise || node.op == "Parameter";
+  // A writer needs the parameter itself, and not a gathered copy.
+  const auto is_overwritten = [&](Use use) {
+    return graph.node(use.node).op == "Overwrite" && use.port == 0;
+  };
+  const bool splits_anyhow =
+      op.kind == Kind::elementwise ||
+      (node.op == "Parameter" && std::ranges::none_of(graph.value(node.outputs[0]).uses, is_overwritten));
   if (node.body || (!op.sharding && !splits_anyhow)) return {};
   std::vector<bool> weights;
   weights.reserve(node.inputs.size());

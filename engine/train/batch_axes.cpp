@@ -16,18 +16,6 @@ std::optional<Dim> batch_of(const Graph& graph) {
   return dims && !dims->empty() ? std::optional(dims->front()) : std::nullopt;
 }
 
-// The facts about every value, with the same symbols and another nominal batch.
-std::vector<Facts> facts_at_batch(const Graph& graph, Dim batch, int64_t nominal) {
-  std::vector<Facts> inputs;
-  for (ValueId id : graph.inputs()) {
-    Facts& input = inputs.emplace_back(graph.value(id).facts);
-    if (input.dims) std::ranges::replace(*input.dims, batch, Dim::with_symbol(nominal, batch.symbol()));
-  }
-  std::vector<const Facts*> pointers(inputs.size());
-  std::ranges::transform(inputs, pointers.begin(), [](const Facts& input) { return &input; });
-  return infer(graph, pointers);
-}
-
 // The first axis that passes the first test, or else the second.
 int64_t first_axis(size_t rank, std::initializer_list<std::function<bool(size_t)>> tests) {
   for (const auto& passes : tests) {
@@ -52,12 +40,23 @@ int64_t matching_axis(const Dims& dims, Dim batch) {
 
 }  // namespace
 
+std::vector<Facts> facts_at_batch(const Graph& graph, int64_t nominal) {
+  const Dim batch = batch_of(graph).value();
+  std::vector<Facts> inputs;
+  for (ValueId id : graph.inputs()) {
+    Facts& input = inputs.emplace_back(graph.value(id).facts);
+    if (input.dims) std::ranges::replace(*input.dims, batch, Dim::with_symbol(nominal, batch.symbol()));
+  }
+  std::vector<const Facts*> pointers(inputs.size());
+  std::ranges::transform(inputs, pointers.begin(), [](const Facts& input) { return &input; });
+  return infer(graph, pointers);
+}
+
 Integers batch_axes(const Graph& graph) {
   Integers axes(graph.value_limit());
   const auto batch = batch_of(graph);
   if (!batch || *batch == 0) return axes;
-  const auto larger =
-      batch->is_fixed() ? std::vector<Facts>() : facts_at_batch(graph, *batch, batch->size() + 64);
+  const auto larger = batch->is_fixed() ? std::vector<Facts>() : facts_at_batch(graph, batch->size() + 64);
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
     const auto& dims = graph.value(id).facts.dims;
     if (dims && batch->is_fixed()) {

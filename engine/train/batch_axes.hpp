@@ -4,6 +4,9 @@
 
 namespace actorflow {
 
+/// The facts about every value, with the same symbols and another nominal batch. The batch must be open.
+std::vector<Facts> facts_at_batch(const Graph& graph, int64_t nominal);
+
 /// By value: the axis that holds the batch, or -1.
 Integers batch_axes(const Graph& graph);
 

@@ -50,6 +50,7 @@ class ReverseWalk {
         add(node.inputs[port], wanted[port] ? node.inputs[port] : absent);
       return;
     }
+    const NodeId first_added = graph_.node_limit();
     Backward backward(graph_, id, std::move(arrived), std::move(wanted));
     const auto results = in_context(
         [&] { return "differentiating " + backward.site().describe(); },
@@ -62,6 +63,11 @@ class ReverseWalk {
           return backward.take_results();
         });
     for (size_t port = 0; port < results.size(); ++port) add(node.inputs[port], results[port]);
+    // What is too large for a half on the way forward is so on the way back.
+    if (const Attribute* pin = node.attributes.find("fix_precision")) {
+      for (NodeId added = first_added; added < graph_.node_limit(); ++added)
+        graph_.attributes(added).set("fix_precision", *pin);
+    }
   }
 
   void note_names() const {

@@ -6,13 +6,13 @@
 #include "engine/ops/composer.hpp"
 #include "engine/passes/passes.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/train/batch_axis.hpp"
+#include "engine/train/batch_totals.hpp"
 #include "engine/train/loss.hpp"
+#include "engine/train/partial_run.hpp"
 
 namespace actorflow {
 namespace {
-
-// The loss, how many count in it, and perhaps how many of those are right.
-using Scores = Reals;
 
 Symbol count_correct(Composer& composer, int64_t ignore_label) {
   const Graph& graph = composer.graph();
@@ -28,25 +28,77 @@ Symbol count_correct(Composer& composer, int64_t ignore_label) {
   return composer.sum_all(composer.cast(is_right, DType::int64));
 }
 
+// Adds up what a graph gives for each batch. The scores are the loss's sum, its count, and for cross-entropy
+// how many of those are right.
+class Tally {
+ public:
+  Tally(Graph graph, const TrainOptions& training, Precision precision,
+        const std::function<Scorer(Graph)>& load) {
+    infer_shapes(graph);
+    attach_loss(graph, training);
+    if (training.loss == Loss::cross_entropy) {
+      Composer composer(graph, "Accuracy");
+      graph.add_output("correct", count_correct(composer, training.ignore_label).id);
+    }
+    if (training.loss == Loss::model) {
+      if (auto from_totals = with_outputs_from_totals(graph, precision != Precision::keep))
+        graph = giving_summands(formula_.emplace(std::move(*from_totals)).graph());
+    }
+    sums_.resize(graph.outputs().size());
+    score_ = load(std::move(graph));
+  }
+
+  void add(const Batch& batch, double weight) {
+    for (size_t port = 0; const Tensor& output : score_(batch)) sums_[port++].add(output, weight);
+    last_ = batch;
+  }
+
+  Reals scores() {
+    Reals scores;
+    if (!formula_) {
+      for (const TensorSum& sum : sums_) scores.push_back(to_reals(sum.total(DType::float64))[0]);
+      return scores;
+    }
+    const Graph& graph = formula_->graph();
+    std::vector<Tensor> inputs;
+    for (ValueId id : graph.inputs()) inputs.push_back(last_.at(graph.value(id).name));
+    PartialRun run(*formula_, inputs);
+    for (size_t port = 0; NodeId id : batch_total_nodes(graph)) {
+      const ValueId total = graph.node(id).outputs[0];
+      run.give(total, sums_[port++].total(graph.value(total).facts.dtype));
+    }
+    for (ValueId id : graph.outputs()) scores.push_back(to_reals(run.value(id))[0]);
+    return scores;
+  }
+
+ private:
+  static Graph giving_summands(Graph graph) {
+    const auto totals = batch_total_nodes(graph);
+    clear_outputs(graph);
+    for (NodeId id : totals) graph.add_output(graph.node(id).name, graph.node(id).inputs[0]);
+    remove_dead_nodes(graph);
+    return graph;
+  }
+
+  /// For a loss that is a function of several sums. The batches then give those, and it is computed last.
+  std::optional<SizedGraph> formula_;
+  Scorer score_;
+  std::vector<TensorSum> sums_;
+  Batch last_;
+};
+
 }  // namespace
 
-Graph with_scores(Graph graph, const TrainOptions& options) {
-  infer_shapes(graph);
-  attach_loss(graph, options);
-  if (options.loss == Loss::cross_entropy) {
-    Composer composer(graph, "Accuracy");
-    graph.add_output("correct", count_correct(composer, options.ignore_label).id);
-  }
-  return graph;
-}
-
-Evaluation evaluate(const BatchStream& batches, int64_t fixed_batch,
-                    const std::function<std::vector<Tensor>(const Batch&)>& score) {
-  Scores totals;
+Evaluation evaluate(Graph graph, const TrainOptions& training, Precision precision,
+                    const BatchStream& batches, int64_t fixed_batch,
+                    const std::map<std::string, Shape>& shapes, const std::function<Scorer(Graph)>& load) {
+  std::optional<Tally> tally;
   const auto add = [&](const Batch& batch, double weight) {
-    const auto outputs = score(batch);
-    totals.resize(outputs.size());
-    for (size_t port = 0; port < outputs.size(); ++port) totals[port] += weight * to_reals(outputs[port])[0];
+    if (!tally) {
+      share_batch_axis(graph, {sample_count(batch), shapes}, {});
+      tally.emplace(std::move(graph), training, precision, load);
+    }
+    tally->add(batch, weight);
   };
   // A short batch is filled up with its last sample, whose extra share is then taken off.
   const auto add_fixed = [&](const Batch& batch, int64_t first, int64_t count) {
@@ -67,7 +119,8 @@ Evaluation evaluate(const BatchStream& batches, int64_t fixed_batch,
     }
   }
   check(samples > 0, "there is no data to evaluate");
-  check(totals[1] > 0, "every label of the data to evaluate is ignored");
+  const Reals totals = tally.value().scores();
+  check(totals[1] != 0, "every label of the data to evaluate is ignored");
   return {totals[0] / totals[1], totals.size() > 2 ? std::optional(totals[2] / totals[1]) : std::nullopt,
           samples};
 }

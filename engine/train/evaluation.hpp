@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/options.hpp"
 #include "engine/train/dataset.hpp"
 #include "engine/train/options.hpp"
 
@@ -7,18 +8,22 @@ namespace actorflow {
 
 /// How a model does on some data, in inference mode.
 struct Evaluation {
-  /// The mean over all that counts, however the data is cut into batches.
+  /// As if all the data were one batch. Where the loss mixes the samples of a batch, the mean over the
+  /// batches.
   double loss = 0;
   /// For cross-entropy: the share of the labels that count whose logit is the largest.
   std::optional<double> accuracy;
   int64_t samples = 0;
 };
 
-/// Gives an inference graph the outputs that `evaluate` adds up.
-Graph with_scores(Graph graph, const TrainOptions& options);
+/// Runs a loaded graph on a batch, and returns its outputs.
+using Scorer = std::function<std::vector<Tensor>(const Batch&)>;
 
-/// `score` runs that graph on a batch. It is given batches of exactly `fixed_batch`, unless that is 0.
-Evaluation evaluate(const BatchStream& batches, int64_t fixed_batch,
-                    const std::function<std::vector<Tensor>(const Batch&)>& score);
+/// Attaches the loss to an inference graph, has `load` load that, and runs it on each batch. The graph's
+/// open sizes are planned as `shapes` has them. Unless `fixed_batch` is 0, the graph takes only so many
+/// samples.
+Evaluation evaluate(Graph graph, const TrainOptions& training, Precision precision,
+                    const BatchStream& batches, int64_t fixed_batch,
+                    const std::map<std::string, Shape>& shapes, const std::function<Scorer(Graph)>& load);
 
 }  // namespace actorflow

@@ -64,14 +64,30 @@ class MeanFinder {
     std::vector<ValueId> parameters;
     for (NodeId id : parameter_nodes(graph_)) parameters.push_back(graph_.node(id).outputs[0]);
     varies_ = varying_with(graph_, parameters);
+    follows_weights_.resize(graph_.value_limit());
+    for (NodeId id : graph_.order()) {
+      const Node& node = graph_.node(id);
+      const bool follows =
+          node.op == "Parameter" ||
+          (operator_of(node).kind != Kind::reads_shape &&
+           std::ranges::any_of(node.inputs, [&](ValueId x) { return x != absent && follows_weights_[x]; }));
+      for (ValueId output : node.outputs) {
+        if (output != absent) follows_weights_[output] = follows;
+      }
+    }
   }
 
   Totals totals_of(Symbol loss) {
     if (const auto totals = find(loss)) return *totals;
     check(!graph_.inputs().empty(), "the model has no input, and so no batch");
-    const Symbol sizes = composer_.shape_of(composer_.symbol(graph_.inputs()[0]));
-    const Symbol samples = composer_.op("Gather", {sizes, composer_.scalar(0, DType::int64)});
-    return {times(loss, samples), samples};
+    // Any count would do. The seed of the backward pass is scaled for this one.
+    const ValueId labels = graph_.find_value(std::string(labels_name));
+    const Symbol count =
+        std::ranges::count(graph_.inputs(), labels) != 0
+            ? composer_.op("Size", {composer_.symbol(labels)})
+            : composer_.op("Gather", {composer_.shape_of(composer_.symbol(graph_.inputs()[0])),
+                                      composer_.scalar(0, DType::int64)});
+    return {times(loss, count), count};
   }
 
  private:
@@ -92,13 +108,32 @@ class MeanFinder {
                         {{"fix_precision", "float32"}});
   }
 
-  // Models clamp a count to keep from dividing by zero, and a micro-batch that counts nothing must not add 1.
-  Symbol unclamped(Symbol count) const {
+  // Models give a count a floor or an epsilon, to keep from dividing by zero. A count that follows from the
+  // data is then better taken for the whole batch, ahead of the step.
+  std::optional<Totals> quotient(Symbol sum, Symbol count) const {
     const Node* node = origin(count);
-    const bool has_floor = node != nullptr && (node->op == "Clip" || node->op == "Max") &&
-                           node->inputs.size() >= 2 &&
-                           std::ranges::count(node->inputs, absent) + 2 == std::ssize(node->inputs);
-    return has_floor && scalar_of(graph_, node->inputs[1]).value_or(2) <= 1 ? input(*node, 0) : count;
+    if (node == nullptr || !is_one_of(*node, {"Clip", "Max", "Add"})) return Totals{sum, count};
+    if (!follows_weights_[count.id]) return std::nullopt;
+    return Totals{sum, only_lifts_zero(*node) ? input(*node, 0) : count};
+  }
+
+  // Such a floor can be left out, since a step that counts nothing is skipped.
+  bool only_lifts_zero(const Node& floor) const {
+    constexpr double negligible = 1e-5;
+    if (floor.op == "Add" || std::ranges::count(floor.inputs, absent) + 2 != std::ssize(floor.inputs))
+      return false;
+    const auto least = scalar_of(graph_, floor.inputs[1]);
+    return least && *least <= (is_whole(input(floor, 0)) ? 1 : negligible);
+  }
+
+  bool is_whole(Symbol x) const {
+    if (!(dtypes::floats | dtypes::halves).contains(x.dtype())) return true;
+    const Node* node = graph_.producer(x.id);
+    if (node == nullptr) return false;
+    if (node->op == "Mul") return is_whole(input(*node, 0)) && is_whole(input(*node, 1));
+    return (is_one_of(*node, {"Cast", "ReduceSum", "StopGradient"}) ||
+            operator_of(*node).kind == Kind::view) &&
+           is_whole(input(*node, 0));
   }
 
   std::optional<Totals> scaled(Symbol mean, double factor) {
@@ -117,8 +152,7 @@ class MeanFinder {
     const Symbol a = input(*node, 0), b = input(*node, 1);
     if (const auto factor = scalar_of(graph_, b.id))
       return scaled(a, node->op == "Mul" ? *factor : 1 / *factor);
-    if (node->op == "Div")
-      return is_sum(a) && !varies_[b.id] ? std::optional(Totals{a, unclamped(b)}) : std::nullopt;
+    if (node->op == "Div") return is_sum(a) && !varies_[b.id] ? quotient(a, b) : std::nullopt;
     const auto factor = scalar_of(graph_, a.id);
     return factor ? scaled(b, *factor) : std::nullopt;
   }
@@ -132,7 +166,8 @@ class MeanFinder {
 
   Composer& composer_;
   Graph& graph_;
-  std::vector<bool> varies_;
+  /// By value: whether it has a gradient, and whether its elements depend on the weights at all.
+  std::vector<bool> varies_, follows_weights_;
 };
 
 Totals totals_for(Composer& composer, const TrainOptions& options) {
@@ -157,12 +192,12 @@ Symbol float_scalar(Symbol x) {
                        DType::float32);
 }
 
+}  // namespace
+
 void clear_outputs(Graph& graph) {
   graph.replace_node(graph.output_node(), {.name = graph.node(graph.output_node()).name, .op = "Output"});
   const_cast<Texts&>(graph.output_names()).clear();
 }
-
-}  // namespace
 
 void attach_loss(Graph& graph, const TrainOptions& options) {
   Composer composer(graph, "Loss");

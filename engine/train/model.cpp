@@ -8,6 +8,7 @@
 #include "engine/check.hpp"
 #include "engine/files/mapping.hpp"
 #include "engine/train/exporter_traps.hpp"
+#include "engine/train/forward_state.hpp"
 #include "engine/train/modes.hpp"
 #include "engine/train/weight_roles.hpp"
 
@@ -127,7 +128,10 @@ TrainingModel training_model(Graph graph, const ModelChoices& choices, Texts& no
   const auto trained = chosen_names(graph, parameter_names(graph), choices);
   if (!is_listed(graph) && !choices.as_is) check_export_is_faithful(graph, trained);
   set_batch_norm_mode(graph, choices, notes);
-  const auto statistics = running_statistics(graph);
+  auto statistics = running_statistics(graph);
+  for (ValueId id : assigned_initializers(graph)) {
+    if (!trained.contains(graph.value(id).name)) statistics.insert(id);
+  }
 
   NamedTensors weights;
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
@@ -137,7 +141,7 @@ TrainingModel training_model(Graph graph, const ModelChoices& choices, Texts& no
     if (!is_statistic && !trained.contains(name)) continue;
     check(!is_statistic || !trained.contains(name), "'{}' is a running statistic, so it cannot be trained",
           name);
-    check<Unsupported>(dtypes::floats.contains(graph.value(id).facts.dtype),
+    check<Unsupported>(!dtypes::halves.contains(graph.value(id).facts.dtype),
                        "'{}' is {}, which is too coarse for small updates. Export the model in float32, and "
                        "choose --precision fp16 or bf16",
                        name, graph.value(id).facts.dtype);

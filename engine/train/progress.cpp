@@ -7,6 +7,13 @@
 #include "engine/train/update.hpp"
 
 namespace actorflow {
+namespace {
+
+// A gradient that overflows float16 unscaled is not saved by scaling it down, which only loses its small
+// parts.
+constexpr double least_loss_scale = 1.0 / 16;
+
+}  // namespace
 
 Progress::Progress(const TrainingState& start, const ModelOptions& options)
     : options_(options), state_(start) {
@@ -24,29 +31,39 @@ StepSettings Progress::settings(const std::vector<Batch>& parts, int64_t samples
   }
   const double scale = state_.loss_scale == 0 ? 1 : state_.loss_scale;
   return {static_cast<float>(scale / static_cast<double>(std::max(labels, samples))),
-          options_.training->learning_rate_at(state_.step), state_.updates};
+          options_.training->learning_rate_at(state_.step),
+          state_.updates,
+          {}};
 }
 
 StepReport Progress::advance(const std::vector<Tensor>& outputs) {
   const double sum = to_reals(outputs[0])[0], count = to_reals(outputs[1])[0], norm = to_reals(outputs[2])[0];
-  check(count > 0, "no label counts in the batch of step {}, so it has no loss", state_.step);
-  check(std::isfinite(sum), "the loss at step {} is {}, which is not finite", state_.step, sum / count);
-  const bool is_scaled = state_.loss_scale != 0, overflowed = !std::isfinite(norm);
-  check(is_scaled || !overflowed, "the gradient's norm at step {} is {}, which is not finite", state_.step,
-        norm);
-
-  const StepReport report{state_.step,
-                          sum / count,
-                          options_.training->learning_rate_at(state_.step),
-                          needs_gradient_norm(options_) ? std::optional(norm) : std::nullopt,
-                          is_scaled ? state_.loss_scale : 1,
-                          overflowed};
-  ++state_.step;
-  if (overflowed) {
+  const bool is_scaled = state_.loss_scale != 0;
+  StepReport report{.step = state_.step,
+                    .learning_rate = options_.training->learning_rate_at(state_.step),
+                    .loss_scale = is_scaled ? state_.loss_scale : 1,
+                    .is_skipped = count == 0 || !std::isfinite(norm)};
+  // With nothing counted the gradients' factor is not finite, so the weights have been left alone.
+  if (count == 0) {
+    ++state_.step;
+    return report;
+  }
+  report.loss = sum / count;
+  if (needs_gradient_norm(options_)) report.gradient_norm = norm;
+  check(std::isfinite(report.loss), "the loss at step {} is {}, which is not finite", state_.step,
+        report.loss);
+  if (report.is_skipped) {
+    check(is_scaled, "the gradient's norm at step {} is {}, which is not finite", state_.step, norm);
+    check(state_.loss_scale > std::min(1.0, options_.training->loss_scale) * least_loss_scale,
+          "the gradient at step {} is not finite even at a loss scale of {}, so no update can be made. Try "
+          "--precision bf16, or find the first node that overflows with --dump-overflow",
+          state_.step, state_.loss_scale);
+    ++state_.step;
     state_.loss_scale /= 2;
     state_.steps_since_overflow = 0;
     return report;
   }
+  ++state_.step;
   ++state_.updates;
   if (is_scaled && ++state_.steps_since_overflow % options_.training->loss_scale_patience == 0)
     state_.loss_scale *= 2;

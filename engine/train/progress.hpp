@@ -14,7 +14,8 @@ class Progress {
   const TrainingState& state() const { return state_; }
   /// For the next step, on these parts of a global batch with so many samples.
   StepSettings settings(const std::vector<Batch>& parts, int64_t samples) const;
-  /// Takes the outputs of any rank's last run. Fails, and stays where it is, if the loss is not finite.
+  /// Takes the outputs of any rank's last run. Fails, and stays where it is, if the loss is not finite, or
+  /// the gradient is not at any loss scale.
   StepReport advance(const std::vector<Tensor>& outputs);
 
  private:

@@ -6,7 +6,9 @@
 #include "engine/check.hpp"
 #include "engine/ops/composer.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/train/batch_totals.hpp"
 #include "engine/train/differentiate.hpp"
+#include "engine/train/forward_state.hpp"
 #include "engine/train/layers.hpp"
 #include "engine/train/parameters.hpp"
 
@@ -73,9 +75,9 @@ class StageBuilder {
   void copy(std::vector<NodeId> nodes) {
     std::set<NodeId> seen(nodes.begin(), nodes.end());
     for (size_t next = 0; next < nodes.size(); ++next) {
-      for (NodeId earlier : whole_.predecessors(nodes[next])) {
-        if (cut_.stage_of[earlier] == absent && earlier != whole_.input_node() && seen.insert(earlier).second)
-          nodes.push_back(earlier);
+      for (NodeId other : needed_by(nodes[next])) {
+        if (cut_.stage_of[other] == absent && other != whole_.input_node() && seen.insert(other).second)
+          nodes.push_back(other);
       }
     }
     std::ranges::sort(nodes, {}, [&](NodeId id) { return cut_.positions[id]; });
@@ -91,6 +93,16 @@ class StageBuilder {
   Graph graph;
 
  private:
+  // Every stage that holds a parameter must also make the changes to it.
+  std::vector<NodeId> needed_by(NodeId id) const {
+    std::vector<NodeId> nodes = whole_.predecessors(id);
+    if (whole_.node(id).op != "Parameter") return nodes;
+    for (Use use : whole_.value(whole_.node(id).outputs[0]).uses) {
+      if (whole_.node(use.node).op == "Overwrite" && use.port == 0) nodes.push_back(use.node);
+    }
+    return nodes;
+  }
+
   Attributes link(int64_t from, ValueId id) const {
     return {{"group", "pipeline"},
             {"size", 2},
@@ -172,8 +184,9 @@ void mark_shared_parameters(std::vector<Graph>& stages) {
 
 }  // namespace
 
-std::vector<Graph> cut_stages(const Graph& graph, const ParallelLayout& layout) {
-  if (layout.pipeline == 1) return {graph};
+std::vector<Graph> cut_stages(Graph graph, const ParallelLayout& layout) {
+  take_totals_as_inputs(graph);
+  if (layout.pipeline == 1) return {std::move(graph)};
   const std::vector<Layer> layers = find_layers(graph);
   layout.validate(static_cast<int>(layers.size()));
   const std::vector<size_t> ends =
@@ -189,6 +202,7 @@ std::vector<Graph> cut_stages(const Graph& graph, const ParallelLayout& layout) 
       cut.stage_of[members[stage].emplace_back(id)] = static_cast<int32_t>(stage);
   }
   members.back().push_back(graph.output_node());
+  std::ranges::copy(overwrite_nodes(graph), std::back_inserter(members.back()));
 
   std::vector<Graph> stages;
   for (int32_t stage = 0; stage < layout.pipeline; ++stage) {

@@ -14,8 +14,8 @@ inline constexpr std::string_view shape_input_prefix = "actorflow/shape/";
 inline const std::string even_stages_key = "actorflow.even_stages";
 
 /// Cuts a forward graph with its loss attached into stages of about equal work, joined by Send and Receive.
-/// All have the graph's inputs, and the loss's sum and count as outputs, which are zero except on the last. A
-/// parameter that several use says which in its attribute `stages`.
-std::vector<Graph> cut_stages(const Graph& graph, const ParallelLayout& layout);
+/// All have the graph's inputs, then one for each BatchTotal, and the loss's sum and count as outputs, which
+/// are zero except on the last. A parameter that several use says which in its attribute `stages`.
+std::vector<Graph> cut_stages(Graph graph, const ParallelLayout& layout);
 
 }  // namespace actorflow

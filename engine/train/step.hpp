@@ -17,7 +17,7 @@ struct StepReport {
   /// Before clipping. Only where clipping or loss scaling needs it.
   std::optional<double> gradient_norm;
   double loss_scale = 1;
-  /// The scaled gradients overflowed, so the weights were left alone.
+  /// The weights were left alone: the scaled gradients overflowed, or no label counted and the loss is 0.
   bool is_skipped = false;
   /// How long it would have taken, where the trainer was given a cluster.
   std::optional<double> virtual_ms;

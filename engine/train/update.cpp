@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
-
 #include "engine/ops/inference.hpp"
+#include "engine/train/forward_state.hpp"
 #include "engine/train/parameters.hpp"
 
 namespace actorflow {
@@ -28,18 +28,18 @@ class UpdateWriter {
 
     for (Move& move : gradients) move.by = add(name(move) + "/gradient", "Accumulate", {move.by})[0];
     reduce_shared(gradients);
-    reduce_in_buckets("gradients", gradients, pieces_ > 1 ? "ReduceScatter" : "AllReduce");
-    plant_faults(gradients);
+    reduce_over_replicas(gradients);
     reduce_in_buckets("statistics", statistics, "AllReduce");
 
     const ValueId squares = needs_gradient_norm(options_) ? sum_of_squares(gradients) : absent;
     const auto scaling = add("gradient_factor", "GradientFactor",
                              {totals[0], totals[1], input(step_inputs::unseed, DType::float64), squares},
                              {{"clip_norm", training_.clip_norm}}, 2);
+    // What the forward pass changed comes first, as it did in time.
+    for (NodeId id : overwrite_nodes(graph_)) overwrite(id, scaling[0]);
+    for (size_t index = 0; const Move& move : statistics)
+      store(move.parameter, "MovingAverage", {move.by, scaling[0]}, averaging_[index++]);
     for (const Move& move : gradients) optimise(move, scaling[0]);
-    for (const Move& move : statistics)
-      add(name(move) + "/update", "MovingAverage", {move.parameter, move.by, scaling[0]},
-          averaging_.at(move.parameter));
     for (int32_t port : {0, 1}) graph_.set_input({graph_.output_node(), port}, totals[port]);
     graph_.add_output("gradient_norm", scaling[1]);
   }
@@ -79,25 +79,48 @@ class UpdateWriter {
     return add(fmt::format("{}/{}_{}", what, op, group), op, values, std::move(attributes), values.size());
   }
 
-  // A normalisation that runs twice has its two values averaged.
+  // A normalisation that runs twice moves its statistics twice, in the order of its calls.
   std::vector<Move> take_statistics() {
-    std::map<ValueId, std::vector<ValueId>> values;
-    for (NodeId id : graph_.order()) {
-      const Node& average = graph_.node(id);
-      if (average.op != "MovingAverage") continue;
-      values[average.inputs[0]].push_back(average.inputs[1]);
-      averaging_[average.inputs[0]] = average.attributes;
-      graph_.remove_node(id);
-    }
     std::vector<Move> moves;
-    for (const auto& [parameter, all] : values) {
+    for (NodeId id : graph_.order()) {
+      const Node average = graph_.node(id);
+      if (average.op != "MovingAverage") continue;
+      const ValueId parameter = average.inputs[0];
       check<Unsupported>(!graph_.producer(parameter)->attributes.has("stages"),
                          "the statistic '{}' cannot be shared between stages", graph_.value(parameter).name);
-      const ValueId value =
-          all.size() == 1 ? all[0] : add(graph_.value(parameter).name + "/mean", "Mean", all)[0];
-      moves.push_back({parameter, accumulate(value, input(step_inputs::share, DType::float32))});
+      graph_.remove_node(id);
+      moves.push_back({parameter, accumulate(average.inputs[1], input(step_inputs::share, DType::float32))});
+      averaging_.push_back(average.attributes);
     }
     return moves;
+  }
+
+  // Each writer of a parameter takes the result of the one before.
+  ValueId store(ValueId parameter, std::string op, std::vector<ValueId> others, Attributes attributes = {}) {
+    ValueId& latest = latest_.try_emplace(parameter, parameter).first->second;
+    others.insert(others.begin(), latest);
+    return latest = add(graph_.value(parameter).name + "/update", std::move(op), std::move(others),
+                        std::move(attributes))[0];
+  }
+
+  void overwrite(NodeId id, ValueId factor) {
+    const std::vector<ValueId> inputs = graph_.node(id).inputs;
+    graph_.remove_node(id);
+    store(inputs[0], "Overwrite", {inputs[1], factor});
+  }
+
+  // Under a sharded optimiser no two ranks update the same element, so to check them takes a second
+  // reduction.
+  void reduce_over_replicas(std::vector<Move>& gradients) {
+    std::vector<Move> wholes = pieces_ > 1 && training_.checks_replicas ? gradients : std::vector<Move>();
+    reduce_in_buckets("gradients", gradients, pieces_ > 1 ? "ReduceScatter" : "AllReduce");
+    plant_faults(gradients);
+    reduce_in_buckets("checks", wholes, "AllReduce");
+    for (size_t index = 0; index < wholes.size(); ++index) {
+      Move& move = gradients[index];
+      move.by = add(name(move) + "/check", "CheckPiece", {move.by, wholes[index].by},
+                    {{"parameter", name(move)}})[0];
+    }
   }
 
   // Those that stages share go last, since they wait for the slowest.
@@ -149,7 +172,7 @@ class UpdateWriter {
   }
 
   void optimise(const Move& move, ValueId factor) {
-    std::vector inputs{move.parameter, move.by, factor, input(step_inputs::learning_rate, DType::float64),
+    std::vector inputs{move.by, factor, input(step_inputs::learning_rate, DType::float64),
                        input(step_inputs::updates, DType::int64)};
     ParameterInfo moment(node(move));
     moment.role = Role::moment;
@@ -158,14 +181,14 @@ class UpdateWriter {
       inputs.push_back(graph_.add_op(moment_name, "Parameter", {}, moment.attributes()));
       refresh_facts(graph_, graph_.value(inputs.back()).producer);
     }
-    const ValueId updated = add(name(move) + "/update",
-                                training_.optimizer == Optimizer::sgd ? "SGD" : "AdamW", std::move(inputs),
-                                {{"momentum", training_.momentum},
-                                 {"beta1", training_.beta1},
-                                 {"beta2", training_.beta2},
-                                 {"epsilon", training_.epsilon},
-                                 {"weight_decay", training_.weight_decay_or_default()},
-                                 {"pieces", pieces_}})[0];
+    const ValueId updated =
+        store(move.parameter, training_.optimizer == Optimizer::sgd ? "SGD" : "AdamW", std::move(inputs),
+              {{"momentum", training_.momentum},
+               {"beta1", training_.beta1},
+               {"beta2", training_.beta2},
+               {"epsilon", training_.epsilon},
+               {"weight_decay", training_.weight_decay_or_default()},
+               {"pieces", pieces_}});
     if (pieces_ > 1)
       add(name(move) + "/AllGather", "AllGatherParameter", {move.parameter, updated},
           {{"group", "data"}, {"size", pieces_}});
@@ -175,7 +198,10 @@ class UpdateWriter {
   const ModelOptions& options_;
   const TrainOptions& training_;
   int64_t pieces_;
-  std::map<ValueId, Attributes> averaging_;
+  /// For each statistic that moves, in order.
+  std::vector<Attributes> averaging_;
+  /// By parameter: the result of its last writer so far.
+  std::map<ValueId, ValueId> latest_;
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // What a training job keeps from step to step, and what orders its micro-batches.
 #include <cmath>
 
+#include "engine/check.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/own_operator.hpp"
 #include "engine/threads/parallel.hpp"
@@ -81,6 +82,37 @@ Operator moving_average() {
   return op;
 }
 
+// Stores input 1 in a parameter, on the same condition.
+Operator overwrite() {
+  Operator op = own("Overwrite", {2, 3}, {1}, rules::same_shape);
+  op.writes = {0};
+  op.compute = [](const Call& call) {
+    if (std::isfinite(call.real(2, 1))) call.input(0).copy_from(call.input(1));
+    call.output().copy_from(call.input(0));
+  };
+  return op;
+}
+
+// Passes on a rank's piece of a gradient, once it has been compared with the whole gradient at input 1.
+Operator check_piece() {
+  Operator op = own("CheckPiece", {2}, {1}, rules::same_shape);
+  op.dtypes = dtypes::floats;
+  op.compute = [](const Call& call) {
+    const Rank& rank = *call.moment().rank;
+    dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
+      const std::span piece = call.input(0).values<T>(), whole = call.input(1).values<T>();
+      for (size_t i = 0, at = rank.coordinates.data * piece.size(); i < piece.size(); ++i, ++at) {
+        const T expected = at < whole.size() ? whole[at] : 0;
+        check(piece[i] == expected || (std::isnan(piece[i]) && std::isnan(expected)),
+              "the replicas differ at step {}: the gradient of parameter '{}' on rank {} is not the others'",
+              call.moment().step, call.attributes().text("parameter"), rank.index);
+      }
+    });
+    call.output().copy_from(call.input(0));
+  };
+  return op;
+}
+
 const OperatorFamily family{
     "Training",
     {
@@ -92,6 +124,10 @@ const OperatorFamily family{
         own("Corrupt", {1}, {1}, rules::same_shape),
         gradient_factor(),
         moving_average(),
+        overwrite(),
+        check_piece(),
+        // The sum of its input over all parts of the global batch (engine/train/batch_totals.hpp).
+        own("BatchTotal", {1}, {1}, rules::same_shape),
     }};
 
 }  // namespace

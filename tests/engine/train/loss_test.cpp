@@ -87,10 +87,6 @@ TEST_CASE("a model's own mean counts what it averages") {
         g.op("NegativeLogLikelihoodLoss", {ones, g.fed(ints({2, 3}, {0, 1, 1, 3, 0, 2}), Shape{-1, 3})});
     check_totals(totals(g.gives({g.op("Div", {mean, g.scalar(2)})}), options), -3, 6);
   }
-  SECTION("a count of nothing that is clamped to 1") {
-    const Wire count = g.op("Clip", {total(logits), g.scalar(1)});
-    check_totals(totals(g.gives({g.op("Div", {total(ones), count})}), options), 24, 0);
-  }
   SECTION("the samples, where no mean is seen") {
     check_totals(totals(g.gives({g.op("Sqrt", {total(ones)})}), options), 2 * std::sqrt(24), 2);
   }
