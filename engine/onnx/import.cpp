@@ -1,6 +1,5 @@
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 #include <onnx/checker.h>
-#include <onnx/inliner/inliner.h>
 #include <onnx/shape_inference/implementation.h>
 #include <onnx/version_converter/convert.h>
 
@@ -9,6 +8,7 @@
 #include "engine/files/mapping.hpp"
 #include "engine/graph/limits.hpp"
 #include "engine/onnx/graph_reader.hpp"
+#include "engine/onnx/local_functions.hpp"
 #include "engine/onnx/model_size.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/onnx/outline.hpp"
@@ -98,7 +98,7 @@ Graph read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::pa
   check(parsed && model.has_graph(), "it is truncated, or not an ONNX model, or nested past the limit of {}",
         max_nesting);
   check_limits(model);
-  if (!model.functions().empty()) onnx::inliner::InlineLocalFunctions(model, true);
+  inline_local_functions(model);
   int64_t opset = default_opset(model);
   check<Unsupported>(opset <= newest_opset, "opset {} is not supported; the newest is {}", opset,
                      newest_opset);
