@@ -88,7 +88,7 @@ Real source_position(Mapping mapping, const ResizedAxis& axis, Real place) {
     case Mapping::pytorch:
       return output > 1 ? (place + half) / scale - half : 0;
     case Mapping::align_corners:
-      return output > 1 ? place * (input - 1) / (width - 1) : 0;
+      return output > 1 ? place * (input - 1) / (output - 1) : 0;
     case Mapping::asymmetric:
       return place / scale;
     case Mapping::pixel_centre:

@@ -20,7 +20,13 @@ DTYPES = {getattr(TensorProto, name) for name in DTYPE_NAMES.split()}
 # Their expected values are random, or come from image codecs.
 LEFT_OUT = re.compile(r"test_(bernoulli|image_decoder|training_dropout(?!_zero_ratio))")
 NOISE = "where the exact result is 0, it expects NumPy's float32 rounding error, which exceeds its tolerance"
-KNOWN_FAILURES = {"test_dft_inverse": NOISE, "test_dft_inverse_opset19": NOISE}
+CORNERS = "it aligns the corners of a fractional length, where the specification has the output's own length"
+KNOWN_FAILURES = {
+    "test_dft_inverse": NOISE,
+    "test_dft_inverse_opset19": NOISE,
+    "test_resize_downsample_scales_cubic_align_corners": CORNERS,
+    "test_resize_downsample_scales_linear_align_corners": CORNERS,
+}
 # Cases on supported types in the default domain that are refused all the same.
 KNOWN_REFUSALS = re.compile(r"test_(optional_|sequence_model|scan_sum$)")
 NAMED_CAUSE = r"(type|operator|opset) \S+|sequences|optionals"
