@@ -55,7 +55,13 @@ struct Link {
 };
 
 std::vector<Link> links_of(const Graph& chain, const Site& site) {
-  const std::vector<Facts> facts = infer(chain, site.inputs());
+  // Only the sizes: a constant of a float16 chain has been widened by now, and the image has not.
+  std::vector<Facts> sizes;
+  std::vector<const Facts*> inputs;
+  sizes.reserve(site.input_count());
+  for (ValueId input : chain.inputs())
+    inputs.push_back(&sizes.emplace_back(chain.value(input).facts.dtype, site.input(inputs.size()).dims));
+  const std::vector<Facts> facts = infer(chain, inputs);
   std::vector<Link> links;
   for (NodeId id : chain.order()) {
     const Node& node = chain.node(id);
