@@ -20,8 +20,10 @@ inline Parts split(float x) {
   const float r = x - twos * 0.693359375F + twos * 2.12194440e-4F;
   const float high_terms = 1.0F / 24 + r * (1.0F / 120 + r * (1.0F / 720 + r * (1.0F / 5040)));
   const float excess = r + r * r * (0.5F + r * (1.0F / 6 + r * high_terms));
-  const uint32_t unless_underflow = static_cast<uint32_t>(x < -87) - 1;
-  return {std::bit_cast<float>(((std::bit_cast<uint32_t>(shifted) + 127) << 23) & unless_underflow),
+  const uint32_t unless_underflow = static_cast<uint32_t>(x < -104) - 1;
+  // By way of a larger power, since a subnormal one has no exponent field.
+  return {std::bit_cast<float>(((std::bit_cast<uint32_t>(shifted) + 127 + 32) << 23) & unless_underflow) *
+              0x1p-32F,
           std::bit_cast<float>(std::bit_cast<uint32_t>(excess) & unless_underflow)};
 }
 

@@ -6,6 +6,7 @@
 #include "engine/check.hpp"
 #include "engine/ops/arithmetic.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -64,6 +65,12 @@ void multiply_block(const MatrixProduct<T>& block) {
 void multiply_block(const MatrixProduct<float>& block) {
   const auto [rows, columns, depth, a, b, result, accumulates] = block;
   if (rows * columns * depth < min_library_work) return multiply_plainly(block);
+  if (depth > max_plain_terms) {
+    return sum_pairwise(result, rows, columns, depth, stretch_terms,
+                        [&](int64_t first, int64_t end, Matrix<float> sums) {
+                          multiply_block(stretch_of(block, first, end, sums));
+                        });
+  }
   const Storage left(a, rows, depth), right(b, depth, columns);
   keep_sums_whole();
   check_status(dnnl_sgemm(left.order, right.order, rows, columns, depth, 1, a.data, left.leading, b.data,

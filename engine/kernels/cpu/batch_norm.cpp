@@ -1,6 +1,7 @@
 // Batch normalisation on channels-last images: the steps of training, and frozen statistics with a scale that
 // changes.
 #include <algorithm>
+#include <cmath>
 
 #include "engine/kernels/kernel.hpp"
 #include "engine/kernels/scratch.hpp"
@@ -51,7 +52,8 @@ void apply(const Call& call, const ChannelAffine& affine, const Tensor* other,
     centre[c] = static_cast<float>(affine.centre[c]);
     factor[c] = static_cast<float>(affine.factor[c]);
     // The offset makes up for what rounding does to a large mean.
-    offset[c] = static_cast<float>(affine.offset[c] + (centre[c] - affine.centre[c]) * affine.factor[c]);
+    const double lost = centre[c] - affine.centre[c];
+    offset[c] = static_cast<float>(affine.offset[c] + (std::isnormal(lost) ? lost * affine.factor[c] : 0));
     gain[c] = affine.gain.empty() ? 1 : static_cast<float>(affine.gain[c]);
   }
   const ChannelMap map{

@@ -1,5 +1,6 @@
 #include "engine/kernels/cpu/conv_depthwise.hpp"
 
+#include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -51,7 +52,8 @@ const KernelRegistration registration{
 }  // namespace
 
 bool require_depthwise(Query& query, const ImageConvolution& conv) {
-  return query.require(conv.groups == conv.channels && conv.groups == conv.filters, "it is not depthwise");
+  return query.require(conv.groups == conv.channels && conv.groups == conv.filters, "it is not depthwise") &&
+         query.require(conv.taps() <= max_plain_terms, "its sums are too long");
 }
 
 bool is_unrolled(const Window& window) {

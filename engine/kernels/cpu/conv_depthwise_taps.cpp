@@ -3,6 +3,7 @@
 
 #include "engine/kernels/cpu/conv_links.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -42,15 +43,16 @@ class DepthwiseTaps {
 
   void correlate(const Call& call) const {
     const float *source = call.input(0).data<float>(), *target = call.input(1).data<float>();
-    sum_in_parts(call.output().values<float>(), links_.targets(), 1, work_ns_, [&](const SumPart& part) {
-      std::fill_n(part.sums, call.output().count(), 0.F);
-      for_each_piece(part.first, part.end, 2 * block_, [&](int64_t first, int64_t end) {
-        Fetches::Cursor upcoming = fetch_block_after(source, target, first, end);
-        for (int64_t tap : links_.live_taps())
-          correlate_channels(links_.within(tap, first, end), source, target, part.sums + tap * channels_,
-                             channels_, upcoming);
-      });
-    });
+    sum_in_parts(call.output().values<float>(), links_.targets(), links_per_turn, 1, work_ns_,
+                 [&](const SumPart& part) {
+                   std::fill_n(part.sums, call.output().count(), 0.F);
+                   for_each_piece(part.first, part.end, 2 * block_, [&](int64_t first, int64_t end) {
+                     Fetches::Cursor upcoming = fetch_block_after(source, target, first, end);
+                     for (int64_t tap : links_.live_taps())
+                       correlate_channels(links_.within(tap, first, end), source, target,
+                                          part.sums + tap * channels_, channels_, upcoming);
+                   });
+                 });
   }
 
  private:
@@ -68,7 +70,9 @@ class DepthwiseTaps {
 void offer_convolution(Query& query) {
   if (!require_changing_weights(query)) return;
   const ConvGeometry nominal(query.site);
-  if (!query.require(nominal.is_depthwise(), "it is not depthwise")) return;
+  if (!query.require(nominal.is_depthwise(), "it is not depthwise") ||
+      !query.require(nominal.taps() <= max_plain_terms, "its sums are too long"))
+    return;
   offer_biased_sums(query, depthwise_ns(nominal), [](const ConvGeometry& conv) {
     return std::bind_front(&DepthwiseTaps::convolve, DepthwiseTaps(conv));
   });

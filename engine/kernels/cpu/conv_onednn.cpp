@@ -9,6 +9,7 @@
 #include "engine/kernels/epilogue.hpp"
 #include "engine/kernels/product_node.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -150,6 +151,9 @@ void offer_onednn(Query& query) {
                      "its weights are not constant")) {
     return;
   }
+  // oneDNN sums in order. Its limit is higher than our own kernels' so that it still takes 3-D networks.
+  const int64_t terms = site.input(1).value.count() / site.output().nominal_shape()[1];
+  if (!query.require(terms <= 4 * max_plain_terms, "its sums are too long")) return;
   // Asking takes a while, and every processor has fast code for the dense case.
   const bool is_dense = site.node().op == "Conv" && site.attributes().integer("group", 1) == 1;
   if (!query.require(is_dense || describe(site, false), "oneDNN has only its reference code for it")) return;

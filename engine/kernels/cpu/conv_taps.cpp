@@ -5,6 +5,7 @@
 #include "engine/kernels/cpu/conv_links.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/ops/matrix_product.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -116,8 +117,8 @@ class TapConvolution {
                         .width = width_,
                         .columns = columns_of(item.panel),
                         .target = call.output().data<float>() + column,
-                        .continues = bias != nullptr || !links_.first_tap_reaches_all()};
-    if (product.continues) {
+                        .adds = bias != nullptr || !links_.first_tap_reaches_all()};
+    if (product.adds) {
       fill_rows({product.target + item.first * stride, stride}, item.end - item.first, product.columns,
                 bias == nullptr ? nullptr : bias + column);
     }
@@ -133,7 +134,7 @@ class TapConvolution {
                    product.depth, product.columns);
         if (fetches_weights_) upcoming = fetch_weights(call, item.panel, ++step).over(passes * product.depth);
         multiply_links(product, upcoming);
-        product.continues = true;
+        product.adds = true;
       }
     }
   }
@@ -149,9 +150,11 @@ class TapConvolution {
 };
 
 void offer_taps(Query& query) {
-  if (require_changing_weights(query))
-    offer_biased_sums(query, taps_ns(ConvGeometry(query.site)),
-                      [](const ConvGeometry& conv) { return TapConvolution(conv); });
+  if (!require_changing_weights(query)) return;
+  const ConvGeometry nominal(query.site);
+  const int64_t slices = nominal.taps() * divide_up(nominal.source()[1] / nominal.groups, slice_depth);
+  if (query.require(slices <= max_plain_terms, "its sums are too long"))
+    offer_biased_sums(query, taps_ns(nominal), [](const ConvGeometry& conv) { return TapConvolution(conv); });
 }
 
 const KernelRegistration registration{{.name = "conv.taps",

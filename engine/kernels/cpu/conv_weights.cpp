@@ -32,8 +32,8 @@ class WeightsGradient {
         work_ns_(correlation_ns(conv_)) {}
 
   void operator()(const Call& call) const {
-    sum_in_parts(call.output().values<float>(), links_.targets(), conv_.groups * blocks_, work_ns_,
-                 [&](const SumPart& part) {
+    sum_in_parts(call.output().values<float>(), links_.targets(), chunk_pixels, conv_.groups * blocks_,
+                 work_ns_, [&](const SumPart& part) {
                    const int64_t group = part.block / blocks_, block = part.block % blocks_,
                                  row = block * channels_ / blocks_;
                    correlate_block(

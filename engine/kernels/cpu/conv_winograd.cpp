@@ -6,8 +6,10 @@
 #include <algorithm>
 
 #include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/winograd_repair.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/vector/winograd.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/threads/loop_meter.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -44,7 +46,16 @@ class WinogradConvolution {
 
   void operator()(const Call& call) const {
     const auto meter = meter_if_alone();
-    if (transforms_in_registers(conv_, m_)) return convolve_in_groups(call);
+    if (transforms_in_registers(conv_, m_)) {
+      convolve_in_groups(call);
+    } else {
+      convolve_in_blocks(call);
+    }
+    repair_winograd(call, conv_, m_, *epilogue_);
+  }
+
+ private:
+  void convolve_in_blocks(const Call& call) const {
     const int64_t tiles = tile_count(conv_, m_), threads = parallel_width(),
                   panels = divide_up(conv_.filters, width_);
     // With few tiles the weights are the larger part, so threads share those out and each transforms the
@@ -64,7 +75,6 @@ class WinogradConvolution {
     });
   }
 
- private:
   struct Place {
     int64_t image, y, x;
   };
@@ -243,7 +253,8 @@ bool require_winograd(Query& query, const Window& window, int64_t groups, int64_
   return query.require(window.kernel == Shape{3, 3} && window.strides == ones && window.dilations == ones &&
                            groups == 1,
                        "it is not a dense 3x3 convolution with stride 1") &&
-         query.require(channels >= vector_lanes(), "it has less than a vector of channels");
+         query.require(channels >= vector_lanes(), "it has less than a vector of channels") &&
+         query.require(channels <= max_plain_terms, "its sums are too long");
 }
 
 double winograd_ns(const ImageConvolution& conv, int m) {

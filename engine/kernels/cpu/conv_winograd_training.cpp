@@ -5,6 +5,7 @@
 #include "engine/kernels/cpu/conv_links.hpp"
 #include "engine/kernels/cpu/conv_winograd.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
+#include "engine/kernels/cpu/winograd_guard.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/vector/winograd.hpp"
 #include "engine/ops/inference.hpp"
@@ -122,10 +123,17 @@ class WinogradCorrelation {
   }
 
   void operator()(const Call& call) const {
-    sum_in_parts(call.output().values<float>(), tiles(), blocks_, nanoseconds(), [&](const SumPart& part) {
-      for_each_piece(part.first, part.end, chunk_tiles,
-                     [&](int64_t first, int64_t end) { add_chunk(call, part, first, end); });
-    });
+    const std::vector<uint8_t> is_even = even_tiles(call);
+    sum_in_parts(call.output().values<float>(), tiles(), chunk_tiles, blocks_, nanoseconds(),
+                 [&](const SumPart& part) {
+                   for_each_piece(part.first, part.end, chunk_tiles, [&](int64_t first, int64_t end) {
+                     Integers even, uneven;
+                     for (int64_t tile = first; tile < end; ++tile)
+                       (is_even[tile] != 0 ? even : uneven).push_back(tile);
+                     add_chunk(call, part, even, first, end);
+                     if (!uneven.empty()) add_directly(call, part, uneven);
+                   });
+                 });
   }
 
  private:
@@ -157,27 +165,89 @@ class WinogradCorrelation {
     return fetches.over(elements * (end - first) * rows / rows_per_pass);
   }
 
-  void add_chunk(const Call& call, const SumPart& part, int64_t first, int64_t end) const {
-    const int64_t row = part.block * conv_.channels() / blocks_,
-                  rows = (part.block + 1) * conv_.channels() / blocks_ - row;
+  // The transforms multiply every pixel of a tile by every one of its gradient. Where both are even, the
+  // products that must cancel are no larger than those that each tap sums, unless a tap meets only padding.
+  std::vector<uint8_t> even_tiles(const Call& call) const {
+    std::vector<uint8_t> is_even(tiles());
+    if (conv_.live_taps() < taps) return is_even;
+    const Shape &image = conv_.image, &result = conv_.result, &pads = conv_.window.pads_begin;
+    const PixelPeaks inputs(call.input(0).data<float>(), image[0], image[2], image[3], image[1]),
+        gradients(call.input(1).data<float>(), result[0], result[2], result[3], result[1]);
+    parallel_for(tiles(), PixelPeaks::tile_ns, [&](int64_t begin, int64_t end) {
+      for (int64_t tile = begin; tile < end; ++tile) {
+        const ImageTile place = place_of(tile, result, 0, 0);
+        const int64_t index = tile / across_ / down_;
+        is_even[tile] = inputs.is_even(m + 2, index, place.y - pads[0], place.x - pads[1]) &&
+                        gradients.is_even(m, index, place.y, place.x);
+      }
+    });
+    return is_even;
+  }
+
+  // The first of a block's channels, and how many it has.
+  std::pair<int64_t, int64_t> channels_of(const SumPart& part) const {
+    const int64_t row = part.block * conv_.channels() / blocks_;
+    return {row, (part.block + 1) * conv_.channels() / blocks_ - row};
+  }
+
+  std::vector<Link> links_of(const Integers& tiles, int64_t tap) const {
+    const Shape &image = conv_.image, &result = conv_.result, &pads = conv_.window.pads_begin;
+    std::vector<Link> links;
+    for (int64_t tile : tiles) {
+      const ImageTile place = place_of(tile, result, 0, 0);
+      const int64_t index = tile / across_ / down_;
+      for (int64_t y = place.y; y < std::min(place.y + m, result[2]); ++y) {
+        for (int64_t x = place.x; x < std::min(place.x + m, result[3]); ++x) {
+          const int64_t line = y + tap / 3 - pads[0], column = x + tap % 3 - pads[1];
+          if (line < 0 || line >= image[2] || column < 0 || column >= image[3]) continue;
+          links.push_back({((index * image[2] + line) * image[3] + column) * image[1],
+                           ((index * result[2] + y) * result[3] + x) * result[1]});
+        }
+      }
+    }
+    return links;
+  }
+
+  void add_directly(const Call& call, const SumPart& part, const Integers& tiles) const {
+    const auto [row, rows] = channels_of(part);
+    const int64_t filters = conv_.filters(), panel = panel_width(filters);
+    Fetches::Cursor nothing = Fetches::fresh().over(1);
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      const std::vector<Link> links = links_of(tiles, tap);
+      for (int64_t column = 0; column < filters; column += panel) {
+        correlate_links({.links = links,
+                         .source = call.input(0).data<float>() + row,
+                         .rows = rows,
+                         .target = call.input(1).data<float>() + column,
+                         .columns = std::min(panel, filters - column),
+                         .sums = {part.sums + tap * conv_.tap_size() + row * filters + column, filters},
+                         .adds = true},
+                        nothing);
+      }
+    }
+  }
+
+  // `tiles` are among those of the chunk from `first` to `end`.
+  void add_chunk(const Call& call, const SumPart& part, const Integers& tiles, int64_t first,
+                 int64_t end) const {
+    const auto [row, rows] = channels_of(part);
     const Shape& pads = conv_.window.pads_begin;
     const Scratch inputs(elements * tiles_stride), gradients(elements * tiles_stride);
-    for (int64_t tile = first; tile < end; ++tile) {
-      winograd_input(m, {inputs.data() + (tile - first) * width, tiles_stride},
-                     image_of(call.input(0), tile) + row, place_of(tile, conv_.image, pads[0], pads[1]),
-                     rows);
+    for (int64_t slot = 0; int64_t tile : tiles) {
+      winograd_input(m, {inputs.data() + slot++ * width, tiles_stride}, image_of(call.input(0), tile) + row,
+                     place_of(tile, conv_.image, pads[0], pads[1]), rows);
     }
     const int64_t filters = conv_.filters(), panel = panel_width(filters);
     Fetches::Cursor upcoming = fetch_tiles(call, end, 2 * end - first, row, rows);
     for (int64_t column = 0; column < filters; column += panel) {
       const int64_t columns = std::min(panel, filters - column);
-      for (int64_t tile = first; tile < end; ++tile) {
-        winograd_gradient({gradients.data() + (tile - first) * width, tiles_stride},
+      for (int64_t slot = 0; int64_t tile : tiles) {
+        winograd_gradient({gradients.data() + slot++ * width, tiles_stride},
                           image_of(call.input(1), tile) + column, place_of(tile, conv_.result, 0, 0),
                           columns);
       }
       for_each_piece(0, rows, band_rows, [&](int64_t top, int64_t bottom) {
-        add_band({std::span(links_).first(end - first),
+        add_band({std::span(links_).first(tiles.size()),
                   inputs.data() + top,
                   bottom - top,
                   gradients.data(),

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/kernels/cost.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -28,6 +29,10 @@ void multiply_block(const PackedProduct& whole, int64_t first_row, int64_t rows,
                     .c = {whole.c + first_row * whole.columns + column, whole.columns},
                     .fetches_result = whole.rows * whole.columns > cached_floats};
   part.a.data += column / whole.group_columns * whole.run_length;
+  if (whole.depth() > max_plain_terms) {
+    part.finish = finish;
+    return multiply_panel(part);  // It cuts a long sum itself, at places that do not depend on the rows.
+  }
 
   const int64_t units = whole.runs.empty() ? whole.run_length : std::ssize(whole.runs);
   const int64_t slice = divide_up(units, divide_up(whole.depth(), slice_depth(rows)));

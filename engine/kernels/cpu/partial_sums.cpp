@@ -6,6 +6,7 @@
 #include "engine/kernels/cost.hpp"
 #include "engine/kernels/scratch.hpp"
 
+#include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -23,13 +24,23 @@ void fill_rows(Tile sums, int64_t rows, int64_t columns, const float* first) {
     first == nullptr ? std::fill_n(sums.data, columns, 0.F) : std::copy_n(first, columns, sums.data);
 }
 
-void sum_in_parts(std::span<float> result, int64_t terms, int64_t blocks, double work_ns,
+void sum_in_parts(std::span<float> result, int64_t terms, int64_t chunk, int64_t blocks, double work_ns,
                   const std::function<void(const SumPart&)>& add) {
   const int64_t size = std::ssize(result);
   const double part_ns = std::max(traffic_ns(8.0 * static_cast<double>(size)) / max_overhead, least_part_ns);
   const auto affordable = static_cast<uint64_t>(std::max(work_ns / part_ns, 1.0));
   const auto parts = static_cast<int64_t>(
       std::bit_floor(std::min<uint64_t>(affordable, std::min(terms, divide_up(wanted_items, blocks)))));
+  if (const int64_t stretch = parts * stretch_terms * chunk; terms > stretch) {
+    return sum_pairwise(
+        {result.data(), size}, 1, size, terms, stretch, [&](int64_t first, int64_t end, Matrix<float> sums) {
+          sum_in_parts({sums.data, result.size()}, end - first, chunk, blocks,
+                       work_ns * static_cast<double>(end - first) / static_cast<double>(terms),
+                       [&](const SumPart& part) {
+                         add({first + part.first, first + part.end, part.block, part.sums});
+                       });
+        });
+  }
   const Scratch partial((parts - 1) * size);
   parallel_for(parts * blocks, work_ns / static_cast<double>(parts * blocks),
                [&](int64_t begin, int64_t end) {

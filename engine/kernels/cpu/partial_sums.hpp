@@ -28,8 +28,9 @@ struct SumPart {
 };
 
 /// Fills `result` with sums over `terms`, on the pool. Where its blocks are too few to share out, the terms
-/// are cut into ranges too, at places that follow from the sizes alone.
-void sum_in_parts(std::span<float> result, int64_t terms, int64_t blocks, double work_ns,
+/// are cut into ranges too, at places that follow from the sizes alone. `add` sums `chunk` terms at
+/// a time in registers, and is given few enough chunks that adding them up does not drift.
+void sum_in_parts(std::span<float> result, int64_t terms, int64_t chunk, int64_t blocks, double work_ns,
                   const std::function<void(const SumPart&)>& add);
 
 }  // namespace actorflow

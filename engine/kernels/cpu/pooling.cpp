@@ -2,6 +2,7 @@
 
 #include "engine/kernels/cpu/sliding.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/ops/reduction.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -105,7 +106,10 @@ bool require_window_pooling(Query& query) {
   return query.require_float32() &&
          query.require(site.rank(0) == 4 && !site.has_output(1),
                        "it is not over two axes, or gives indices") &&
-         query.require(pooling_window(site).dilations == Shape{1, 1}, "it is dilated");
+         query.require(pooling_window(site).dilations == Shape{1, 1}, "it is dilated") &&
+         query.require(
+             site.node().op == "MaxPool" || count_of(pooling_window(site).kernel) <= max_plain_terms,
+             "its sums are too long");
 }
 
 double window_pooling_ns(const Site& site) {

@@ -3,6 +3,7 @@
 #include "engine/kernels/cost.hpp"
 #include "engine/kernels/cpu/packed_product.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -67,6 +68,14 @@ std::pair<int64_t, int64_t> tile_size(const Product& product, int64_t threads) {
   return {divide_up(rows, row_parts), divide_up(panels, column_parts) * width};
 }
 
+void multiply_pairwise(const Product& product, const Finish& finish) {
+  sum_pairwise(product.result, product.rows, product.columns, product.depth, stretch_terms,
+               [&](int64_t first, int64_t end, Matrix<float> sums) {
+                 multiply_here(stretch_of(product, first, end, sums), {first == 0 ? finish.bias : nullptr});
+               });
+  apply_finish({product.result.data, product.result.row_stride}, product.rows, product.columns, finish);
+}
+
 }  // namespace
 
 void multiply_here(const Product& product, const Finish& finish) {
@@ -74,13 +83,14 @@ void multiply_here(const Product& product, const Finish& finish) {
   if (result.column_stride != 1)
     return multiply_here(
         {columns, rows, depth, b.transposed(), a.transposed(), result.transposed(), accumulates});
+  if (depth > max_plain_terms) return multiply_pairwise(product, finish);
   const int64_t width = panel_width(columns), slice = slice_depth(product);
   const Scratch panel(slice * width);
   PanelProduct part{.rows = rows, .a_step = a.column_stride};
   for (int64_t done = 0; done < depth; done += slice) {
     part.a = {&a(0, done), a.row_stride};
     part.run_length = std::min(slice, depth - done);
-    part.continues = accumulates || done > 0;
+    part.continues = done > 0;
     for (int64_t column = 0; column < columns; column += width) {
       part.columns = std::min(width, columns - column);
       const bool is_in_place = b.column_stride == 1 && part.columns % vector_lanes() == 0 &&
@@ -93,6 +103,8 @@ void multiply_here(const Product& product, const Finish& finish) {
       part.c = {&result(0, column), result.row_stride};
       part.finish = finish.at(0, column);
       if (done + slice < depth) part.finish = {part.finish.bias};
+      // Added last, as a residual is, so that many products in a row do not make one long chain.
+      if (accumulates && done == 0) part.finish = {.residual = part.c.data, .residual_stride = part.c.stride};
       part.upcoming = {};
       part.upcoming_rows = {};
       fetch_next_panel(part, product, done, column + width);

@@ -69,10 +69,13 @@ HWY_INLINE V polynomial(V x, float first, Rest... rest) {
   }
 }
 
+/// The exponential of anything less rounds to zero.
+inline constexpr float least_exponent = -104;
+
 // These three are least-squares fits, each within 4e-7 of the function in relative error.
 
 HWY_INLINE V exponential(V x) {
-  x = clamp(x, splat(-104), splat(89));
+  x = clamp(x, splat(least_exponent), splat(89));
   const V n = hn::Round(x * splat(1.44269504F));
   const V r = hn::NegMulAdd(n, splat(1.42860677e-6F), hn::NegMulAdd(n, splat(0.693145752F), x));
   const V fraction =

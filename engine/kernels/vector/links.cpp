@@ -47,7 +47,8 @@ struct Block {
   }
 
   template <class Row, class Last>
-  HWY_INLINE void store(const Row& place, Last last) {
+  HWY_INLINE void store(const Row& place, Last last, bool adds) {
+    if (adds) for_each([&](V& sum, int row, int v) HWY_ATTR { sum += load(place(row), v, last); });
     for_each([&](V sum, int row, int v) HWY_ATTR {
       v + 1 < Vectors ? hn::StoreU(sum, d, place(row) + v * lanes) : last.store(sum, place(row) + v * lanes);
     });
@@ -63,14 +64,10 @@ struct ProductPass {
     const Part last{product.columns - (Vectors - 1) * lanes};
     const auto target = [base = product.target, links](int row) { return base + links[row].target; };
     Block<Height, Vectors> block;
-    if (product.continues) {
-      block.for_each([&](V& sum, int row, int v) HWY_ATTR { sum = block.load(target(row), v, last); });
-    } else {
-      block.for_each([&](V& sum, int row, int v) HWY_ATTR {
-        sum = hn::Zero(d);
-        __builtin_prefetch(target(row) + v * lanes);
-      });
-    }
+    block.for_each([&](V& sum, int row, int v) HWY_ATTR {
+      sum = hn::Zero(d);
+      __builtin_prefetch(target(row) + v * lanes);
+    });
     const float* sources[Height];
     HWY_UNROLL(8)
     for (int row = 0; row < Height; ++row) sources[row] = product.source + links[row].source;
@@ -81,7 +78,8 @@ struct ProductPass {
       block.add([&](int row) { return sources[row][k]; }, line, Whole{});
     }
     upcoming = cursor;
-    last.count == lanes ? block.store(target, Whole{}) : block.store(target, last);
+    if (last.count == lanes) return block.store(target, Whole{}, product.adds);
+    block.store(target, last, product.adds);
   }
 };
 
@@ -111,9 +109,7 @@ struct CorrelationPass {
       block.add([&](int row) { return source[link.source + row]; }, target + link.target, last);
     }
     upcoming = cursor;
-    if (correlation.adds)
-      block.for_each([&](V& sum, int row, int v) HWY_ATTR { sum += block.load(place(row), v, last); });
-    block.store(place, last);
+    block.store(place, last, correlation.adds);
   }
 };
 

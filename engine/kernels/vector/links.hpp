@@ -22,8 +22,8 @@ struct LinkProduct {
   const float* panel;
   int64_t width, columns;
   float* target;
-  /// Or else the sums start from zero. Each runs in the order of its depth.
-  bool continues;
+  /// Or else it overwrites them. Each sum runs from zero, in the order of its depth.
+  bool adds;
 };
 /// `upcoming` gets a turn for each channel of each pass.
 void multiply_links(const LinkProduct& product, Fetches::Cursor& upcoming);

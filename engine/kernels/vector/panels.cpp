@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "engine/ops/long_sums.hpp"
 #include "engine/tensor/shape.hpp"
 #include "engine/tensor/transpose.hpp"
 
@@ -175,7 +176,7 @@ void fetch_columns(Pass& pass, const PanelProduct& product, int64_t index) {
 void multiply_rows(const PanelProduct& product) {
   static constexpr auto kernels = passes_by_size(std::make_index_sequence<rows_per_pass * max_vectors>());
   const int64_t passes = divide_up(product.rows, rows_per_pass),
-                depth = product.run_length * std::max<int64_t>(1, product.runs.size());
+                depth = std::max<int64_t>(product.depth(), 1);
   // The passes share out the fetching, at up to two cache lines for each row of the panel.
   Pass pass{.c = product.c.data,
             .residual = product.finish.residual,
@@ -195,6 +196,17 @@ void multiply_rows(const PanelProduct& product) {
     pass.c += height * product.c.stride;
     if (pass.residual != nullptr) pass.residual += height * product.finish.residual_stride;
     pass.upcoming += depth * pass.upcoming_step;
+  }
+}
+
+void finish_rows(Tile sums, int64_t rows, int64_t columns, const Finish& finish) {
+  for (int64_t row = 0; row < rows; ++row, sums.data += sums.stride) {
+    const float* residual = finish.at(row, 0).residual;
+    for_each_vector(columns, [&](int64_t at, auto access) HWY_ATTR {
+      V sum = access.load(sums.data + at);
+      if (residual != nullptr) sum += access.load(residual + at);
+      access.store(clamp(sum, splat(finish.low), splat(finish.high)), sums.data + at);
+    });
   }
 }
 
@@ -218,8 +230,36 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace actorflow {
+namespace {
+
+[[gnu::noinline]] void multiply_pairwise(const PanelProduct& product) {
+  const bool cuts_runs = product.runs.size() > 1;
+  const int64_t unit = cuts_runs ? product.run_length : 1;
+  sum_pairwise({product.c.data, product.c.stride}, product.rows, product.columns, product.depth() / unit,
+               std::max<int64_t>(stretch_terms / unit, 1),
+               [&](int64_t first, int64_t end, Matrix<float> sums) {
+                 PanelProduct part = product;
+                 if (cuts_runs) {
+                   part.runs = product.runs.subspan(first, end - first);
+                 } else {
+                   part.a.data += first * product.a_step;
+                   part.run_length = end - first;
+                 }
+                 const int64_t floats = part.depth() * part.b_stride;
+                 part.b += first * unit * part.b_stride;
+                 part.upcoming = {part.b + floats, static_cast<size_t>(floats)};
+                 part.c = {sums.data, sums.row_stride};
+                 part.finish = {first == 0 ? product.finish.bias : nullptr};
+                 part.continues = first == 0 && product.continues;
+                 multiply_panel(part);
+               });
+  apply_finish(product.c, product.rows, product.columns, product.finish);
+}
+
+}  // namespace
 
 HWY_EXPORT(multiply_rows);
+HWY_EXPORT(finish_rows);
 HWY_EXPORT(width_for);
 HWY_EXPORT(widest);
 HWY_EXPORT(copy_into_panel);
@@ -230,7 +270,14 @@ int64_t panel_width(int64_t columns) {
   return HWY_DYNAMIC_DISPATCH(width_for)(std::max<int64_t>(columns, 1));
 }
 
-void multiply_panel(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_rows)(product); }
+void multiply_panel(const PanelProduct& product) {
+  if (product.depth() > max_plain_terms) return multiply_pairwise(product);
+  HWY_DYNAMIC_DISPATCH(multiply_rows)(product);
+}
+
+void apply_finish(Tile sums, int64_t rows, int64_t columns, const Finish& finish) {
+  HWY_DYNAMIC_DISPATCH(finish_rows)(sums, rows, columns, finish);
+}
 
 void pack_panel(float* panel, int64_t width, const float* from, int64_t depth_stride, int64_t column_stride,
                 int64_t depth, int64_t columns) {

@@ -7,7 +7,8 @@
 #include "engine/kernels/vector/tiles.hpp"
 
 // The one matrix-product routine, under every tuned product and convolution: rows of A times a panel of B,
-// which is a few vectors wide. Each sum runs in the order of its depth, however the rows and columns are cut.
+// which is a few vectors wide. Each sum runs in the order of its depth, or pairwise where that is long,
+// however the rows and columns are cut.
 namespace actorflow {
 
 /// What is applied to sums while they are still in registers: clamp(sum + bias + residual).
@@ -59,6 +60,8 @@ struct PanelProduct {
   std::span<const float> upcoming;
   /// The same for the next panel, where it is still some columns of a row-major matrix.
   Rows upcoming_rows{};
+
+  int64_t depth() const { return run_length * (runs.empty() ? 1 : std::ssize(runs)); }
 };
 
 /// The rows that share one pass over a panel.
@@ -68,6 +71,8 @@ int64_t max_panel_width();
 int64_t panel_width(int64_t columns);
 
 void multiply_panel(const PanelProduct& product);
+/// Adds the residual to sums that hold their bias already, and clamps them.
+void apply_finish(Tile sums, int64_t rows, int64_t columns, const Finish& finish);
 
 /// Copies a matrix of `depth` by `columns` into a panel. One of its two strides must be 1.
 void pack_panel(float* panel, int64_t width, const float* from, int64_t depth_stride, int64_t column_stride,

@@ -13,24 +13,26 @@ HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
 namespace {
 
-// Sums `term(offset, access)` along a row, in runs, which keeps a long sum accurate.
+// Sums `term(offset, access)` along a row: in float32 within a run, and in float64 across runs.
 template <class Term>
 HWY_INLINE float row_sum(int64_t length, const Term& term) {
   constexpr int64_t run = 1024;
-  V total = hn::Zero(d);
+  double total = 0;
   for (int64_t first = 0; first < length; first += run) {
     V partial = hn::Zero(d);
     for_each_vector(std::min(run, length - first), [&](int64_t at, auto access) HWY_ATTR {
       partial += access.keep(term(first + at, access));
     });
-    total += partial;
+    if (length <= run) return hn::ReduceSum(d, partial);
+    total += hn::ReduceSum(d, partial);
   }
-  return hn::ReduceSum(d, total);
+  return static_cast<float>(total);
 }
 
-// Far below the largest, a weight would be a denormal, which is slow and too small to move any sum.
+// A masked score is spared its exponential, since underflow is slow.
 HWY_INLINE V softmax_weight(V x) {
-  return hn::IfThenZeroElse(x < splat(-70), exponential(hn::Max(splat(-70), x)));
+  const auto vanishes = x < splat(least_exponent);
+  return hn::IfThenZeroElse(vanishes, exponential(hn::IfThenZeroElse(vanishes, x)));
 }
 
 void softmax(float* to, const float* from, int64_t length, float scale, const float* mask, bool zeroes_nan) {

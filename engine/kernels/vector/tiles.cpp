@@ -46,21 +46,26 @@ void combine_tiles(const TileCall& arguments) {
   }
 }
 
-// `alpha` is the function's identity, and `beta` scales the result. Folding in runs of 1024 keeps long sums
-// accurate.
+// Long rows go pairwise, which keeps their sums accurate.
+template <class Function>
+V fold_row(const float* from, int64_t length, float identity) {
+  constexpr int64_t max_run = 1024;
+  if (length > max_run) {
+    const int64_t half = length / 2 / lanes * lanes;
+    return Function{}(fold_row<Function>(from, half, identity),
+                      fold_row<Function>(from + half, length - half, identity));
+  }
+  V total = splat(identity);
+  for_each_vector(length, [&](int64_t at, auto access)
+                              HWY_ATTR { total = Function{}(total, access.load(from + at, identity)); });
+  return total;
+}
+
+// `alpha` is the function's identity, and `beta` scales the result.
 template <class Function>
 void reduce_tile(const TileCall& call) {
-  constexpr int64_t run = 1024;
   for (int64_t row = 0; row < call.rows; ++row) {
-    V total = splat(call.alpha);
-    for (int64_t first = 0; first < call.columns; first += run) {
-      const float* in = call.a.data + row * call.a.stride + first;
-      V partial = splat(call.alpha);
-      for_each_vector(std::min(run, call.columns - first), [&](int64_t at, auto access) HWY_ATTR {
-        partial = Function{}(partial, access.load(in + at, call.alpha));
-      });
-      total = Function{}(total, partial);
-    }
+    V total = fold_row<Function>(call.a.data + row * call.a.stride, call.columns, call.alpha);
     for (int64_t half = lanes / 2; half > 0; half /= 2)
       total = Function{}(total, hn::SlideDownLanes(d, total, half));
     call.out.data[row * call.out.stride] = hn::GetLane(total) * call.beta;
@@ -83,6 +88,12 @@ Variants binary(Function /*function*/) {
 HWY_INLINE V leaky(V x, V slope) { return hn::IfThenElse(x < hn::Zero(d), x * slope, x); }
 HWY_INLINE V hard_sigmoid(V x, V alpha, V beta) {
   return clamp(hn::MulAdd(x, alpha, beta), hn::Zero(d), splat(1));
+}
+
+// From exp(-|x|), which cannot overflow, so the smallest results do not become zero.
+HWY_INLINE V sigmoid(V x) {
+  const V small = exponential(hn::Neg(hn::Abs(x)));
+  return hn::IfThenElse(x < hn::Zero(d), small, splat(1)) / (splat(1) + small);
 }
 
 HWY_INLINE V gelu(V x) {
@@ -108,7 +119,8 @@ HWY_INLINE V softplus(V x) {
 }
 
 HWY_INLINE V selu(V x, V alpha, V gamma) {
-  return gamma * hn::IfThenElse(x < hn::Zero(d), alpha * hn::Expm1(d, clamp(x, splat(-104), hn::Zero(d))), x);
+  return gamma * hn::IfThenElse(x < hn::Zero(d),
+                                alpha * hn::Expm1(d, clamp(x, splat(least_exponent), hn::Zero(d))), x);
 }
 
 // The slope of x * sigmoid(u), given x * du/dx.
@@ -120,7 +132,8 @@ HWY_INLINE V gated_slope(V u, V x_du) {
 HWY_INLINE V gelu_slope(V x) {
   // Further out the slope is 0 or 1, and the density would be subnormal, which is slow.
   x = clamp(x, splat(-12), splat(12));
-  const V density = exponential(x * x * splat(-0.5F)) * splat(0.398942280F);
+  const V density =
+      hn::IfThenElseZero(x > splat(-12), exponential(x * x * splat(-0.5F)) * splat(0.398942280F));
   return hn::MulAdd(x, density,
                     hn::MulAdd(error_function(x * splat(0.707106781F)), splat(0.5F), splat(0.5F)));
 }
@@ -186,9 +199,9 @@ TileFunction find_function(std::string_view name, Uniform uniform) {
       {"Sqrt", unary([](V x, V, V) HWY_ATTR { return hn::Sqrt(x); })},
       {"Reciprocal", unary([](V x, V, V) HWY_ATTR { return splat(1) / x; })},
       {"Exp", unary([](V x, V, V) HWY_ATTR { return exponential(x); })},
-      {"Erf", unary([](V x, V, V) HWY_ATTR { return error_function(x); })},
+      {"Erf", unary([](V x, V, V) HWY_ATTR { return clamp(error_function(x), splat(-1), splat(1)); })},
       {"Tanh", unary([](V x, V, V) HWY_ATTR { return hyperbolic_tangent(x); })},
-      {"Sigmoid", unary([](V x, V, V) HWY_ATTR { return over_one_plus_exp(splat(1), hn::Neg(x)); })},
+      {"Sigmoid", unary([](V x, V, V) HWY_ATTR { return sigmoid(x); })},
       {"Swish", unary([](V x, V alpha, V) HWY_ATTR { return over_one_plus_exp(x, hn::Neg(alpha) * x); })},
       {"Clip", unary([](V x, V low, V high) HWY_ATTR { return clamp(x, low, high); })},
       {"LeakyRelu", unary([](V x, V alpha, V) HWY_ATTR { return leaky(x, alpha); })},

@@ -1,5 +1,7 @@
 #include "engine/kernels/vector/winograd.hpp"
 
+#include <bit>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/kernels/vector/winograd.cpp"
 #include <hwy/foreach_target.h>
@@ -221,6 +223,18 @@ void multiply_groups(float* sums, const float* inputs, int64_t groups, const flo
   }
 }
 
+// As integers, magnitudes keep their order, and NaN comes after infinity.
+void find_peaks(float* to, const float* image, int64_t pixels, int64_t channels) {
+  const hn::RebindToSigned<decltype(d)> words;
+  for (int64_t pixel = 0; pixel < pixels; ++pixel, image += channels) {
+    auto most = hn::Zero(words);
+    for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
+      most = hn::Max(most, hn::BitCast(words, hn::Abs(access.load(image + at))));
+    });
+    to[pixel] = std::bit_cast<float>(std::min(hn::ReduceMax(words, most), std::bit_cast<int32_t>(infinity)));
+  }
+}
+
 void any_input(int m, Tile to, const float* image, const ImageTile& tile, int64_t channels) {
   const bool inside = is_inside(tile, m + 2);
   const auto kernel = m == 2 ? (inside ? input_tile<4, true> : input_tile<4, false>)
@@ -250,6 +264,7 @@ HWY_EXPORT(any_weights);
 HWY_EXPORT(gradient_tile);
 HWY_EXPORT(taps_tile);
 HWY_EXPORT(multiply_groups);
+HWY_EXPORT(find_peaks);
 
 void winograd_input(int m, Tile to, const float* image, const ImageTile& tile, int64_t channels) {
   HWY_DYNAMIC_DISPATCH(any_input)(m, to, image, tile, channels);
@@ -270,6 +285,10 @@ void winograd_gradient(Tile to, const float* image, const ImageTile& tile, int64
 
 void winograd_taps(Tile to, Tile from, int64_t channels, bool adds) {
   HWY_DYNAMIC_DISPATCH(taps_tile)(to, from, channels, adds);
+}
+
+void pixel_peaks(float* to, const float* image, int64_t pixels, int64_t channels) {
+  HWY_DYNAMIC_DISPATCH(find_peaks)(to, image, pixels, channels);
 }
 
 void winograd_products(float* sums, const float* inputs, int64_t groups, const float* filters,

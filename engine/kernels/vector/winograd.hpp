@@ -30,6 +30,9 @@ void winograd_weights(int m, Tile to, const float* from, int64_t channels, int64
 void winograd_gradient(Tile to, const float* image, const ImageTile& tile, int64_t channels);
 void winograd_taps(Tile to, Tile from, int64_t channels, bool adds);
 
+/// The largest magnitude among each pixel's channels. NaN counts as infinity.
+void pixel_peaks(float* to, const float* image, int64_t pixels, int64_t channels);
+
 /// The tiles that `winograd_products` takes at once.
 inline constexpr int64_t winograd_group = 4;
 

@@ -1,4 +1,5 @@
 // The backward passes of the common activations, one node each. Input 0 is the gradient.
+#include <algorithm>
 #include <cmath>
 #include <numbers>
 
@@ -16,6 +17,7 @@ T gated_slope(T u, T x_du) {
 }
 
 constexpr auto exact_gelu = []<class T>(T g, T x) {
+  x = std::clamp<T>(x, -40, 40);  // The slope is 0 or 1 from there on, at infinity too.
   constexpr T root_half = std::numbers::sqrt2_v<T> / 2;
   const T density = std::exp(-x * x / 2) * root_half * std::numbers::inv_sqrtpi_v<T>;
   return g * (std::erfc(-x * root_half) / 2 + x * density);

@@ -34,7 +34,10 @@ constexpr auto thresholded_relu = [](auto x, auto threshold) { return x > thresh
 constexpr auto elu = [](auto x, auto alpha) { return x < 0 ? alpha * std::expm1(x) : x; };
 constexpr auto selu = [](auto x, auto alpha, auto gamma) { return gamma * elu(x, alpha); };
 constexpr auto celu = [](auto x, auto alpha) { return x < 0 ? alpha * std::expm1(x / alpha) : x; };
-constexpr auto sigmoid = [](auto x) { return 1 / (1 + std::exp(-x)); };
+constexpr auto sigmoid = [](auto x) {
+  const auto small = std::exp(-std::abs(x));
+  return (x < 0 ? small : 1) / (1 + small);
+};
 constexpr auto swish = [](auto x, auto alpha) { return x * sigmoid(alpha * x); };
 constexpr auto hard_sigmoid = []<class T>(T x, T alpha, T beta) { return clip<T>(alpha * x + beta, 0, 1); };
 constexpr auto hard_swish = []<class T>(T x) { return x * hard_sigmoid(x, T{1} / 6, T{0.5}); };

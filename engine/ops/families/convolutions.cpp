@@ -5,7 +5,9 @@
 #include "engine/ops/convolution.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/gradient_window.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/ops/placing.hpp"
+#include "engine/tensor/cast.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -38,7 +40,8 @@ void convolve_depthwise(const Call& call) {
 void convolve(const Call& call) {
   const Shape& weights = call.input(1).shape();
   dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
-    if (weights[1] == 1 && weights[0] == call.input(0).shape()[1]) return convolve_depthwise<T>(call);
+    const bool is_depthwise = weights[1] == 1 && weights[0] == call.input(0).shape()[1];
+    if (is_depthwise && split_at(weights, 1).inner <= max_plain_terms) return convolve_depthwise<T>(call);
     for_each_patch_matrix<T>(call, 1, call.input(0).data<T>(), 0, [&](const auto& strip, auto patches) {
       apply_filters(call, 2, strip, patches);
     });
@@ -83,8 +86,9 @@ void spread_group(T* output, const T* input, const T* weights, int64_t inputs, i
 }
 
 template <class T>
-void spread_images(const Call& call, const Window& window, const Tensor* biases) {
-  const Tensor &input = call.input(0), &weights = call.input(1), &output = call.output();
+void spread_images(const Call& call, const Window& window, const Tensor* biases, const Tensor& output) {
+  const Tensor input = cast(call.input(0), dtype_of<T>()), weights = cast(call.input(1), dtype_of<T>());
+  const Reals starts = biases != nullptr ? to_reals(*biases) : Reals(output.shape()[1]);
   const Taps taps(window, output.shape(), input.shape());
   const int64_t groups = group_count(call, weights.shape()[0]);
   const int64_t inputs = weights.shape()[0] / groups, outputs = weights.shape()[1];
@@ -94,10 +98,9 @@ void spread_images(const Call& call, const Window& window, const Tensor* biases)
     for (int64_t item = begin; item < end; ++item) {
       const int64_t group = item % groups;
       T* images = output.data<T>() + item * outputs * image_size;
-      for (int64_t channel = 0; channel < outputs; ++channel) {
-        const T bias = biases != nullptr ? biases->data<T>()[group * outputs + channel] : 0;
-        std::fill_n(images + channel * image_size, image_size, bias);
-      }
+      for (int64_t channel = 0; channel < outputs; ++channel)
+        std::fill_n(images + channel * image_size, image_size,
+                    static_cast<T>(starts[group * outputs + channel]));
       spread_group(images, input.data<T>() + item * inputs * positions,
                    weights.data<T>() + group * inputs * outputs * taps.count(), inputs, outputs, taps);
     }
@@ -105,7 +108,13 @@ void spread_images(const Call& call, const Window& window, const Tensor* biases)
 }
 
 void spread(const Call& call, const Window& window, const Tensor* biases) {
-  dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() { spread_images<T>(call, window, biases); });
+  if (count_of(window.kernel) <= max_plain_terms)
+    return dispatch<dtypes::floats>(
+        call.dtype(0), [&]<class T>() { spread_images<T>(call, window, biases, call.output()); });
+  // Each element adds up its taps in order.
+  const Tensor wide(DType::float64, call.output().shape());
+  spread_images<double>(call, window, biases, wide);
+  cast_into(call.output(), wide);
 }
 
 void convolve_transposed(const Call& call) {

@@ -3,6 +3,7 @@
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/indices.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/ops/placing.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -120,12 +121,9 @@ void add_rows(const Tensor& output, const Tensor& gradient, const Picks& picks) 
   parallel_for(rows, is_worth_sharing ? row_ns : 0, [&](int64_t begin, int64_t end) {
     std::fill(sums + begin * width, sums + end * width, T{0});
     for (int64_t table = begin / height; table * height < end; ++table) {
-      for (int64_t pick = 0; pick < count; ++pick) {
-        const int64_t row = table * height + picks.positions[pick];
-        if (row < begin || row >= end) continue;
-        const T* from = gradient.data<T>() + (table * count + pick) * width;
-        vector_loop(width, [to = sums + row * width, from](int64_t i) { to[i] += from[i]; });
-      }
+      const int64_t first = table * height;
+      add_to_rows(sums + first * width, gradient.data<T>() + table * count * width, width, picks.positions,
+                  std::max(begin, first) - first, std::min(end - first, height));
     }
   });
 }

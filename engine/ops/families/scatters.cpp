@@ -6,6 +6,7 @@
 #include "engine/ops/copying.hpp"
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
+#include "engine/ops/long_sums.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -33,6 +34,9 @@ T reduce(Reduction reduction, T a, T b) {
 void reduce_rows(const Tensor& output, const Tensor& updates, const Integers& positions,
                  Reduction reduction) {
   const int64_t width = updates.count() / std::ssize(positions);
+  if (reduction == Reduction::add && output.dtype() == DType::float32)
+    return add_to_rows(output.data<float>(), updates.data<float>(), width, positions, 0,
+                       output.count() / width);
   dispatch<dtypes::numbers | dtypes::booleans>(output.dtype(), [&]<class T>() {
     const T* from = updates.data<T>();
     T* table = output.data<T>();

@@ -1,0 +1,59 @@
+#include "engine/kernels/cpu/winograd_guard.hpp"
+
+#include <algorithm>
+
+#include "engine/kernels/cost.hpp"
+#include "engine/kernels/vector/winograd.hpp"
+#include "engine/threads/parallel.hpp"
+
+namespace actorflow {
+namespace {
+
+// How far a tile's peak may exceed that of a window, and that of a pixel. Pretrained ResNets stay within half
+// of the first on photographs, and all but a few percent of their gradients within both.
+constexpr float max_window_ratio = 16, max_pixel_ratio = 64;
+// The transforms enlarge values some thousandfold, which must not overflow a sum that is itself in range.
+constexpr float max_peak = 0x1p60F;
+
+}  // namespace
+
+PixelPeaks::PixelPeaks(const float* images, int64_t batch, int64_t height, int64_t width, int64_t channels)
+    : height_(height), width_(width), peaks_(batch * height * width) {
+  parallel_for(batch * height * width, traffic_ns(4.0 * static_cast<double>(channels)),
+               [&](int64_t begin, int64_t end) {
+                 pixel_peaks(peaks_.data() + begin, images + begin * channels, end - begin, channels);
+               });
+}
+
+PixelPeaks::Range PixelPeaks::range(int64_t size, int64_t image, int64_t top, int64_t left) const {
+  Range range{std::numeric_limits<float>::infinity(), 0};
+  for (int64_t y = std::max<int64_t>(top, 0); y < std::min(top + size, height_); ++y) {
+    const float* line = peaks_.data() + (image * height_ + y) * width_;
+    // Apart from `range`, so that the lines do not wait for each other.
+    Range in_line{std::numeric_limits<float>::infinity(), 0};
+    for (int64_t x = std::max<int64_t>(left, 0); x < std::min(left + size, width_); ++x)
+      in_line = {std::min(in_line.least, line[x]), std::max(in_line.most, line[x])};
+    range = {std::min(range.least, in_line.least), std::max(range.most, in_line.most)};
+  }
+  return range;
+}
+
+PixelPeaks::Suspects PixelPeaks::suspects(int m, int64_t image, int64_t top, int64_t left) const {
+  const auto [least, most] = range(m + 2, image, top, left);
+  const auto dwarfs = [&](float peak) { return most > max_window_ratio * peak || most > max_peak; };
+  const bool windows_meet_image = top > -3 && left > -3 && top + m <= height_ && left + m <= width_;
+  if (most == 0 || (windows_meet_image && !dwarfs(least))) return {};
+  Suspects suspects;
+  for (int output = 0; output < m * m; ++output) {
+    const float peak = range(3, image, top + output / m, left + output % m).most;
+    if (dwarfs(peak)) (peak == 0 ? suspects.zeros : suspects.dwarfed) |= 1U << output;
+  }
+  return suspects;
+}
+
+bool PixelPeaks::is_even(int64_t size, int64_t image, int64_t top, int64_t left) const {
+  const auto [least, most] = range(size, image, top, left);
+  return most <= max_pixel_ratio * least && most <= max_peak;
+}
+
+}  // namespace actorflow
