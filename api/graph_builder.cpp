@@ -7,6 +7,7 @@
 #include "engine/kernels/precision.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/passes/passes.hpp"
+#include "engine/tensor/bools.hpp"
 #include "engine/tensor/convert.hpp"
 
 namespace actorflow {
@@ -14,7 +15,7 @@ namespace {
 
 Tensor plain_copy(const Tensor& tensor) {
   check(static_cast<bool>(tensor), "a constant or a variable needs a tensor");
-  return convert(tensor, {tensor.dtype(), {}}).clone();
+  return with_canonical_bools(convert(tensor, {tensor.dtype(), {}}).clone());
 }
 
 }  // namespace
@@ -69,6 +70,10 @@ std::vector<Wire> GraphBuilder::op_with_outputs(size_t count, const std::string&
                                                 const std::vector<Wire>& inputs, Attributes attributes,
                                                 const std::string& name) {
   check(!op.empty() && op != "Input" && op != "Output", "'{}' is not an operator", op);
+  // ConstantOfShape's element.
+  if (const Attribute* value = attributes.find("value");
+      value != nullptr && std::holds_alternative<Tensor>(*value))
+    attributes.set("value", plain_copy(std::get<Tensor>(*value)));
   return add({.name = name, .op = op, .attributes = std::move(attributes)}, inputs, count);
 }
 

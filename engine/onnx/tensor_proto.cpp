@@ -6,6 +6,7 @@
 #include "engine/check.hpp"
 #include "engine/files/file.hpp"
 #include "engine/files/mapping.hpp"
+#include "engine/tensor/bools.hpp"
 #include "engine/tensor/convert.hpp"
 
 namespace actorflow {
@@ -69,9 +70,7 @@ Tensor from_field(const Field& field, DType dtype, const Shape& shape) {
   return tensor;
 }
 
-}  // namespace
-
-Tensor take_tensor(onnx::TensorProto& proto, const fs::path& model_path) {
+Tensor take_stored(onnx::TensorProto& proto, const fs::path& model_path) {
   const Form form{dtype_from_onnx(proto.data_type()), {}};
   const Shape shape(proto.dims().begin(), proto.dims().end());
   if (proto.data_location() == onnx::TensorProto::EXTERNAL)
@@ -92,9 +91,18 @@ Tensor take_tensor(onnx::TensorProto& proto, const fs::path& model_path) {
     case DType::uint32:
     case DType::uint64:
       return from_field(proto.uint64_data(), form.dtype, shape);
+    case DType::boolean:
+      for (int32_t& value : *proto.mutable_int32_data()) value = value != 0 ? 1 : 0;
+      [[fallthrough]];
     default:
       return from_field(proto.int32_data(), form.dtype, shape);
   }
+}
+
+}  // namespace
+
+Tensor take_tensor(onnx::TensorProto& proto, const fs::path& model_path) {
+  return with_canonical_bools(take_stored(proto, model_path));
 }
 
 void store_tensor(onnx::TensorProto& proto, const Tensor& tensor) {

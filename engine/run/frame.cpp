@@ -6,6 +6,8 @@
 #include "engine/cuda/device_run.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/inference.hpp"
+#include "engine/run/nans.hpp"
+#include "engine/tensor/bools.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/memory.hpp"
 #include "engine/train/rank.hpp"
@@ -16,7 +18,8 @@ Frame::Frame(const Plan& plan)
     : plan_(plan),
       tensors_(plan.graph.value_limit()),
       ports_(plan.graph.node_limit()),
-      readers_left_(plan.graph.value_limit()) {
+      readers_left_(plan.graph.value_limit()),
+      has_visible_bits_(nodes_with_visible_bits(plan)) {
   const Graph& graph = plan.graph;
   for (NodeId id : plan.order) {
     for (ValueId input : graph.node(id).inputs) {
@@ -34,6 +37,7 @@ Frame::~Frame() = default;
 void Frame::begin(std::vector<Tensor> inputs, Moment moment, BindingCache& bindings) {
   const Graph& graph = plan_.graph;
   inputs_ = std::move(inputs);
+  for (Tensor& input : inputs_) input = with_canonical_bools(std::move(input));
   moment_ = moment;
   if (!binding_ || !binding_->fits(inputs_)) rebind(bindings.get(plan_, inputs_));
   for (size_t port = 0; port < inputs_.size(); ++port) {
@@ -83,6 +87,7 @@ void Frame::fire_on(NodeId id, DeviceQueue* queue) {
                }
                if (firing.action == Binding::Action::allocate) allocate_outputs(id);
                firing.launch(call);
+               settle_nans(id);
              });
 }
 
@@ -126,7 +131,15 @@ void Frame::fire_late(NodeId id, const Call& call) {
     launch(call);
     for (const Tensor* output : call.outputs())
       check(output == nullptr || *output, "its kernel did not supply an output");
+    settle_nans(id);
   });
+}
+
+void Frame::settle_nans(NodeId id) const {
+  if (!has_visible_bits_[id]) return;
+  for (const Tensor* output : ports_[id].outputs) {
+    if (output != nullptr && *output) canonicalize_nans(*output);
+  }
 }
 
 void Frame::commit(NodeId id) const {

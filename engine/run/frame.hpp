@@ -50,11 +50,13 @@ class Frame {
   void rebind(std::shared_ptr<const Binding> binding);
   void allocate_outputs(NodeId id);
   void fire_late(NodeId id, const Call& call);
+  void settle_nans(NodeId id) const;
 
   const Plan& plan_;
   std::vector<Tensor> tensors_;
   std::vector<Ports> ports_;
   std::vector<std::atomic<int32_t>> readers_left_;
+  std::vector<bool> has_visible_bits_;
   std::shared_ptr<const Binding> binding_;
   std::shared_ptr<std::byte> arena_;
   int64_t arena_bytes_ = -1;

@@ -2,6 +2,7 @@
 
 #include "engine/check.hpp"
 #include "engine/cuda/gpu.hpp"
+#include "engine/tensor/bools.hpp"
 #include "engine/tensor/halves.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -40,10 +41,11 @@ void cast_into(const Tensor& to, const Tensor& from) {
     return to.dtype() == DType::float32 ? cast_half(to, from) : cast_into(to, cast(from, DType::float32));
   }
   constexpr DTypeSet native = dtypes::numbers | dtypes::booleans;
+  const Tensor numbers = with_canonical_bools(from);
   dispatch<native>(to.dtype(), [&]<class To>() {
     dispatch<native>(from.dtype(), [&]<class From>() {
       parallel_for(to.stored_count(), 0.4,
-                   [out = to.data<To>(), in = from.data<From>()](int64_t begin, int64_t end) {
+                   [out = to.data<To>(), in = numbers.data<From>()](int64_t begin, int64_t end) {
                      for (int64_t i = begin; i < end; ++i) out[i] = cast_number<To>(in[i]);
                    });
     });

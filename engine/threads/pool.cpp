@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "engine/check.hpp"
+#include "engine/threads/float_mode.hpp"
 #include "engine/threads/hand_over.hpp"
 #include "engine/threads/loop_meter.hpp"
 #include "engine/threads/shared_loop.hpp"
@@ -88,6 +89,7 @@ struct Pool::State {
     lock.unlock();
     {
       const Override serving(served, Served{this, threads});
+      const DefaultFloatMode mode;
       std::exchange(entry.mapped(), nullptr)();
     }
     lock.lock();
@@ -105,6 +107,7 @@ struct Pool::State {
     const Override<const Latch*> waiting(awaited, &done);
     if (threads == 1) return work_alone(done, start);
     arena.execute([&] {
+      const DefaultFloatMode mode;  // In here, since oneTBB sets the mode of the arena's first user.
       start();
       if (done.is_open()) return;
       tbb::task_group group;
@@ -115,6 +118,7 @@ struct Pool::State {
 
   // oneTBB would add a worker to an arena of one as soon as a task was queued in it.
   void work_alone(Latch& done, const std::function<void()>& start) {
+    const DefaultFloatMode mode;
     start();
     if (done.is_open()) return;
     done.hold({nullptr, [this](void*) {
@@ -172,6 +176,7 @@ struct Pool::State {
   // time.
   void help() {
     const Override serving(served, Served{this, 1});
+    const DefaultFloatMode mode;
     const auto is_wanted_elsewhere = [&] {
       return first_due.load(std::memory_order_relaxed) != INT64_MAX ||
              (awaited != nullptr && awaited->is_open());

@@ -4,6 +4,8 @@
 #include <pmmintrin.h>
 #endif
 
+#include <limits>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/kernels/vector/updates.cpp"
 #include <hwy/foreach_target.h>
@@ -26,7 +28,9 @@ struct Place {
     return IsWhole ? hn::LoadU(d, static_cast<T*>(array) + at)
                    : hn::LoadN(d, static_cast<T*>(array) + at, count);
   }
+  // With one NaN for all, since a NaN's sign depends on how threads cut the work.
   HWY_INLINE void store(V value, void* array) const {
+    value = hn::IfThenElse(hn::IsNaN(value), hn::Set(d, std::numeric_limits<T>::quiet_NaN()), value);
     IsWhole ? hn::StoreU(value, d, static_cast<T*>(array) + at)
             : hn::StoreN(value, d, static_cast<T*>(array) + at, count);
   }

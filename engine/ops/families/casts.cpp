@@ -2,6 +2,7 @@
 #include "engine/check.hpp"
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/tensor/bools.hpp"
 #include "engine/tensor/cast.hpp"
 
 namespace actorflow {
@@ -24,6 +25,11 @@ void cast_shapes(Site& site) {
 }
 
 void cast_elements(const Call& call) { cast_into(call.output(), call.input(0)); }
+
+void cast_bits(const Call& call) {
+  const Tensor& output = call.output();
+  output.copy_from(with_canonical_bools(Tensor(output.form(), output.shape(), call.input(0).bytes())));
+}
 
 void cast_gradient(Backward& b) {
   b.give(0, b.cast(b.gradient(), b.input(0).dtype()));
@@ -55,7 +61,7 @@ const OperatorFamily family{"Casts",
                                              "{} has another width", site.output().dtype);
                                      },
                                  .shapes = rules::same_shape,
-                                 .compute = [](const Call& call) { call.output().copy_from(call.input(0)); }},
+                                 .compute = cast_bits},
                             }};
 
 }  // namespace
