@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "api/simulator.hpp"
 #include "api/trainer.hpp"
 #include "cli/commands.hpp"
@@ -23,12 +25,15 @@ Cluster fitted(const Flags& flags) {
   CollectiveTimes given = flags.given;
   if (flags.collective) given.kind = collective_named(*flags.collective);
   std::vector<CollectiveTimes> tables;
-  tables.reserve(flags.measurements.size());
-  for (const std::string& path : flags.measurements) tables.push_back(read_collective_times(path, given));
+  Texts sources;
+  for (const std::string& path : flags.measurements) {
+    std::ranges::move(read_collective_times(path, given), std::back_inserter(tables));
+    sources.resize(tables.size(), path);
+  }
   Cluster cluster = fit_links(read_cluster(flags.base), tables);
   for (size_t index = 0; const CollectiveTimes& times : tables) {
     fmt::print(stderr, "{}: {} on {} ranks is off by {:.1f}% in the mean, and by {:.1f}% from 32 MiB up.\n",
-               flags.measurements[index++], times.kind.value(), times.ranks, 100 * mean_error(cluster, times),
+               sources[index++], times.kind.value(), times.ranks, 100 * mean_error(cluster, times),
                100 * mean_error(cluster, times, large_bytes));
   }
   return cluster;
@@ -49,7 +54,7 @@ void add_cluster_command(CLI::App& app) {
   command.add_option("--output", flags->output, "In place of standard output")->type_name("FILE");
   command.add_flag("--json", "A cluster file is always JSON");
   CLI::Option* fit = add_repeatable(command, "--fit", flags->measurements, "FILE",
-                                    "The output of nccl-tests, or lines of bytes,time_us");
+                                    "The output of nccl-tests, or a table such as bytes,time_us");
   fit->needs(command.add_option("--cluster", flags->base, "The file whose links are fitted to that")
                  ->type_name("FILE")
                  ->needs(fit));

@@ -108,13 +108,14 @@ class Pricing {
              std::max(inside->transfer_us, between->transfer_us)}};
   }
 
-  // Each rank sends its tensor up, and then the one part of the sum that it was given.
+  // Each rank sends its tensor up, and then the one part of the sum that it was given, over its own link.
   Offer in_switch() const {
     const Cluster::Host& host = cluster_.host;
     if (kind_ != CollectiveKind::all_reduce || spread_.hosts > 1 || host.switch_bandwidth_gb_per_s == 0)
       return {};
-    return {{Algorithm::in_switch, host.switch_latency_us,
-             transfer_us(bytes_ + bytes_ / spread_.ranks, host.switch_bandwidth_gb_per_s)}};
+    return {{Algorithm::in_switch, std::max(host.switch_latency_us, steps_us(passes(), 0)),
+             transfer_us(bytes_ + bytes_ / spread_.ranks,
+                         std::min(host.switch_bandwidth_gb_per_s, narrowest_link()))}};
   }
 
   Offer direct() const {
