@@ -66,8 +66,14 @@ NodeId fuse(Graph& graph, const std::vector<NodeId>& members, Node head) {
   Graph body;
   body.name = head.name;
   Copier copier(graph, body);
-  for (ValueId input : head.inputs)
-    copier.values.emplace(input, body.add_input(graph.value(input).name, graph.value(input).facts));
+  for (ValueId input : head.inputs) {
+    // A tensor's second port must not take a name from a member, since attributes refer to those.
+    std::string name = graph.value(input).name;
+    while (copier.values.contains(input) &&
+           (graph.find_value(name) != absent || body.find_value(name) != absent))
+      name += "'";
+    copier.values.emplace(input, body.add_input(name, graph.value(input).facts));
+  }
   for (NodeId id : members) copier.node(id);
   for (ValueId output : head.outputs) body.add_output(graph.value(output).name, copier.value(output));
   head.body = std::make_shared<const Graph>(std::move(body));

@@ -60,7 +60,7 @@ bool split_weights(Graph& graph, NodeId id) {
     return false;
   Integers sizes;
   for (ValueId part : node.outputs) {
-    if (part == absent || !graph.value(part).facts.dims) return false;
+    if (part == absent || graph.value(part).uses.empty() || !graph.value(part).facts.dims) return false;
     const Dim size = graph.value(part).facts.dims->back();
     if (!size.is_fixed() || size.size() < min_columns) return false;
     sizes.push_back(size.size());

@@ -169,6 +169,14 @@ TEST_CASE("convolutions take what is only known during a run", "[kernels]") {
   check_graph(g, {"conv.direct", "cube.conv"}, tolerance);
 }
 
+TEST_CASE("a convolution whose input is also its residual keeps its activation", "[kernels]") {
+  // The two sums are called `Add:0` and `Add:0~2`, and a second port for the first would like that name too.
+  TestGraph g;
+  const Wire x = g.op("Add", {g.random({1, 16, 4, 4}), g.random({1, 16, 4, 4})});
+  const Wire sums = g.op("Add", {convolve(g, x, {16, 16, 1, 1}, {}), x});
+  check_graph(g.gives({g.op("Relu", {sums})}), {"conv.direct"});
+}
+
 TEST_CASE("an infinity stays in its own group", "[kernels]") {
   const Tensor input = noise({1, 20, 4, 4});
   input.values<float>()[5 * 16 + 5] = INFINITY;
