@@ -1,6 +1,7 @@
 #include "actors/collectives.hpp"
 
 #include "actors/actor.hpp"
+#include "engine/threads/limits.hpp"
 
 namespace actorflow {
 namespace {
@@ -42,6 +43,7 @@ class CollectiveBehavior final : public Actor<CollectiveBehavior, CollectiveActo
 Collectives::Collectives(Services& services, std::vector<std::unique_ptr<Transport>> transports,
                          double timeout_seconds)
     : services_(services) {
+  check_threads_can_start(1);  // Now, since nobody would close the actors.
   for (auto& transport : transports)
     actors_.push_back(services.spawn<CollectiveBehavior>(std::shared_ptr(std::move(transport))));
   watchdog_ = std::jthread([this, timeout_seconds](const std::stop_token& stop) {

@@ -2,6 +2,7 @@
 
 #include "actors/actor.hpp"
 #include "actors/lane.hpp"
+#include "engine/threads/limits.hpp"
 
 namespace actorflow {
 namespace {
@@ -52,7 +53,9 @@ Dumping::~Dumping() {
 
 const std::vector<DumpActor>& Dumping::actors() {
   std::call_once(spawning_, [&] {
-    for (int index = 0; index < std::min(services_.pool.threads(), max_dump_actors); ++index)
+    const int count = std::min(services_.pool.threads(), max_dump_actors);
+    check_threads_can_start(count);
+    for (int index = 0; index < count; ++index)
       actors_.push_back(services_.spawn<DumpWriter, caf::detached>(graph_id_, index));
     has_actors_ = true;
   });
@@ -62,6 +65,7 @@ const std::vector<DumpActor>& Dumping::actors() {
 std::shared_ptr<Folder> Dumping::begin_run(const Sender& sender, const Moment& moment) {
   auto folder = dump_->begin_run(moment);
   if (!folder) return nullptr;
+  actors();  // If they cannot start, the run fails here, before any node counts on them.
   if (auto [constants, captures] = dump_->take_constants(); !captures.empty()) {
     for (Capture& capture : captures) write(sender, constants, {std::move(capture)});
     seal(sender, constants, {});

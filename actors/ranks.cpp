@@ -21,7 +21,7 @@ Ranks::Ranks(Runtime& runtime, const TrainOptions& options)
   if (const auto world = mpi_world(); world && world->size > 1) {
     check(world->size == layout.ranks, "the job has {} ranks, but MPI started {}", layout.ranks, world->size);
     local.try_emplace(world->rank, layout, world->rank, true);
-    transports.push_back(mpi_transport());
+    transports.push_back(mpi_transport(options.timeout_seconds));
   } else {
     check(layout.ranks <= ParallelLayout::max_local_ranks,
           "{} ranks are past the limit of {} in one process; simulate them instead", layout.ranks,

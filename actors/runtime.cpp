@@ -7,8 +7,8 @@
 #include "actors/actor.hpp"
 #include "actors/supervisor.hpp"
 #include "engine/check.hpp"
-#include "engine/collective/mpi.hpp"
-#include "engine/threads/parallel.hpp"
+#include "engine/collective/launcher.hpp"
+#include "engine/threads/limits.hpp"
 
 namespace actorflow {
 namespace {
@@ -24,12 +24,7 @@ int fork_generation() {
   return generation.load(std::memory_order_relaxed);
 }
 
-// Processes that `mpirun` has not bound to cores of their own share the machine.
-int default_threads() {
-  const int own_share =
-      static_cast<int>(std::thread::hardware_concurrency()) / mpi_world().value_or(World{}).on_this_host;
-  return std::clamp(own_share, 1, available_cores());
-}
+int default_threads() { return share_of_cores(mpi_world().value_or(World{}).on_this_host); }
 
 // Work that the program has no way to wait for: the end of a callback, and the end of an engine that a
 // callback let go. While a token lives, the process holds back its exit for a while, which would pull statics
@@ -68,9 +63,14 @@ void flush(const std::shared_ptr<Dumping>& dumping) {
 std::shared_ptr<Runtime> Runtime::create(int threads, std::optional<uint64_t> shuffle_seed) {
   return {new Runtime(threads, shuffle_seed), [](Runtime* runtime) {
             // A callback may drop the last reference, and a pool's thread cannot wait for its own pool.
-            if (Pool::on_pool_thread())
-              return std::thread([runtime, token = delay_exit()] { delete runtime; }).detach();
-            delete runtime;
+            if (!Pool::on_pool_thread()) {
+              delete runtime;
+              return;
+            }
+            try {
+              std::thread([runtime, token = delay_exit()] { delete runtime; }).detach();
+            } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): with no thread, it stays
+            }
           }};
 }
 

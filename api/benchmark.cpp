@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/threads/clock.hpp"
+#include "engine/threads/limits.hpp"
 
 namespace actorflow {
 namespace {
@@ -59,6 +60,7 @@ BenchmarkResult benchmark(const std::vector<Workload>& workloads, const Benchmar
   check(options.clients >= 1 && options.clients <= max_clients,
         "the number of clients must be from 1 to {}, not {}", max_clients, options.clients);
   check(options.seconds > 0 && options.seconds < 1e9, "a benchmark cannot take {} seconds", options.seconds);
+  check_threads_can_start(options.clients);
   run_clients(workloads, options, options.seconds * warm_up_share);
   const int64_t start = now_ns();
   const Samples samples = run_clients(workloads, options, options.seconds);

@@ -4,15 +4,21 @@
 
 #include "actors/runtime.hpp"
 #include "api/default_dump.hpp"
+#include "engine/files/inputs.hpp"
 #include "engine/onnx/onnx.hpp"
 
 namespace actorflow {
 namespace {
 
-Model load_graph(const std::shared_ptr<Runtime>& runtime, std::function<Graph()> import, ModelOptions options,
-                 const std::filesystem::path& file = {}) {
-  const auto dump = dump_or_default(std::exchange(options.dump, nullptr));
-  Model model(std::make_shared<SupervisedGraph>(runtime, std::move(import), std::move(options), file));
+Model load_graph(const std::shared_ptr<Runtime>& runtime, const std::function<Graph()>& import,
+                 ModelOptions options, const std::filesystem::path& file = {}) {
+  InputFiles inputs;
+  const auto dump = inputs.guard([&] { return dump_or_default(std::exchange(options.dump, nullptr)); });
+  // It may run on another thread, whose reading the caller's guards do not see.
+  const auto guarded_import = [&] { return inputs.guard(import); };
+  Model model(std::make_shared<SupervisedGraph>(runtime, guarded_import, std::move(options), file));
+  note_inputs(inputs);
+  runtime->tracer().protect(inputs);
   if (dump) model.start_dump(*dump);
   return model;
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
-#include "engine/files/file.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/passes/passes.hpp"
@@ -16,6 +15,11 @@ namespace {
 Tensor plain_copy(const Tensor& tensor) {
   check(static_cast<bool>(tensor), "a constant or a variable needs a tensor");
   return with_canonical_bools(convert(tensor, {tensor.dtype(), {}}).clone());
+}
+
+Graph with_facts(Graph graph) {
+  infer_shapes(graph);
+  return graph;
 }
 
 }  // namespace
@@ -125,12 +129,10 @@ NodeId GraphBuilder::producer(Wire wire) const {
   return graph_->value(wire.id).producer;
 }
 
-std::string GraphBuilder::to_onnx() const {
-  Graph inferred = *graph_;
-  infer_shapes(inferred);
-  return export_onnx(inferred, opset_);
-}
+std::string GraphBuilder::to_onnx() const { return export_onnx({with_facts(*graph_), opset_}); }
 
-void GraphBuilder::save(const std::filesystem::path& path) const { write_whole_file(path, to_onnx()); }
+void GraphBuilder::save(const std::filesystem::path& path) const {
+  save_onnx({with_facts(*graph_), opset_}, path, OutputKind::model);
+}
 
 }  // namespace actorflow

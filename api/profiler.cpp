@@ -22,8 +22,10 @@ Trace in_order(Trace trace) {
 }  // namespace
 
 struct Profiler::State {
-  explicit State(Trace whole) : trace(std::move(whole)), activity(trace), profile(analyse(activity)) {}
+  State(InputFiles files, Trace whole)
+      : files(std::move(files)), trace(std::move(whole)), activity(trace), profile(analyse(activity)) {}
 
+  InputFiles files;
   Trace trace;
   Activity activity;
   Profile profile;
@@ -34,7 +36,9 @@ Profiler::Profiler(const std::filesystem::path& trace, std::optional<uint64_t> s
 
 Profiler::Profiler(Trace trace, std::optional<uint64_t> step) {
   trace = in_order(std::move(trace));
-  state_ = std::make_shared<const State>(step ? only_step(std::move(trace), *step) : std::move(trace));
+  InputFiles files = trace.files;
+  state_ = std::make_shared<const State>(std::move(files),
+                                         step ? only_step(std::move(trace), *step) : std::move(trace));
 }
 
 const Profile& Profiler::profile() const { return state_->profile; }
@@ -44,10 +48,12 @@ WhatIf Profiler::what_if(const std::vector<std::string>& changes) const {
 }
 
 void Profiler::write_chrome(const std::filesystem::path& path) const {
+  state_->files.protect_from(path);
   write_chrome_trace(path, state_->activity);
 }
 
 void Profiler::write_html(const std::filesystem::path& path, std::string_view title) const {
+  state_->files.protect_from(path);
   write_profile_page(path, state_->activity, state_->profile, title);
 }
 

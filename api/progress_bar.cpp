@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "engine/check.hpp"
+#include "engine/files/notes.hpp"
 #include "engine/threads/clock.hpp"
 
 namespace actorflow {
@@ -35,6 +36,7 @@ void ProgressBar::show(const StepReport& report) {
   if (!is_shown_) return;
   if (!latest_) started_ns_ = now_ns();
   latest_ = report;
+  if (report.is_skipped) ++skipped_;
   is_drawn_ = false;
   if (now_ns() >= next_draw_ns_) draw();
 }
@@ -48,6 +50,7 @@ std::string ProgressBar::describe() const {
   const uint64_t done = latest_->step + 1;
   std::string text = fmt::format("step {}{}  loss {:.5g}", done,
                                  last_step_ ? fmt::format("/{}", *last_step_) : "", latest_->loss);
+  if (skipped_ > 0) text += fmt::format("  {} skipped", skipped_);
   if (!last_step_ || done <= first_step_ + 1 || done > *last_step_) return text;
   const double pace = static_cast<double>(now_ns() - started_ns_) / 1e9 / (done - first_step_ - 1);
   return fmt::format("{}  {} left", text, clock_time(std::llround(pace * (*last_step_ - done))));
@@ -56,7 +59,7 @@ std::string ProgressBar::describe() const {
 void ProgressBar::draw() {
   is_drawn_ = true;
   next_draw_ns_ = now_ns() + (bar_ ? bar_interval_ns : line_interval_ns);
-  if (!bar_) return fmt::print(stderr, "{}\n", describe());
+  if (!bar_) return print_note(describe());
   bar_->set_option(option::PostfixText{fmt::format(" {:<44}", describe())});
   bar_->set_progress(latest_->step + 1);
 }

@@ -7,6 +7,7 @@
 #include "engine/cluster/gpt.hpp"
 #include "engine/cluster/layout_search.hpp"
 #include "engine/cluster/step_work.hpp"
+#include "engine/files/inputs.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/onnx/outline.hpp"
 
@@ -75,6 +76,7 @@ struct Simulator::State {
   Source source;
   Engine engine;
   TrainerOptions options;
+  InputFiles inputs;
 
   std::mutex mutex;
   NominalSizes last_sizes;
@@ -85,7 +87,10 @@ Simulator::Simulator(Source source, const Engine& engine, TrainerOptions options
     : state_(std::make_shared<State>(std::move(source), engine, std::move(options))) {}
 
 Simulator::Simulator(const Engine& engine, const std::filesystem::path& model, const TrainerOptions& options)
-    : Simulator(source_of(model, options.choices), engine, options) {}
+    : Simulator(Source(), engine, options) {
+  state_->source = state_->inputs.guard([&] { return source_of(model, options.choices); });
+  engine.runtime()->tracer().protect(state_->inputs);
+}
 
 Simulator::Simulator(const Engine& engine, const GraphBuilder& builder, const TrainerOptions& options)
     : Simulator(source_of(with_initializers(builder.graph()), options.choices), engine, options) {}
@@ -98,6 +103,7 @@ Prediction Simulator::predict(const Cluster& cluster, const NominalSizes& given,
                               const Scenario& scenario) const {
   State& state = *state_;
   const std::lock_guard lock(state.mutex);
+  state.inputs.protect_from(scenario.trace);
   const NominalSizes sizes = state.completed(given);
   if (!state.last_work || sizes != state.last_sizes) {
     const ParallelLayout& layout = state.options.training.layout;

@@ -5,8 +5,7 @@
 #include "api/default_dump.hpp"
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
-#include "engine/files/durable.hpp"
-#include "engine/files/file.hpp"
+#include "engine/files/notes.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/train/digest.hpp"
 #include "engine/train/export.hpp"
@@ -20,7 +19,10 @@ constexpr int64_t default_evaluation_batch = 64;
 
 TrainerOptions resolved(TrainerOptions options) {
   ParallelLayout& layout = options.training.layout;
-  if (const auto world = mpi_world(); world && layout.ranks == 1) layout.ranks = world->size;
+  if (const auto world = mpi_world()) {
+    check_joinable(*world);
+    if (layout.ranks == 1) layout.ranks = world->size;
+  }
 
   // A fit may yet say where the schedule ends.
   TrainOptions complete = options.training;
@@ -76,12 +78,17 @@ Trainer::State::State(const Engine& engine, Graph graph, TrainerOptions given)
 }
 
 void Trainer::State::say(const Texts& lines) const {
-  if (speaks() && !lines.empty()) fmt::print(stderr, "{}\n", fmt::join(lines, "\n"));
+  if (speaks() && !lines.empty()) print_note(fmt::format("{}", fmt::join(lines, "\n")));
 }
 
 void Trainer::State::adopt(const Settings& settings) {
   say(changed_settings(progress.settings, settings));
   for (const auto& [name, value] : settings) progress.settings[name] = value;
+}
+
+void Trainer::State::protect(const InputFiles& inputs) {
+  files.inputs.add(inputs);
+  engine.runtime()->tracer().protect(inputs);
 }
 
 Job& Trainer::State::running_job() {
@@ -157,17 +164,20 @@ const Plan& Trainer::State::plan_of(std::optional<int> rank) {
   return found->second->plan();
 }
 
-Trainer::Trainer(const Engine& engine, Graph graph, TrainerOptions options)
-    : state_(std::make_shared<State>(engine, std::move(graph), std::move(options))) {}
+Trainer::Trainer(const Engine& engine, const std::function<Graph()>& import, TrainerOptions options) {
+  InputFiles inputs;
+  state_ = inputs.guard([&] { return std::make_shared<State>(engine, import(), std::move(options)); });
+  state_->protect(inputs);
+}
 
 Trainer::Trainer(const Engine& engine, const fs::path& path, TrainerOptions options)
-    : Trainer(engine, import_onnx_file(path), std::move(options)) {}
+    : Trainer(engine, [&] { return import_onnx_file(path); }, std::move(options)) {}
 
 Trainer::Trainer(const Engine& engine, const GraphBuilder& builder, TrainerOptions options)
-    : Trainer(engine, with_initializers(builder.graph()), std::move(options)) {}
+    : Trainer(engine, [&] { return with_initializers(builder.graph()); }, std::move(options)) {}
 
 Trainer Trainer::from_bytes(const Engine& engine, std::string_view onnx, TrainerOptions options) {
-  return {engine, import_onnx_bytes(onnx), std::move(options)};
+  return {engine, [&] { return import_onnx_bytes(onnx); }, std::move(options)};
 }
 
 const Texts& Trainer::array_names() const { return state_->format->names(); }
@@ -192,11 +202,14 @@ StepReport Trainer::step(const std::vector<Batch>& parts) {
 }
 
 void Trainer::check_data(const Dataset& data) const {
+  const std::lock_guard lock(state_->mutex);
+  state_->protect(data.files());
   state_->format->conform(take_rows(data.arrays(), {{0}}));
 }
 
 Evaluation Trainer::evaluate(const Dataset& data, int64_t batch) const {
   const std::lock_guard lock(state_->mutex);
+  state_->protect(data.files());
   if (batch == 0) batch = layout().micro_batch > 0 ? layout().micro_batch : state_->progress.sizes.batch;
   return evaluate(data.batches({batch == 0 ? default_evaluation_batch : batch, false}, 0).open({}));
 }
@@ -241,7 +254,7 @@ NamedTensors Trainer::optimizer_state() const {
 
 std::string Trainer::weights_digest() const { return digest_of(weights()); }
 
-void Trainer::save(const fs::path& folder) const {
+void Trainer::save(const fs::path& folder, bool overwrite) const {
   const std::lock_guard lock(state_->mutex);
   const TraceSpan span = state_->span(TraceSpan::checkpoint);
   Checkpoint& progress = state_->progress;
@@ -249,7 +262,7 @@ void Trainer::save(const fs::path& folder) const {
   Checkpoint checkpoint = progress;
   checkpoint.state = state_->current(true);
   checkpoint.settings.merge(settings_of(state_->options.training, state_->options.model));
-  if (process_rank() == 0) write_checkpoint(folder, checkpoint);
+  if (process_rank() == 0) state_->files.save(folder, checkpoint, overwrite);
 }
 
 void Trainer::resume(const fs::path& folder) {
@@ -262,19 +275,21 @@ void Trainer::resume(const fs::path& folder) {
                                                 settings_of(state.options.training, state.options.model));
                                 return checkpoint;
                               });
+  state.files.adopt(folder);
   state.job.reset();
   state.say({fmt::format("Resuming at step {}.", next_step())});
 }
 
-std::string Trainer::to_onnx() const { return export_trained(state_->model, weights(), state_->parameters); }
+std::string Trainer::to_onnx() const {
+  return actorflow::export_onnx(export_trained(state_->model, weights(), state_->parameters));
+}
 
-void Trainer::export_onnx(const fs::path& path) const {
+void Trainer::export_onnx(const fs::path& path, bool overwrite) const {
   const std::lock_guard lock(state_->mutex);
   const TraceSpan span = state_->span(TraceSpan::checkpoint);
   const NamedTensors current = weights();
-  if (process_rank() != 0) return;
-  const std::string bytes = export_trained(state_->model, current, state_->parameters);
-  replace_durably(path, [&](const fs::path& draft) { File::create(draft).write(bytes); });
+  if (process_rank() == 0)
+    state_->files.save(path, export_trained(state_->model, current, state_->parameters), overwrite);
 }
 
 void Trainer::plan(const NominalSizes& sizes) const {

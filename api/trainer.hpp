@@ -19,6 +19,8 @@ struct FitOptions {
   /// Ends the fit once the step in progress has finished. The output is written as usual.
   std::shared_ptr<Cancellation> stop;
   std::function<void(const StepReport&)> on_step;
+  /// Lets the output replace another job's checkpoint and model.
+  bool overwrite = false;
 };
 
 struct FitResult {
@@ -28,6 +30,8 @@ struct FitResult {
   bool is_stopped = false;
 
   std::vector<double> losses() const;
+  /// The global steps that left the weights alone.
+  std::vector<uint64_t> skipped_steps() const;
 };
 
 /// Under `mpirun`, the rank of this process. Else 0.
@@ -57,7 +61,8 @@ class Trainer {
   /// The same for a batch in parts, whose other axes may differ. The loss is the mean over them all.
   StepReport step(const std::vector<Batch>& parts);
 
-  /// Steps through data, from where the last fit or the checkpoint left off.
+  /// Steps through data, from where the last fit or the checkpoint left off. Fails at once if it may not
+  /// write its output, and at the end if float16 had every step skipped.
   FitResult fit(const Dataset& data, const Batching& batching, const FitOptions& options = {});
   FitResult fit(const DataSource& data, const FitOptions& options = {});
 
@@ -75,13 +80,15 @@ class Trainer {
   NamedTensors optimizer_state() const;
   std::string weights_digest() const;
 
-  /// Replaces the checkpoint in a folder. Under MPI, rank 0 writes, here and in `export_onnx`.
-  void save(const std::filesystem::path& folder) const;
+  /// Writes a checkpoint in a folder. Here and in `export_onnx`, a checkpoint or a model that this trainer
+  /// neither wrote nor resumed from is replaced only with `overwrite`. Under MPI, rank 0 writes.
+  void save(const std::filesystem::path& folder, bool overwrite = false) const;
   /// Goes on from a checkpoint of the same model, loss and optimiser, which any layout may have written.
   void resume(const std::filesystem::path& folder);
   /// The model in inference mode, with the current weights under their own names.
   std::string to_onnx() const;
-  void export_onnx(const std::filesystem::path& path) const;
+  /// Past 2 GiB, the weights go beside it as external data.
+  void export_onnx(const std::filesystem::path& path, bool overwrite = false) const;
 
   /// Plans the job ahead of its first step. It does nothing once the job is planned.
   void plan(const NominalSizes& sizes = {}) const;
@@ -98,7 +105,7 @@ class Trainer {
 
  private:
   struct State;
-  Trainer(const Engine& engine, Graph graph, TrainerOptions options);
+  Trainer(const Engine& engine, const std::function<Graph()>& import, TrainerOptions options);
 
   std::shared_ptr<State> state_;
 };

@@ -4,7 +4,7 @@
 #include "api/progress_bar.hpp"
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
-#include "engine/files/durable.hpp"
+#include "engine/files/contents.hpp"
 #include "engine/median.hpp"
 #include "engine/threads/clock.hpp"
 
@@ -72,6 +72,17 @@ std::optional<uint64_t> last_step(const DataSource& data, const FitOptions& opti
   return std::min(step, options.steps.value_or(step));
 }
 
+void check_some_update(const FitResult& result) {
+  if (result.is_stopped || result.steps.empty() ||
+      !std::ranges::all_of(result.steps, &StepReport::is_skipped))
+    return;
+  fail(
+      "every step was skipped ({} of them), so no weight changed. Under fp16, gradients that overflow skip a "
+      "step, and the loss scale went from {} to {}; take more steps, start it lower (--loss-scale), or use "
+      "bf16",
+      result.steps.size(), result.steps.front().loss_scale, result.steps.back().loss_scale);
+}
+
 }  // namespace
 
 std::vector<double> FitResult::losses() const {
@@ -81,9 +92,18 @@ std::vector<double> FitResult::losses() const {
   return losses;
 }
 
+std::vector<uint64_t> FitResult::skipped_steps() const {
+  std::vector<uint64_t> skipped;
+  for (const StepReport& report : steps) {
+    if (report.is_skipped) skipped.push_back(report.step);
+  }
+  return skipped;
+}
+
 FitResult Trainer::fit(const Dataset& data, const Batching& batching, const FitOptions& options) {
   const std::lock_guard lock(state_->mutex);
   State& state = *state_;
+  state.protect(data.files());
   const DataSource source = data.batches(batching, state.options.model.seed);
   const Settings& before = state.progress.settings;
   const std::string size = std::to_string(data.size());
@@ -110,6 +130,8 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
   const std::lock_guard lock(state_->mutex);
   State& state = *state_;
   const FitOptions options = with_an_end(given, state.progress.position);
+  const bool writes = !options.output.empty() && process_rank() == 0;
+  const auto claim = writes ? state.files.claim(options.output, options.overwrite) : nullptr;
   const auto last = last_step(data, options, state.progress.position, next_step());
   if (uint64_t& total = state.options.training.total_steps; !state.job && total == 0)
     total = last.value_or(0);
@@ -117,7 +139,6 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
       training.decay == Decay::cosine && last > training.total_steps)
     state.say({fmt::format("The learning rate is 0 from step {} on, where the cosine ends.",
                            training.total_steps)});
-  if (!options.output.empty() && process_rank() == 0) make_folder(options.output);
 
   FitResult result;
   std::vector<double> times;
@@ -136,16 +157,17 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
     reader.pass(conformed);
     bar.show(result.steps.back());
     if (options.checkpoint_every > 0 && next_step() % options.checkpoint_every == 0 && next_step() != last)
-      save(options.output);
+      save(options.output, options.overwrite);
     if (options.on_step) options.on_step(result.steps.back());
   }
   bar.finish();
+  result.is_stopped = reader.is_stopped();
+  if (state.options.model.precision == Precision::fp16) check_some_update(result);
   if (!options.output.empty()) {
-    save(options.output);
-    export_onnx(options.output / "model.onnx");
+    save(options.output, options.overwrite);
+    export_onnx(options.output / trained_model_file, true);  // The claim has checked whose it is.
   }
   flush();
-  result.is_stopped = reader.is_stopped();
   result.step_ms = median(std::move(times));
   return result;
 }

@@ -7,7 +7,7 @@
 #include "api/simulator.hpp"
 #include "api/trainer.hpp"
 #include "engine/train/batch_format.hpp"
-#include "engine/train/checkpoint.hpp"
+#include "engine/train/job_files.hpp"
 
 namespace actorflow {
 
@@ -18,6 +18,9 @@ struct Trainer::State {
   void say(const Texts& lines) const;
   /// Takes settings in place of the checkpoint's or an earlier fit's, and says which have changed.
   void adopt(const Settings& settings);
+
+  /// Keeps the trainer's outputs and the engine's trace off these files.
+  void protect(const InputFiles& inputs);
 
   /// Plans the job, if that is still to do.
   Job& running_job();
@@ -43,6 +46,7 @@ struct Trainer::State {
   std::optional<BatchFormat> format;
   /// Once there is a job, that holds the state.
   Checkpoint progress;
+  JobFiles files;
   std::unique_ptr<Job> job;
   std::map<NominalSizes, Prediction> predictions;
   const Prediction* last_prediction = nullptr;

@@ -14,9 +14,8 @@ struct Flags : ModelFlags {
 };
 
 // With several models, each takes the inputs and shapes that it has a name for.
-std::vector<Workload> load_workloads(const Flags& flags, const Engine& engine) {
-  const ModelOptions options = flags.options();
-  const Inputs given = flags.read_inputs();
+std::vector<Workload> load_workloads(const Flags& flags, const Engine& engine, const ModelOptions& options,
+                                     const Inputs& given) {
   std::set<std::string> used;
   std::vector<Workload> workloads;
   for (const std::string& path : flags.models) {
@@ -49,8 +48,10 @@ std::vector<Workload> load_workloads(const Flags& flags, const Engine& engine) {
 Json percentiles(const Latency& latency) { return {{"p50", latency.p50_ms}, {"p99", latency.p99_ms}}; }
 
 void bench(const Flags& flags) {
+  const ModelOptions options = flags.options();
+  const Inputs given = flags.read_inputs();
   const Engine engine = flags.engine();
-  const std::vector<Workload> workloads = load_workloads(flags, engine);
+  const std::vector<Workload> workloads = load_workloads(flags, engine, options, given);
   const BenchmarkResult result = until_stopped(engine, [&](const auto& stop) {
     return benchmark(workloads, {flags.benchmark.clients, flags.benchmark.seconds, stop});
   });

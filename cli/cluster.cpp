@@ -6,7 +6,8 @@
 #include "cli/model_flags.hpp"
 #include "engine/check.hpp"
 #include "engine/cluster/link_fit.hpp"
-#include "engine/files/file.hpp"
+#include "engine/files/notes.hpp"
+#include "engine/files/output.hpp"
 
 namespace actorflow::cli {
 namespace {
@@ -32,9 +33,9 @@ Cluster fitted(const Flags& flags) {
   }
   Cluster cluster = fit_links(read_cluster(flags.base), tables);
   for (size_t index = 0; const CollectiveTimes& times : tables) {
-    fmt::print(stderr, "{}: {} on {} ranks is off by {:.1f}% in the mean, and by {:.1f}% from 32 MiB up.\n",
-               sources[index++], times.kind.value(), times.ranks, 100 * mean_error(cluster, times),
-               100 * mean_error(cluster, times, large_bytes));
+    print_note(fmt::format("{}: {} on {} ranks is off by {:.1f}% in the mean, and by {:.1f}% from 32 MiB up.",
+                           sources[index++], times.kind.value(), times.ranks,
+                           100 * mean_error(cluster, times), 100 * mean_error(cluster, times, large_bytes)));
   }
   return cluster;
 }
@@ -42,7 +43,8 @@ Cluster fitted(const Flags& flags) {
 void write_cluster(const Flags& flags) {
   const std::string text = format_as(flags.measurements.empty() ? measure_machine() : fitted(flags)) + '\n';
   if (process_rank() != 0) return;
-  flags.output.empty() ? fmt::print("{}", text) : write_whole_file(flags.output, text);
+  if (flags.output.empty()) return fmt::print("{}", text);
+  write_whole_file(flags.output, text);
 }
 
 }  // namespace

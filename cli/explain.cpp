@@ -2,7 +2,7 @@
 #include "cli/json_output.hpp"
 #include "cli/model_flags.hpp"
 #include "cli/train_flags.hpp"
-#include "engine/files/file.hpp"
+#include "engine/files/output.hpp"
 
 namespace actorflow::cli {
 namespace {
@@ -17,12 +17,12 @@ struct Flags : ModelFlags {
 
 // Of a model, or of one rank of a trainer.
 void show(const Flags& flags, const auto& planned, const auto&... rank) {
+  // First, since a mistyped name must not cost an earlier picture.
+  const std::string story = flags.node ? planned.explain_node(*flags.node, rank...) : "";
   if (!flags.dot.empty()) write_whole_file(flags.dot, planned.dot(rank...));
-  if (!flags.json)
-    return fmt::print(
-        "{}", flags.node ? planned.explain_node(*flags.node, rank...) : planned.explain(rank...).table());
+  if (!flags.json) return fmt::print("{}", flags.node ? story : planned.explain(rank...).table());
   Json object = Json::parse(planned.explain(rank...).json());
-  if (flags.node) object["node"] = planned.explain_node(*flags.node, rank...);
+  if (flags.node) object["node"] = story;
   print_json(object);
 }
 

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "engine/check.hpp"
+#include "engine/files/notes.hpp"
 #include "engine/files/npy.hpp"
 
 namespace actorflow::cli {
@@ -88,7 +89,8 @@ Inputs fill_inputs(const Model& model, const Inputs& given, uint64_t seed) {
   Inputs inputs = model.with_random_inputs(given, seed);
   for (const auto& [name, tensor] : inputs) {
     if (!given.contains(name))
-      fmt::print(stderr, "Input '{}' is not given, so it is a random {} from seed {}.\n", name, tensor, seed);
+      print_note(
+          fmt::format("Input '{}' is not given, so it is a random {} from seed {}.", name, tensor, seed));
   }
   return inputs;
 }

@@ -15,6 +15,7 @@ class ModelFlags {
   void add_inputs_to(CLI::App& command);
 
   const EngineOptions& engine_options() const { return engine_; }
+  /// Make it after reading the other inputs, so that its trace is checked against them.
   Engine engine() const { return Engine(engine_); }
   ModelOptions options() const;
   Inputs read_inputs() const;

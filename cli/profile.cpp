@@ -1,6 +1,8 @@
 #include "api/profiler.hpp"
 #include "cli/commands.hpp"
 #include "engine/check.hpp"
+#include "engine/files/folders.hpp"
+#include "engine/files/output.hpp"
 #include "engine/trace/merge.hpp"
 
 namespace actorflow::cli {
@@ -17,10 +19,6 @@ struct Flags {
   bool json = false;
 };
 
-void print(const Flags& flags, const auto& result) {
-  fmt::print("{}", flags.json ? to_json(result) : to_text(result, flags.top));
-}
-
 // Each change alone, and then all together.
 std::vector<WhatIf> predictions(const Profiler& profiler, const std::vector<std::string>& changes) {
   std::vector<WhatIf> list;
@@ -30,22 +28,31 @@ std::vector<WhatIf> predictions(const Profiler& profiler, const std::vector<std:
   return list;
 }
 
+std::string report_of(const Flags& flags, const Profiler& profiler) {
+  const auto text_of = [&](const auto& result) {
+    return flags.json ? to_json(result) : to_text(result, flags.top);
+  };
+  if (!flags.other.empty())
+    return text_of(compare(profiler.profile(), Profiler(flags.other, flags.step).profile()));
+  Profile result = profiler.profile();
+  result.what_if = predictions(profiler, flags.changes);
+  return text_of(result);
+}
+
 void profile(const Flags& flags) {
   check(flags.top >= 1, "--top must be at least 1, not {}", flags.top);
   check(flags.step.value_or(0) >= 0, "--step cannot be negative");
-  for (const fs::path& trace : flags.traces) {
-    std::error_code missing;
-    check(!fs::equivalent(trace, flags.html, missing) && !fs::equivalent(trace, flags.chrome, missing),
-          "the export would overwrite the trace '{}'", trace.string());
-  }
   const Profiler profiler(read_traces(flags.traces), flags.step);
+  // All that can be refused comes before the first file is written.
+  const std::string report = report_of(flags, profiler);
+  for (const fs::path& output : {flags.html, flags.chrome}) {
+    if (!output.empty()) check_output(output);
+  }
+  check(!is_same_place(flags.html, flags.chrome) || fs::is_other(flags.html),
+        "--html and --chrome name one file");
   if (!flags.html.empty()) profiler.write_html(flags.html, flags.traces[0].filename().string());
   if (!flags.chrome.empty()) profiler.write_chrome(flags.chrome);
-  if (!flags.other.empty())
-    return print(flags, compare(profiler.profile(), Profiler(flags.other, flags.step).profile()));
-  Profile result = profiler.profile();
-  result.what_if = predictions(profiler, flags.changes);
-  print(flags, result);
+  fmt::print("{}", report);
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include "cli/model_flags.hpp"
 #include "cli/stop_signals.hpp"
 #include "engine/check.hpp"
+#include "engine/files/folders.hpp"
 #include "engine/files/npy.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -33,12 +34,24 @@ std::string first_values(const Tensor& tensor) {
   return fmt::format("{:.6g}{}", fmt::join(values, " "), count < tensor.count() ? " ..." : "");
 }
 
-void report(const Flags& flags, const Result& result) {
+// By output, and empty where none is asked for. It fails now on one that may not be written.
+std::vector<fs::path> output_files(const Model& model, const fs::path& folder) {
+  std::vector<fs::path> files(model.outputs().size());
+  if (folder.empty()) return files;
+  make_folder(folder);
   std::set<std::string> taken;
+  for (size_t port = 0; port < files.size(); ++port) {
+    files[port] = file_for(model.outputs()[port].name, folder, taken);
+    check_output(files[port]);
+  }
+  return files;
+}
+
+void report(const Flags& flags, const Result& result, const std::vector<fs::path>& files) {
   Json outputs = Json::array();
   for (size_t port = 0; const Tensor& tensor : result.outputs) {
+    const fs::path& file = files[port];
     const std::string& name = (*result.infos)[port++].name;
-    const fs::path file = flags.output.empty() ? fs::path() : file_for(name, flags.output, taken);
     if (!file.empty()) write_npy(file, tensor);
     outputs.push_back({{"name", name},
                        {"dtype", format_as(tensor.dtype())},
@@ -58,17 +71,13 @@ void run(const Flags& flags) {
   const Engine engine = flags.engine();
   const Model model = engine.load(flags.model, options);
   if (inputs.empty()) inputs = fill_inputs(model, {}, options.seed);
-  if (!flags.output.empty()) {
-    std::error_code error;
-    fs::create_directories(flags.output, error);
-    check(!error, "cannot create '{}': {}", flags.output.string(), error.message());
-  }
+  const std::vector<fs::path> files = output_files(model, flags.output);
   const Result result = until_stopped(engine, [&](const auto& stop) {
     for (int64_t iteration = 1; iteration < flags.iterations; ++iteration) model.run(inputs, {stop});
     return model.run(inputs, {stop});
   });
   engine.flush();
-  report(flags, result);
+  report(flags, result, files);
 }
 
 }  // namespace

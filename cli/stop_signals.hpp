@@ -9,8 +9,8 @@
 
 namespace actorflow::cli {
 
-/// For its lifetime, the first SIGINT or SIGTERM cancels `stop`, and a second ends the process. One at a
-/// time.
+/// For its lifetime, the first SIGINT, SIGTERM or SIGHUP cancels `stop`, and a second SIGINT or SIGTERM ends
+/// the process. One at a time.
 class StopSignals {
  public:
   StopSignals();
@@ -22,7 +22,7 @@ class StopSignals {
   static int exit_status();
 
  private:
-  struct sigaction interrupt_ = {}, terminate_ = {};
+  struct sigaction interrupt_ = {}, terminate_ = {}, hang_up_ = {};
 };
 
 /// Calls `action` with what a signal cancels. If one does, it finishes the engine's dumps and trace, and ends

@@ -4,6 +4,9 @@
 #include "cli/stop_signals.hpp"
 #include "cli/train_flags.hpp"
 #include "engine/check.hpp"
+#include "engine/files/contents.hpp"
+#include "engine/files/folders.hpp"
+#include "engine/files/notes.hpp"
 #include "engine/median.hpp"
 
 namespace actorflow::cli {
@@ -28,11 +31,10 @@ struct Summary {
 };
 
 Json json_of(const Trainer& trainer, const Summary& summary) {
-  Json rates = Json::array(), norms = Json::array(), skipped = Json::array();
+  Json rates = Json::array(), norms = Json::array();
   for (const StepReport& report : summary.fit.steps) {
     rates.push_back(report.learning_rate);
     if (report.gradient_norm) norms.push_back(*report.gradient_norm);
-    if (report.is_skipped) skipped.push_back(report.step);
   }
   Json object{{"losses", summary.fit.losses()},
               {"step_ms", summary.fit.step_ms},
@@ -43,7 +45,7 @@ Json json_of(const Trainer& trainer, const Summary& summary) {
               {"trained", trainer.trained_names()},
               {"learning_rates", rates},
               {"gradient_norms", norms},
-              {"skipped_steps", skipped},
+              {"skipped_steps", summary.fit.skipped_steps()},
               {"interrupted", summary.fit.is_stopped}};
   if (const auto& evaluation = summary.evaluation) {
     object["evaluation"] = {{"loss", evaluation->loss},
@@ -68,6 +70,8 @@ void print_text(const Flags& flags, const Trainer& trainer, const Summary& summa
     fmt::print("{} steps on {} rank{}, {:.3g} ms each. The loss went from {:.5g} to {:.5g}.\n", steps.size(),
                ranks, ranks == 1 ? "" : "s", summary.fit.step_ms, steps.front().loss, steps.back().loss);
   }
+  if (const size_t skipped = summary.fit.skipped_steps().size(); skipped > 0)
+    fmt::print("{} of them {} skipped, and changed no weight.\n", skipped, skipped == 1 ? "was" : "were");
   if (const auto& evaluation = summary.evaluation) {
     fmt::print("On {} held-out samples: loss {:.5g}{}.\n", evaluation->samples, evaluation->loss,
                evaluation->accuracy ? fmt::format(", accuracy {:.1f}%", 100 * *evaluation->accuracy) : "");
@@ -78,13 +82,26 @@ void print_text(const Flags& flags, const Trainer& trainer, const Summary& summa
   if (!flags.fit.output.empty()) fmt::print("Checkpoint and model.onnx: {}\n", flags.fit.output.string());
 }
 
+fs::path output_folder(const Flags& flags) {
+  return flags.fit.output.empty() && flags.fit.checkpoint_every > 0 ? flags.resume : flags.fit.output;
+}
+
+// One command line serves a job's first start, and each time that it is requeued.
+void resume(Trainer& trainer, const Flags& flags) {
+  const bool is_empty = !fs::is_regular_file(flags.resume) && !fs::exists(flags.resume / checkpoint_file);
+  if (!is_empty || !is_same_place(flags.resume, output_folder(flags))) return trainer.resume(flags.resume);
+  if (process_rank() == 0)
+    print_note(
+        fmt::format("There is no checkpoint in '{}' yet, so training starts afresh.", flags.resume.string()));
+}
+
 Trainer trainer_for(const Flags& flags) {
   TrainerOptions options = flags.training.options(flags.options());
   options.model.dump = std::make_shared<const DumpOptions>(flags.dump.options());
   options.is_verbose = !flags.is_quiet;
   if (!flags.cluster.empty()) options.cluster = read_cluster(flags.cluster);
   Trainer trainer(flags.engine(), flags.model, options);
-  if (!flags.resume.empty()) trainer.resume(flags.resume);
+  if (!flags.resume.empty()) resume(trainer, flags);
   return trainer;
 }
 
@@ -92,7 +109,7 @@ FitResult fit_until_stopped(Trainer& trainer, const Dataset& data, const Flags& 
   const StopSignals signals;
   FitOptions options = flags.fit;
   options.stop = StopSignals::stop();
-  if (options.output.empty() && options.checkpoint_every > 0) options.output = flags.resume;
+  options.output = output_folder(flags);
   return trainer.fit(data, flags.batching, options);
 }
 
@@ -137,7 +154,12 @@ void add_train_command(CLI::App& app) {
   command.add_option("--output", flags->fit.output, "Leave a checkpoint and model.onnx here")
       ->type_name("DIR");
   add_count(command, "--checkpoint-every", flags->fit.checkpoint_every, "Also save after so many steps");
-  command.add_option("--resume", flags->resume, "Go on from the checkpoint here")->type_name("DIR");
+  command
+      .add_option("--resume", flags->resume,
+                  "Go on from the checkpoint here. If this is --output and has none, start afresh")
+      ->type_name("DIR");
+  command.add_flag("--overwrite", flags->fit.overwrite,
+                   "Replace another job's checkpoint and model in --output");
   command.add_option("--cluster", flags->cluster, "Also predict each step's time there")->type_name("FILE");
   command.add_flag("--quiet", flags->is_quiet, "Show neither the trained tensors nor the progress");
   flags->add_to(command);

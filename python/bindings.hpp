@@ -13,6 +13,7 @@ using BoundModel = SlowToDestroy<Model>;
 
 void bind_dumps(nb::module_& module);
 void bind_engine(nb::module_& module);
+void bind_files(nb::module_& module);
 void bind_graph_builder(nb::module_& module);
 void bind_device_arrays(nb::module_& module);
 void bind_model(nb::module_& module);

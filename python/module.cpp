@@ -1,7 +1,6 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstdio>
 #include <cstring>
 
 #include "cli/command_line.hpp"
@@ -38,9 +37,7 @@ int run_command_line(const std::vector<nb::bytes>& arguments) {
   texts.reserve(arguments.size());
   for (const nb::bytes& argument : arguments) texts.emplace_back(argument.c_str(), argument.size());
   const WithoutGil unlocked;
-  const int status = cli::run_command_line(std::move(texts));
-  std::fflush(nullptr);
-  return status;
+  return cli::run_command_line(std::move(texts));
 }
 
 }  // namespace
@@ -52,6 +49,7 @@ NB_MODULE(_native, module) {  // NOLINT(*-unnecessary-value-param): the macro's 
   nb::register_exception_translator(translate);
   import_numpy();
   watch_interpreter();
+  bind_files(module);
   bind_graph_builder(module);
   bind_engine(module);
   bind_device_arrays(module);

@@ -166,18 +166,24 @@ void bind_data(nb::module_& module) {
       .def("__init__", [](BoundDataset* self, nb::handle arrays, const Texts& files, const Texts& wanted) {
         Lenders lenders;
         Batch all = borrow_inputs(arrays, lenders);
-        if (!files.empty()) all.merge(Batch(unlocked([&] { return Dataset::read(files, wanted); }).arrays()));
-        Dataset data(std::move(all));
+        InputFiles inputs;
+        const auto read = [&] { return Dataset::read(files, wanted).arrays(); };
+        if (!files.empty()) all.merge(unlocked([&] { return inputs.guard(read); }));
+        Dataset data(std::move(all), std::move(inputs));
         new (self) BoundDataset{std::move(lenders), std::move(data)};
       });
   nb::class_<FitOptions>(module, "FitOptions")
       .def(
           "__init__",
           [](FitOptions* self, std::optional<uint64_t> steps, std::optional<uint64_t> epochs,
-             const std::optional<fs::path>& output, uint64_t checkpoint_every) {
-            new (self) FitOptions{steps, epochs, output.value_or(""), checkpoint_every};
+             const std::optional<fs::path>& output, uint64_t checkpoint_every, bool overwrite) {
+            new (self) FitOptions{.steps = steps,
+                                  .epochs = epochs,
+                                  .output = output.value_or(""),
+                                  .checkpoint_every = checkpoint_every,
+                                  .overwrite = overwrite};
           },
-          "steps"_a.none(), "epochs"_a.none(), "output"_a.none(), "checkpoint_every"_a);
+          "steps"_a.none(), "epochs"_a.none(), "output"_a.none(), "checkpoint_every"_a, "overwrite"_a);
 }
 
 }  // namespace
@@ -206,13 +212,16 @@ void bind_trainer(nb::module_& module) {
           [](const BoundTrainer& self) { return to_arrays(forward<&Trainer::optimizer_state>(self)); },
           "The optimiser's moments, by names such as `weight::exp_avg`.")
       .def("weights_digest", forward<&Trainer::weights_digest>)
-      .def("save", forward<&Trainer::save, const fs::path&>, "folder"_a,
-           "Replaces the checkpoint in a folder.")
+      .def("save", forward<&Trainer::save, const fs::path&, bool>, "folder"_a, nb::kw_only(),
+           "overwrite"_a = false,
+           "Writes a checkpoint in a folder. It replaces another job's only with `overwrite`.")
       .def("resume", forward<&Trainer::resume, const fs::path&>, "folder"_a,
            "Goes on from a checkpoint of the same model, loss and optimiser, which any layout may have "
            "written.")
-      .def("export", forward<&Trainer::export_onnx, const fs::path&>, "path"_a,
-           "Writes the model as ONNX, in inference mode, with the current weights.")
+      .def("export", forward<&Trainer::export_onnx, const fs::path&, bool>, "path"_a, nb::kw_only(),
+           "overwrite"_a = false,
+           "Writes the model as ONNX, in inference mode, with the current weights. It replaces a model that "
+           "this trainer did not write only with `overwrite`.")
       .def("to_onnx",
            [](const BoundTrainer& self) {
              const std::string bytes = forward<&Trainer::to_onnx>(self);

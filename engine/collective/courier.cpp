@@ -1,6 +1,8 @@
 #include "engine/collective/courier.hpp"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
+#include <ranges>
 #include <utility>
 
 #include "engine/check.hpp"
@@ -10,6 +12,10 @@ namespace actorflow {
 namespace {
 
 using Json = nlohmann::json;
+
+// The notes that are not about an exchange.
+constexpr std::string_view goodbye = "goodbye", heartbeat = "alive";
+constexpr int64_t heartbeat_period_ns = 1'000'000'000;
 
 Json describe(const std::exception_ptr& error) {
   try {
@@ -32,9 +38,19 @@ bool finish(Exchange& exchange, const std::exception_ptr& error) {
   return true;
 }
 
+// The rank is about to reuse its tensors, so a late member gets copies, and is not left waiting in its turn.
+void give_up(Exchange& exchange, const std::exception_ptr& error) {
+  if (!exchange.done) return;
+  for (auto* tensors : {&exchange.inputs, &exchange.outputs}) {
+    for (Tensor& tensor : *tensors) tensor = tensor.clone();
+  }
+  finish(exchange, error);
+}
+
 }  // namespace
 
 void Courier::start(int job, Exchange exchange) {
+  if (breakdown_) return void(finish(exchange, breakdown_));
   const std::string key =
       fmt::format("{} {} {} {}", job, exchange.step, exchange.micro_batch, exchange.venue->label);
   if (open_.contains(key))
@@ -48,30 +64,57 @@ void Courier::start(int job, Exchange exchange) {
   std::string note;
   Json::to_msgpack(Json::array({key, self.tag, self.arrival.signature, describe(exchange.error)}), note);
   std::vector<int> others = exchange.venue->members;
-  std::erase(others, exchange.rank);
+  std::erase_if(others, [&](int rank) { return rank == exchange.rank || departed_.contains(rank); });
   post(others, std::move(note));
   open_.try_emplace(key, std::move(exchange), now_ns());
 }
 
-void Courier::say_goodbye(const std::vector<int>& ranks) { post(ranks, {}); }
+void Courier::say_goodbye(int rank, int size) {
+  has_left_ = true;
+  if (breakdown_) return;
+  std::vector<int> others;
+  for (int other = 0; other < size; ++other) {
+    if (other == rank) continue;
+    others.push_back(other);
+    if (!departed_.contains(other)) staying_[other] = now_ns();
+  }
+  post(others, std::string(goodbye));
+}
+
+std::optional<int64_t> Courier::last_heard_ns() const {
+  if (staying_.empty()) return std::nullopt;
+  return std::ranges::min(staying_ | std::views::values);
+}
+
+void Courier::reassure_departed() {
+  if (departed_.empty() || has_left_ || now_ns() < next_heartbeat_ns_) return;
+  next_heartbeat_ns_ = now_ns() + heartbeat_period_ns;
+  post({departed_.begin(), departed_.end()}, std::string(heartbeat));
+}
 
 void Courier::post(const std::vector<int>& ranks, std::string note) {
   const auto shared = std::make_shared<const std::string>(std::move(note));
-  for (int rank : ranks) {
-    if (!departed_.contains(rank))
-      outbox_.emplace_back(shared, link_.send(std::as_bytes(std::span(*shared)), rank, 0));
-  }
+  for (int rank : ranks) outbox_.emplace_back(shared, link_.send(std::as_bytes(std::span(*shared)), rank, 0));
 }
 
 void Courier::read(const ProcessLink::Note& note) {
-  if (note.bytes.empty()) return void(departed_.insert(note.from));
+  overdue_.erase(note.from);
+  if (staying_.contains(note.from)) staying_[note.from] = now_ns();
+  if (note.bytes == heartbeat) return;
+  if (note.bytes == goodbye) {
+    departed_.insert(note.from);
+    staying_.erase(note.from);
+    return;
+  }
   const Json fields = Json::from_msgpack(note.bytes);
   guests_[fields[0]][note.from].push_back({{note.from, fields[2], error_from(fields[3])}, fields[1]});
 }
 
 bool Courier::poll() {
+  if (breakdown_) return false;
   bool has_news = false;
   for (; const auto note = link_.next_note(); has_news = true) read(*note);
+  reassure_departed();
   std::erase_if(outbox_, [&](const auto& entry) { return link_.is_done(entry.second); });
   for (auto entry = open_.begin(); entry != open_.end();) {
     bool is_over = true;
@@ -101,6 +144,7 @@ bool Courier::advance(const std::string& key, Open& open) {
       if (departed_.contains(rank))
         return finish(open.exchange,
                       abandoned(venue, rank, std::make_exception_ptr(Error("its process ended")), present));
+      if (const auto late = overdue_.find(rank); late != overdue_.end()) give_up(open.exchange, late->second);
     }
     if (!missing.empty()) return false;
     std::vector<Arrival> arrivals;
@@ -120,17 +164,22 @@ bool Courier::advance(const std::string& key, Open& open) {
 }
 
 void Courier::expire(double seconds) {
-  for (auto& [key, open] : open_) {
-    if (open.traffic || !open.exchange.done || static_cast<double>(now_ns() - open.since) < seconds * 1e9)
+  for (auto entry = open_.begin(); entry != open_.end() && !breakdown_; ++entry) {
+    auto& [exchange, since, traffic] = entry->second;
+    if (!exchange.done || static_cast<double>(now_ns() - since) < seconds * 1e9) continue;
+    if (traffic) {
+      if (const auto silent = traffic->stalled_by(seconds); !silent.empty())
+        breakdown_ = overdue(exchange, {exchange.rank}, silent, seconds);
       continue;
-    const auto [present, missing] = present_and_missing(key, *open.exchange.venue);
-    // The rank is about to reuse its tensors, so the late one gets copies, and is not left waiting in its
-    // turn.
-    for (auto* tensors : {&open.exchange.inputs, &open.exchange.outputs}) {
-      for (Tensor& tensor : *tensors) tensor = tensor.clone();
     }
-    finish(open.exchange, overdue(open.exchange, present, missing, seconds));
+    const auto [present, missing] = present_and_missing(entry->first, *exchange.venue);
+    if (missing.empty()) continue;
+    const std::exception_ptr error = overdue(exchange, present, missing, seconds);
+    for (int rank : missing) overdue_[rank] = error;
+    give_up(exchange, error);
   }
+  if (!breakdown_) return;
+  for (auto& [key, open] : open_) finish(open.exchange, breakdown_);
 }
 
 }  // namespace actorflow

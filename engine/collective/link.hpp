@@ -33,5 +33,6 @@ class ProcessLink {
 
 }  // namespace actorflow
 
-/// The module's entry. It joins the job.
-extern "C" actorflow::ProcessLink* actorflow_open_link();
+/// The module's entry. It joins the job, and fails unless it is this rank of so many there. If the program
+/// finalises MPI, `before_finalize` is called on its thread, and must have the link destroyed.
+extern "C" actorflow::ProcessLink* actorflow_open_link(int rank, int size, void (*before_finalize)());

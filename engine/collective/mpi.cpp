@@ -1,22 +1,26 @@
 #include "engine/collective/mpi.hpp"
 
+#include <unistd.h>
+
 #include <condition_variable>
 #include <cstdlib>
 #include <future>
-#include <numeric>
 #include <thread>
 
 #include "engine/check.hpp"
 #include "engine/collective/courier.hpp"
-#include "engine/dump/rank.hpp"
 #include "engine/files/module.hpp"
+#include "engine/files/notes.hpp"
 #include "engine/threads/clock.hpp"
+#include "engine/threads/limits.hpp"
 
 namespace actorflow {
 namespace {
 
-// The thread that makes all of a process's MPI calls. It lives until the process ends, as MPI starts only
-// once.
+using namespace std::chrono_literals;
+
+// The thread that makes all of a process's MPI calls. It lives until the process ends or the program
+// finalises MPI, as MPI starts only once.
 class LinkThread {
  public:
   using Task = std::function<void(Courier&)>;
@@ -26,77 +30,118 @@ class LinkThread {
     return *thread;
   }
 
-  void post(Task task) {
+  // MPI waits for every process as it starts and as it ends, and has no time limit of its own.
+  void wait_until_open(double timeout_seconds) {
+    patience_seconds_ = std::max(timeout_seconds, min_patience_seconds);
+    check(is_open_.wait_for(std::chrono::duration<double>(std::min(patience_seconds_.load(), 1e9))) ==
+              std::future_status::ready,
+          "rank {} waited over {} s for the other ranks to start", world_.rank, patience_seconds_.load());
+    in_context([] { return "cannot join the MPI job"; }, [&] { is_open_.get(); });
+  }
+
+  /// Returns false, and drops the task, once this process has left the job.
+  bool post(Task task) {
     const std::lock_guard lock(mutex_);
+    if (is_leaving_) return false;
     tasks_.push_back(std::move(task));
     has_tasks_.notify_one();
+    return true;
   }
 
  private:
   LinkThread() {
     // UCX's hooks on memory calls take half a second to set.
     setenv("UCX_MEM_EVENTS", "no", 0);  // NOLINT(concurrency-mt-unsafe)
-    std::packaged_task<ProcessLink*()> open(
-        module_entry<decltype(actorflow_open_link)>("actorflow_mpi", "actorflow_open_link"));
-    std::shared_future<ProcessLink*> link = open.get_future();
-    thread_ = std::jthread([this, link, open = std::move(open)]() mutable {
-      open();
-      try {
-        serve(std::unique_ptr<ProcessLink>(link.get()));
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the constructor reports it
-      }
-    });
-    link.get();
-    // A process that fails just goes, and `mpirun` then ends the others.
-    on_exit([](int status, void* self) { status == 0 ? static_cast<LinkThread*>(self)->leave() : void(); },
-            this);
+    const auto open = module_entry<decltype(actorflow_open_link)>("actorflow_mpi", "actorflow_open_link");
+    check_threads_can_start(1);
+    std::thread([this, open] { run(open); }).detach();
   }
 
+  void run(decltype(actorflow_open_link)* open) {
+    std::unique_ptr<ProcessLink> link;
+    try {
+      link.reset(open(world_.rank, world_.size, [] { instance().leave(); }));
+    } catch (...) {
+      return opened_.set_exception(std::current_exception());
+    }
+    // A process that fails just goes, and the launcher then ends the others.
+    on_exit(
+        [](int status, void* self) {
+          if (status == 0) static_cast<LinkThread*>(self)->leave();
+        },
+        this);
+    opened_.set_value();
+    serve(*link);
+    link.reset();
+    closed_.set_value();
+  }
+
+  // The others may have hours of work left, so it waits for as long as they say that they are alive.
   void leave() {
-    post([this](Courier& courier) {
-      const World world = mpi_world().value_or(World{});
-      std::vector<int> others(world.size);
-      std::iota(others.begin(), others.end(), 0);
-      std::erase(others, world.rank);
-      courier.say_goodbye(others);
-      is_leaving_ = true;
-    });
-    thread_.join();
+    if (getpid() != process_) return;
+    {
+      const std::lock_guard lock(mutex_);
+      if (std::exchange(is_leaving_, true)) return;
+      last_heard_ns_ = now_ns();
+      tasks_.emplace_back([this](Courier& courier) { courier.say_goodbye(world_.rank, world_.size); });
+      has_tasks_.notify_one();
+    }
+    for (const auto is_closed = closed_.get_future();
+         is_closed.wait_for(100ms) != std::future_status::ready;) {
+      if (static_cast<double>(now_ns() - last_heard_ns_) / 1e9 < patience_seconds_) continue;
+      print_note(fmt::format("actorflow: rank {} waited over {} s for a silent rank to end", world_.rank,
+                             patience_seconds_.load()));
+      std::fflush(nullptr);
+      _exit(2);
+    }
   }
 
   // MPI only moves while it is polled. Polling pauses for a tenth of the wait so far, to leave the core to
   // kernels.
-  void serve(const std::unique_ptr<ProcessLink>& link) {
-    Courier courier(*link);
-    for (int64_t last_news = now_ns(); !is_leaving_ || !courier.is_idle();) {
+  void serve(ProcessLink& link) {
+    Courier courier(link);
+    for (int64_t last_news = now_ns(); !courier.is_over();) {
       std::unique_lock lock(mutex_);
-      const auto has_tasks = [&] { return !tasks_.empty(); };
-      const int64_t quiet = now_ns() - last_news;
-      if (courier.is_idle()) has_tasks_.wait(lock, has_tasks);
-      if (quiet > spin_ns)
-        has_tasks_.wait_for(lock, std::chrono::nanoseconds(std::min(quiet / 10, max_pause_ns)), has_tasks);
+      const std::chrono::nanoseconds quiet(now_ns() - last_news);
+      if (courier.is_idle() || quiet > spin) {
+        const auto pause = courier.is_idle() ? idle_pause : std::min(quiet / 10, max_pause);
+        has_tasks_.wait_for(lock, pause, [&] { return !tasks_.empty(); });
+      }
       const std::vector<Task> tasks = std::exchange(tasks_, {});
       lock.unlock();
       for (const Task& task : tasks) task(courier);
       if (courier.poll() || !tasks.empty()) last_news = now_ns();
+      if (const auto heard = courier.last_heard_ns()) last_heard_ns_ = *heard;
     }
   }
 
-  static constexpr int64_t spin_ns = 30'000, max_pause_ns = 500'000;
+  static constexpr std::chrono::nanoseconds spin = 30us, max_pause = 500us, idle_pause = 250ms;
+  // Starting and ending take MPI seconds, however short a collective's timeout is.
+  static constexpr double min_patience_seconds = 10;
+
+  const World world_ = mpi_world().value_or(World{});
+  // A forked child inherits the handler at exit, but not the thread.
+  const pid_t process_ = getpid();
+  std::promise<void> opened_, closed_;
+  std::shared_future<void> is_open_ = opened_.get_future();
+  std::atomic<double> patience_seconds_ = min_patience_seconds;
+  std::atomic<int64_t> last_heard_ns_ = 0;
 
   std::mutex mutex_;
   std::condition_variable has_tasks_;
   std::vector<Task> tasks_;
   bool is_leaving_ = false;
-  std::jthread thread_;
 };
 
 class MpiTransport final : public Transport {
  public:
   void start(Exchange exchange) override {
-    thread_.post([job = job_, exchange = std::move(exchange)](Courier& courier) mutable {
-      courier.start(job, std::move(exchange));
-    });
+    const auto done = exchange.done;
+    const bool is_posted =
+        thread_.post([job = job_, exchange = std::move(exchange)](Courier& courier) mutable {
+          courier.start(job, std::move(exchange));
+        });
+    if (!is_posted) done(std::make_exception_ptr(Error("MPI has been finalised")));
   }
 
   void expire(double seconds) override {
@@ -111,13 +156,10 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
-std::optional<World> mpi_world() {
-  const std::string rank = environment("OMPI_COMM_WORLD_RANK"), size = environment("OMPI_COMM_WORLD_SIZE"),
-                    local = environment("OMPI_COMM_WORLD_LOCAL_SIZE");
-  if (rank.empty() || size.empty()) return std::nullopt;
-  return World{std::stoi(rank), std::stoi(size), local.empty() ? 1 : std::max(1, std::stoi(local))};
+std::unique_ptr<Transport> mpi_transport(double timeout_seconds) {
+  check_joinable(mpi_world().value_or(World{}));
+  LinkThread::instance().wait_until_open(timeout_seconds);
+  return std::make_unique<MpiTransport>();
 }
-
-std::unique_ptr<Transport> mpi_transport() { return std::make_unique<MpiTransport>(); }
 
 }  // namespace actorflow

@@ -1,19 +1,12 @@
 #pragma once
 
-#include <optional>
-
 #include "engine/collective/exchange.hpp"
+#include "engine/collective/launcher.hpp"
 
 namespace actorflow {
 
-/// Under `mpirun`, this process's rank and how many there are.
-struct World {
-  int rank = 0, size = 1;
-  int on_this_host = 1;
-};
-std::optional<World> mpi_world();
-
-/// Loads the MPI module and joins the other processes.
-std::unique_ptr<Transport> mpi_transport();
+/// Loads the MPI module and joins the other processes. It gives up on one that is silent for
+/// `timeout_seconds`, now or when this process leaves.
+std::unique_ptr<Transport> mpi_transport(double timeout_seconds);
 
 }  // namespace actorflow

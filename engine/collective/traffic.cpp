@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
+
+#include "engine/threads/clock.hpp"
 
 namespace actorflow {
 namespace {
@@ -23,7 +26,8 @@ Traffic::Traffic(ProcessLink& link, const Exchange& exchange, std::vector<int> t
     : link_(link),
       exchange_(exchange),
       tags_(std::move(tags)),
-      seat_(exchange.venue->seat_of(exchange.rank)) {
+      seat_(exchange.venue->seat_of(exchange.rank)),
+      last_progress_ns_(now_ns()) {
   const Pattern pattern = exchange.venue->pattern;
   if (pattern == Pattern::all_reduce || pattern == Pattern::reduce_scatter) {
     cut_slices();
@@ -35,12 +39,23 @@ Traffic::Traffic(ProcessLink& link, const Exchange& exchange, std::vector<int> t
 }
 
 bool Traffic::advance() {
-  while (!requests_.empty() && link_.is_done(requests_.back())) requests_.pop_back();
-  if (!requests_.empty() || slices_.empty()) return requests_.empty();
+  const size_t before = messages_.size();
+  while (!messages_.empty() && link_.is_done(messages_.back().request)) messages_.pop_back();
+  if (messages_.size() < before) last_progress_ns_ = now_ns();
+  if (!messages_.empty() || slices_.empty()) return messages_.empty();
   add_terms();
   if (exchange_.venue->pattern == Pattern::all_reduce) share_sums();
   slices_.clear();
   return advance();
+}
+
+std::vector<int> Traffic::stalled_by(double seconds) {
+  if (std::erase_if(messages_, [&](const Message& message) { return link_.is_done(message.request); }) > 0)
+    last_progress_ns_ = now_ns();
+  if (static_cast<double>(now_ns() - last_progress_ns_) < seconds * 1e9) return {};
+  std::set<int> ranks;
+  for (const Message& message : messages_) ranks.insert(message.rank);
+  return {ranks.begin(), ranks.end()};
 }
 
 // An all-reduce cuts all its tensors as one list, so that a small tensor travels whole.
@@ -120,15 +135,19 @@ void Traffic::move_parts(size_t port) {
 }
 
 void Traffic::send(std::span<const std::byte> bytes, size_t member) {
-  for (size_t at = 0; at < bytes.size(); at += max_message_bytes)
-    requests_.push_back(link_.send(bytes.subspan(at, std::min(max_message_bytes, bytes.size() - at)),
-                                   exchange_.venue->members[member], tags_[member]));
+  const int rank = exchange_.venue->members[member];
+  for (size_t at = 0; at < bytes.size(); at += max_message_bytes) {
+    const auto part = bytes.subspan(at, std::min(max_message_bytes, bytes.size() - at));
+    messages_.push_back({link_.send(part, rank, tags_[member]), rank});
+  }
 }
 
 void Traffic::receive(std::span<std::byte> bytes, size_t member) {
-  for (size_t at = 0; at < bytes.size(); at += max_message_bytes)
-    requests_.push_back(link_.receive(bytes.subspan(at, std::min(max_message_bytes, bytes.size() - at)),
-                                      exchange_.venue->members[member], tags_[seat_]));
+  const int rank = exchange_.venue->members[member];
+  for (size_t at = 0; at < bytes.size(); at += max_message_bytes) {
+    const auto part = bytes.subspan(at, std::min(max_message_bytes, bytes.size() - at));
+    messages_.push_back({link_.receive(part, rank, tags_[seat_]), rank});
+  }
 }
 
 }  // namespace actorflow

@@ -14,6 +14,8 @@ class Traffic {
 
   /// Goes on as far as it can, and returns whether it is over.
   bool advance();
+  /// The ranks that it waits for, if no message has arrived or left for so long. Else none.
+  std::vector<int> stalled_by(double seconds);
 
  private:
   /// Elements of one tensor that one member adds up.
@@ -23,6 +25,11 @@ class Traffic {
     size_t owner;
     /// For the owner: what each member gave.
     std::vector<Tensor> terms;
+  };
+
+  struct Message {
+    ProcessLink::Request request;
+    int rank;
   };
 
   void cut_slices();
@@ -38,7 +45,8 @@ class Traffic {
   std::vector<int> tags_;
   size_t seat_;
   std::vector<Slice> slices_;
-  std::vector<ProcessLink::Request> requests_;
+  std::vector<Message> messages_;
+  int64_t last_progress_ns_;
 };
 
 }  // namespace actorflow

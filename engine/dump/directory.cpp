@@ -4,9 +4,12 @@
 #include <sstream>
 
 #include "engine/check.hpp"
+#include "engine/dump/manifest.hpp"
 #include "engine/dump/tables.hpp"
-#include "engine/files/durable.hpp"
 #include "engine/files/file.hpp"
+#include "engine/files/folders.hpp"
+#include "engine/files/inputs.hpp"
+#include "engine/files/output.hpp"
 
 namespace actorflow {
 namespace {
@@ -44,6 +47,25 @@ std::string node_order(const Plan& plan) {
   return text;
 }
 
+// It keeps out other processes only, since a model's next dump may start before its last one is destroyed.
+std::shared_ptr<void> share_lock(const fs::path& folder) {
+  struct Locks {
+    std::mutex mutex;
+    std::map<fs::path, std::pair<Descriptor, int>> with_holders;
+  };
+  static auto* const locks = new Locks;
+  make_folder(folder);
+  const std::lock_guard guard(locks->mutex);
+  auto entry = locks->with_holders.find(fs::canonical(folder));
+  if (entry == locks->with_holders.end())
+    entry = locks->with_holders.try_emplace(fs::canonical(folder), lock_folder(folder), 0).first;
+  ++entry->second.second;
+  return {nullptr, [entry](void*) {
+            const std::lock_guard guard(locks->mutex);
+            if (--entry->second.second == 0) locks->with_holders.erase(entry);
+          }};
+}
+
 }  // namespace
 
 Directory::Directory(const DumpOptions& options, const DumpedModel& model, const RankInfo& rank,
@@ -52,20 +74,37 @@ Directory::Directory(const DumpOptions& options, const DumpedModel& model, const
       graph_(root_ / options.net_name / std::to_string(model.graph_id)),
       runs_(root_ / fmt::format("execution_order/ms_global_execution_order_graph_{}.csv", model.graph_id)),
       iterations_(options.iterations),
-      next_run_(first) {
-  make_folder(graph_);
+      next_run_(first),
+      lock_(share_lock(graph_)) {
   make_room(options);
 }
 
-void Directory::describe(const DumpOptions& options, const DumpedModel& model, const RankInfo& rank) const {
+void Directory::discard(const fs::path& folder) {
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, missing)) {
+    if (entry.path().filename() != manifest_name) check_not_input(entry);  // The dump itself has read that.
+  }
+  discarded_.push_back(folder);
+}
+
+bool Directory::holds_earlier_dump() const { return !discarded_.empty() || fs::exists(runs_); }
+
+void Directory::open(const DumpOptions& options, const DumpedModel& model, const RankInfo& rank) {
+  if (is_open_) return;
+  for (const fs::path& folder : discarded_) {
+    std::error_code error;
+    fs::remove_all(folder, error);
+    check(!error, "cannot remove '{}': {}", folder.string(), error.message());
+  }
   write_metadata(root_ / ".dump_metadata", options, model, rank);
   make_folder(runs_.parent_path());
   write_text(runs_.parent_path() / fmt::format("ms_execution_order_graph_{}.csv", model.graph_id),
              node_order(*model.plan));
   keep_earlier_runs();
+  is_open_ = true;
 }
 
-void Directory::make_room(const DumpOptions& options) const {
+void Directory::make_room(const DumpOptions& options) {
   std::set<uint64_t> taken;
   for (const fs::directory_entry& entry : fs::directory_iterator(graph_)) {
     const auto number = number_in(entry.path().filename());
@@ -75,7 +114,7 @@ void Directory::make_room(const DumpOptions& options) const {
     check(options.overwrite,
           "'{}' already holds iteration {}; dump somewhere else, or ask to overwrite it (--dump-overwrite)",
           graph_.string(), number);
-    remove_folder(iteration(number));
+    discard(iteration(number));
   }
 }
 
@@ -102,14 +141,8 @@ void Directory::list_runs(uint64_t end) {
   fs::permissions(runs_, fs::perms::owner_write, fs::perm_options::remove, ignored);
 }
 
-void remove_folder(const fs::path& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  check(!error, "cannot remove '{}': {}", path.string(), error.message());
-}
-
 void write_text(const fs::path& path, std::string_view text) {
-  write_whole_file(path, text, {}, Access::read_only);
+  write_whole_file(path, text, OutputKind::dump);
 }
 
 }  // namespace actorflow

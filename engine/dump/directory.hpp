@@ -20,11 +20,16 @@ struct DumpedModel {
 /// The part of a dump's directory that belongs to one graph on one rank.
 class Directory {
  public:
-  /// Fails if it holds a selected iteration from `first` on, unless told to overwrite.
+  /// Fails if another process dumps there, or if it holds a selected iteration from `first` on and is not to
+  /// be overwritten.
   Directory(const DumpOptions& options, const DumpedModel& model, const RankInfo& rank, uint64_t first);
 
-  /// Writes the metadata and the order of the nodes, over those of any earlier dump.
-  void describe(const DumpOptions& options, const DumpedModel& model, const RankInfo& rank) const;
+  /// Has `open` remove a folder of an earlier dump. Fails if an input is in it.
+  void discard(const std::filesystem::path& folder);
+  bool holds_earlier_dump() const;
+  /// The first time, removes what was discarded, and writes the metadata and the order of the nodes over
+  /// those of any earlier dump.
+  void open(const DumpOptions& options, const DumpedModel& model, const RankInfo& rank);
 
   std::filesystem::path constants() const { return graph_ / "constants"; }
   std::filesystem::path iteration(uint64_t number) const { return graph_ / std::to_string(number); }
@@ -33,16 +38,18 @@ class Directory {
   void list_runs(uint64_t end);
 
  private:
-  void make_room(const DumpOptions& options) const;
+  void make_room(const DumpOptions& options);
   void keep_earlier_runs() const;
 
   std::filesystem::path root_, graph_, runs_;
   Iterations iterations_;
   std::mutex mutex_;
   uint64_t next_run_;
+  std::shared_ptr<void> lock_;
+  std::vector<std::filesystem::path> discarded_;
+  bool is_open_ = false;
 };
 
-void remove_folder(const std::filesystem::path& path);
 /// Writes a finished file of a dump.
 void write_text(const std::filesystem::path& path, std::string_view text);
 

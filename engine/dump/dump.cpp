@@ -63,6 +63,7 @@ std::unique_ptr<Dump> Dump::start(DumpOptions options, DumpedModel model, uint64
 Dump::Dump(DumpOptions options, DumpedModel model, const RankInfo& rank, uint64_t next_step)
     : options_(std::move(options)),
       model_(std::move(model)),
+      rank_(rank),
       selection_(model_.plan->graph, options_,
                  model_.plan->placement ? &model_.plan->placement->round.graph : nullptr),
       directory_(options_, model_, rank, next_step + options_.initial_iteration),
@@ -82,7 +83,8 @@ Dump::Dump(DumpOptions options, DumpedModel model, const RankInfo& rank, uint64_
             .position = position_of(plan, rank.rank)};
   watches_.try_emplace(&plan, plan, options_, selection_, false);
   plan_constants();
-  directory_.describe(options_, model_, rank);
+  // An earlier dump stays as it is until a run begins, in case none ever does.
+  if (!directory_.holds_earlier_dump()) directory_.open(options_, model_, rank);
 }
 
 // An earlier dump of the same weights into this directory has written some of them already.
@@ -100,7 +102,7 @@ void Dump::plan_constants() {
           "'{}' holds the constants of another model or plan; dump somewhere else, or ask to overwrite it "
           "(--dump-overwrite)",
           directory_.constants().string());
-    remove_folder(directory_.constants());
+    if (std::filesystem::exists(directory_.constants())) directory_.discard(directory_.constants());
   }
   if (!are_wanted) return;
 
@@ -122,6 +124,7 @@ void Dump::plan_constants() {
 }
 
 std::shared_ptr<Folder> Dump::begin_run(const Moment& moment) {
+  directory_.open(options_, model_, rank_);
   const uint64_t iteration = moment.step + options_.initial_iteration;
   // A training step that failed may be taken again, and the attempt to look at is the first.
   if (moment.micro_batch == 0 && options_.iterations.contains(iteration) && iteration >= next_iteration_ &&

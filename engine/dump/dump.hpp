@@ -37,6 +37,7 @@ class Dump {
 
   DumpOptions options_;
   DumpedModel model_;
+  RankInfo rank_;
   Selection selection_;
   Directory directory_;
   Manifest blank_;

@@ -6,7 +6,7 @@
 #include "engine/check.hpp"
 #include "engine/dump/directory.hpp"
 #include "engine/dump/tables.hpp"
-#include "engine/files/durable.hpp"
+#include "engine/files/folders.hpp"
 #include "engine/files/npy.hpp"
 #include "engine/tensor/convert.hpp"
 
@@ -76,7 +76,7 @@ void Folder::write(Capture capture) {
     record.file = full_file_name(record);
     if (record.file.size() > max_file_name) record.file = fmt::format("{}.npy", record.timestamp);
     record.is_sample = options_.sample.has_value();
-    write_npy(path_ / record.file, as_array(tensor, options_.sample), Access::read_only);
+    write_npy(path_ / record.file, as_array(tensor, options_.sample), OutputKind::dump);
     if (options_.on_file) options_.on_file(path_ / record.file);
   }
   add(std::move(record));

@@ -8,6 +8,7 @@
 #include "engine/check.hpp"
 #include "engine/dump/selection.hpp"
 #include "engine/dump/tables.hpp"
+#include "engine/files/notes.hpp"
 
 namespace actorflow {
 
@@ -35,7 +36,7 @@ bool Iterations::contains(uint64_t iteration) const {
       ranges_, [&](auto range) { return range.first <= iteration && iteration <= range.second; });
 }
 
-void print_warning(const std::string& text) { fmt::print(stderr, "actorflow: warning: {}\n", text); }
+void print_warning(const std::string& text) { print_note("actorflow: warning: " + text); }
 
 bool DumpOptions::saves_md5() const {
   return saves_statistics() && std::ranges::count(statistic_category, "md5") != 0;

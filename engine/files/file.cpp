@@ -1,26 +1,16 @@
 #include "engine/files/file.hpp"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <atomic>
 #include <cstring>
 
 #include "engine/check.hpp"
+#include "engine/files/inputs.hpp"
 
 namespace actorflow {
-namespace {
 
-bool write_all(int file, std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) return false;
-    if (count > 0) bytes = bytes.subspan(count);
-  }
-  return true;
+File File::open(const std::filesystem::path& path) {
+  note_input(path);
+  return {path, "rbe", "read"};
 }
-
-}  // namespace
 
 File::File(std::filesystem::path path, const char* mode, const char* verb)
     : path_(std::move(path)), verb_(verb), stream_(std::fopen(path_.c_str(), mode)) {
@@ -58,22 +48,6 @@ void File::write(std::span<const std::byte> bytes) {
 std::string read_whole_file(const std::filesystem::path& path) {
   File file = File::open(path);
   return file.read_text(file.size());
-}
-
-void write_whole_file(const std::filesystem::path& path, std::string_view header,
-                      std::span<const std::byte> data, Access access) {
-  static std::atomic<uint64_t> counter = 0;
-  const auto temporary = path.parent_path() / fmt::format(".partial-{}-{}", getpid(), counter++);
-  const int file = ::open(temporary.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
-                          access == Access::read_only ? 0444 : 0666);
-  int cause = 0;
-  const auto attempt = [&](bool succeeded) { cause = cause != 0 || succeeded ? cause : errno; };
-  attempt(file >= 0 && write_all(file, std::as_bytes(std::span(header))) && write_all(file, data));
-  attempt(file < 0 || close(file) == 0);
-  attempt(cause != 0 || std::rename(temporary.c_str(), path.c_str()) == 0);
-  if (cause == 0) return;
-  unlink(temporary.c_str());
-  fail("cannot write '{}': {}", path.string(), std::strerror(cause));
 }
 
 }  // namespace actorflow

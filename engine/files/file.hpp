@@ -11,8 +11,8 @@ namespace actorflow {
 /// An open file. Every failure is an `Error` with the path and the system's reason.
 class File {
  public:
-  static File open(const std::filesystem::path& path) { return {path, "rbe", "read"}; }
-  static File create(const std::filesystem::path& path) { return {path, "wbe", "write"}; }
+  /// The file counts as an input of whatever this thread guards.
+  static File open(const std::filesystem::path& path);
   static File append(const std::filesystem::path& path) { return {path, "abe", "write"}; }
 
   int descriptor() const { return fileno(stream_.get()); }
@@ -39,11 +39,5 @@ class File {
 };
 
 std::string read_whole_file(const std::filesystem::path& path);
-
-enum class Access : uint8_t { writable, read_only };
-
-/// Writes a header and then data under a temporary name, so that `path` only ever names a whole file.
-void write_whole_file(const std::filesystem::path& path, std::string_view header,
-                      std::span<const std::byte> data = {}, Access access = Access::writable);
 
 }  // namespace actorflow

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/files/file.hpp"
 #include "engine/files/mapping.hpp"
 #include "engine/files/npy_format.hpp"
 #include "engine/tensor/convert.hpp"
@@ -124,10 +125,13 @@ std::string npy_header(const Tensor& tensor) {
   return std::string(magic) + version_and_length + text;
 }
 
-void write_npy(const std::filesystem::path& path, const Tensor& tensor, Access access) {
+void write_npy(const std::filesystem::path& path, const Tensor& tensor, OutputKind kind) {
   const Tensor plain =
       convert(tensor, {tensor.dtype() == DType::bfloat16 ? DType::float32 : tensor.dtype(), {}});
-  write_whole_file(path, npy_header(plain), {plain.bytes(), static_cast<size_t>(plain.byte_size())}, access);
+  OutputFile file(path, kind);
+  file.write(npy_header(plain));
+  file.write({plain.bytes(), static_cast<size_t>(plain.byte_size())});
+  file.publish();
 }
 
 }  // namespace actorflow

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "engine/files/file.hpp"
+#include "engine/files/output.hpp"
 #include "engine/tensor/tensor.hpp"
 
 namespace actorflow {
@@ -11,6 +11,6 @@ namespace actorflow {
 Tensor read_npy(const std::filesystem::path& path);
 
 /// Writes a tensor in its logical shape. NumPy has no bfloat16, so that is written as float32.
-void write_npy(const std::filesystem::path& path, const Tensor& tensor, Access access = Access::writable);
+void write_npy(const std::filesystem::path& path, const Tensor& tensor, OutputKind kind = OutputKind::result);
 
 }  // namespace actorflow

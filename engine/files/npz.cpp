@@ -17,16 +17,16 @@ constexpr int64_t max_text_bytes = 64 << 20;
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 
-Archive open_archive(const fs::path& path, int flags, std::string_view verb) {
+Archive open_archive(const fs::path& path) {
   int code = 0;
-  if (zip_t* archive = zip_open(path.c_str(), flags, &code)) return {archive, zip_discard};
+  if (zip_t* archive = zip_open(path.c_str(), ZIP_RDONLY, &code)) return {archive, zip_discard};
   zip_error_t error;
   zip_error_init_with_code(&error, code);
   const std::string cause = code == ZIP_ER_NOZIP     ? "it is truncated, or not an npz file"
                             : fs::is_directory(path) ? "it is a directory"
                                                      : zip_error_strerror(&error);
   zip_error_fini(&error);
-  fail("cannot {} '{}': {}", verb, path.string(), cause);
+  fail("cannot read '{}': {}", path.string(), cause);
 }
 
 // Calls `parse(read, size)` on an entry's bytes.
@@ -73,10 +73,42 @@ void add_entry(zip_t* archive, const std::string& name, std::string_view head, c
     fail("cannot store '{}': {}", name, zip_strerror(archive));
 }
 
+// Shows libzip an output file as an empty archive that it may fill.
+struct Sink {
+  static zip_int64_t obey(void* state, void* data, zip_uint64_t length, zip_source_cmd_t command) {
+    Sink& sink = *static_cast<Sink*>(state);
+    try {
+      switch (command) {
+        case ZIP_SOURCE_SUPPORTS:
+          return ZIP_SOURCE_SUPPORTS_WRITABLE;
+        case ZIP_SOURCE_WRITE:
+          sink.file.write({static_cast<const std::byte*>(data), length});
+          return static_cast<zip_int64_t>(length);
+        case ZIP_SOURCE_SEEK_WRITE: {
+          const auto& target = *static_cast<const zip_source_args_seek_t*>(data);
+          sink.file.seek(target.offset, target.whence);
+          return 0;
+        }
+        case ZIP_SOURCE_TELL_WRITE:
+          return sink.file.seek(0, SEEK_CUR);
+        case ZIP_SOURCE_ERROR:
+          return -1;
+        default:
+          return 0;
+      }
+    } catch (...) {
+      sink.failure = std::current_exception();
+      return -1;
+    }
+  }
+
+  OutputFile& file;
+  std::exception_ptr failure;
+};
+
 }  // namespace
 
-NpzReader::NpzReader(fs::path path)
-    : path_(std::move(path)), archive_(open_archive(path_, ZIP_RDONLY, "read")) {}
+NpzReader::NpzReader(fs::path path) : path_(std::move(path)), archive_(open_archive(path_)) {}
 
 std::vector<std::string> NpzReader::names() const {
   std::vector<std::string> names;
@@ -102,15 +134,21 @@ std::optional<std::string> NpzReader::text(const std::string& entry) const {
   });
 }
 
-void write_npz(const fs::path& path, const std::map<std::string, Tensor>& arrays,
+void write_npz(OutputFile& file, const std::map<std::string, Tensor>& arrays,
                const std::map<std::string, std::string>& texts) {
   std::deque<std::string> headers;
-  Archive archive = open_archive(path, ZIP_CREATE | ZIP_TRUNCATE, "write");
+  Sink sink{file};
+  Archive archive(
+      zip_open_from_source(zip_source_function_create(Sink::obey, &sink, nullptr), ZIP_TRUNCATE, nullptr),
+      zip_discard);
+  check(archive != nullptr, "cannot write '{}': no archive can be started", file.path().string());
   for (const auto& [name, text] : texts) add_entry(archive.get(), name, text);
   for (const auto& [name, tensor] : arrays)
     add_entry(archive.get(), name + std::string(suffix), headers.emplace_back(npy_header(tensor)), tensor);
-  if (zip_close(archive.get()) != 0)
-    fail("cannot write '{}': {}", path.string(), zip_strerror(archive.get()));
+  if (zip_close(archive.get()) != 0) {
+    if (sink.failure) std::rethrow_exception(sink.failure);
+    fail("cannot write '{}': {}", file.path().string(), zip_strerror(archive.get()));
+  }
   static_cast<void>(archive.release());  // Closing has freed it.
 }
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 
+#include "engine/files/output.hpp"
 #include "engine/tensor/tensor.hpp"
 
 struct zip;
@@ -27,7 +28,7 @@ class NpzReader {
 };
 
 /// Writes row-major arrays, and texts beside them, with no compression.
-void write_npz(const std::filesystem::path& path, const std::map<std::string, Tensor>& arrays,
+void write_npz(OutputFile& file, const std::map<std::string, Tensor>& arrays,
                const std::map<std::string, std::string>& texts = {});
 
 }  // namespace actorflow

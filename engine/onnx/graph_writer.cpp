@@ -6,8 +6,6 @@
 
 #include "engine/check.hpp"
 #include "engine/onnx/graph_reader.hpp"
-#include "engine/onnx/onnx.hpp"
-#include "engine/onnx/tensor_proto.hpp"
 #include "engine/ops/operator.hpp"
 
 namespace actorflow {
@@ -25,7 +23,8 @@ void write_identity(onnx::GraphProto& proto, const std::string& from, const std:
 }
 
 // The last inputs of a subgraph may be tensors from outside, which ONNX has it use by their names there.
-void write_graph(onnx::GraphProto& proto, const Graph& graph, std::span<const std::string> captures = {}) {
+void write_graph(onnx::GraphProto& proto, const Graph& graph, const StoreTensor& store,
+                 std::span<const std::string> captures = {}) {
   proto.set_name(graph.name.empty() ? "graph" : graph.name);
   const auto describe = [&](onnx::ValueInfoProto& info, const std::string& name, ValueId id) {
     info.set_name(name);
@@ -41,12 +40,12 @@ void write_graph(onnx::GraphProto& proto, const Graph& graph, std::span<const st
         value.is_constant() && (value.is_initializer || !value.uses.empty())) {
       onnx::TensorProto& initializer = *proto.add_initializer();
       initializer.set_name(value.name);
-      store_tensor(initializer, value.facts.value);
+      store(initializer, value.facts.value);
     }
   }
   for (NodeId id : graph.order()) {
     if (id != graph.input_node() && id != graph.output_node())
-      write_node(*proto.add_node(), graph, graph.node(id));
+      write_node(*proto.add_node(), graph, graph.node(id), store);
   }
   for (size_t port = 0; port < graph.outputs().size(); ++port) {
     const ValueId id = graph.outputs()[port];
@@ -57,15 +56,15 @@ void write_graph(onnx::GraphProto& proto, const Graph& graph, std::span<const st
 }
 
 template <class T>
-onnx::AttributeProto to_attribute(const std::string& name, const T& value,
+onnx::AttributeProto to_attribute(const std::string& name, const T& value, const StoreTensor& store,
                                   std::span<const std::string> captures = {}) {
   if constexpr (std::is_same_v<T, Tensor>) {
     onnx::TensorProto tensor;
-    store_tensor(tensor, value);
+    store(tensor, value);
     return onnx::MakeAttribute(name, std::move(tensor));
   } else if constexpr (std::is_same_v<T, Subgraph>) {
     onnx::GraphProto graph;
-    write_graph(graph, *value, captures);
+    write_graph(graph, *value, store, captures);
     return onnx::MakeAttribute(name, std::move(graph));
   } else if constexpr (std::is_same_v<T, double>) {
     return onnx::MakeAttribute(name, static_cast<float>(value));
@@ -96,7 +95,7 @@ void write_type(onnx::TypeProto& proto, const Facts& facts) {
   }
 }
 
-void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node) {
+void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node, const StoreTensor& store) {
   proto.set_name(node.name);
   proto.set_op_type(node.op);
   if (const size_t separator = node.op.find("::"); separator != std::string::npos) {
@@ -114,9 +113,9 @@ void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node) {
   for (const auto& entry : node.attributes) {
     if (entry.first == "captures") continue;
     *proto.add_attribute() = std::visit(
-        [&](const auto& value) { return to_attribute(entry.first, value, captures); }, entry.second);
+        [&](const auto& value) { return to_attribute(entry.first, value, store, captures); }, entry.second);
   }
-  if (node.body) *proto.add_attribute() = to_attribute("body", node.body);
+  if (node.body) *proto.add_attribute() = to_attribute("body", node.body, store);
   for (NodeId earlier : node.after) {
     if (earlier == graph.input_node()) continue;
     auto& entry = *proto.add_metadata_props();
@@ -125,11 +124,12 @@ void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node) {
   }
 }
 
-std::string export_onnx(const Graph& graph, int opset) {
+onnx::ModelProto write_model(const OnnxModel& source, const StoreTensor& store) {
+  const auto& [graph, opset] = source;
   onnx::ModelProto model;
   model.set_ir_version(ir_version);
   model.set_producer_name("actorflow");
-  write_graph(*model.mutable_graph(), graph);
+  write_graph(*model.mutable_graph(), graph, store);
   for (const auto& [key, value] : graph.metadata) {
     auto& entry = *model.add_metadata_props();
     entry.set_key(key);
@@ -143,9 +143,7 @@ std::string export_onnx(const Graph& graph, int opset) {
     entry.set_domain(domain);
     entry.set_version(domain.empty() ? opset : 1);
   }
-  std::string bytes;
-  check(model.SerializeToString(&bytes), "the model is past the 2 GiB that one ONNX file can hold");
-  return bytes;
+  return model;
 }
 
 }  // namespace actorflow

@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/files/file.hpp"
+#include "engine/files/inputs.hpp"
 #include "engine/files/mapping.hpp"
 #include "engine/graph/limits.hpp"
 #include "engine/onnx/graph_reader.hpp"
@@ -125,6 +126,7 @@ std::map<std::string, Tensor> take_external_weights(onnx::GraphProto& graph,
     const auto& entries = proto.external_data();
     const auto location = std::ranges::find(entries, "location", &onnx::StringStringEntryProto::key);
     if (proto.data_location() != onnx::TensorProto::EXTERNAL || location == entries.end()) continue;
+    note_input(path.parent_path() / location->value());
     const Form form{dtype_from_onnx(proto.data_type()), {}};
     const Shape shape(proto.dims().begin(), proto.dims().end());
     const bool is_short = stored_bytes(form, shape) <= max_setting_bytes;

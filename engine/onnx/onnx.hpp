@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 
+#include "engine/files/output.hpp"
 #include "engine/graph/graph.hpp"
 
 namespace actorflow {
@@ -12,8 +13,20 @@ namespace actorflow {
 Graph import_onnx_file(const std::filesystem::path& path);
 Graph import_onnx_bytes(std::string_view bytes);
 
-/// A graph whose facts are inferred, as the bytes of an ONNX file.
-std::string export_onnx(const Graph& graph, int opset);
+/// A graph whose facts are inferred, and the operator set to write it in.
+struct OnnxModel {
+  Graph graph;
+  int opset;
+};
+
+/// The most that protobuf allows.
+inline constexpr int64_t max_onnx_bytes = INT32_MAX;
+
+/// The bytes of an ONNX file. Fails on a model that is too large for one.
+std::string export_onnx(const OnnxModel& model);
+/// If the file would pass `max_bytes`, its tensors go beside it as external data, in `NAME.data`.
+void save_onnx(const OnnxModel& model, const std::filesystem::path& path, OutputKind kind,
+               int64_t max_bytes = max_onnx_bytes);
 
 /// The operators of ONNX's default domain, in alphabetical order.
 Texts onnx_operator_names();

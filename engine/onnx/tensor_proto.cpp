@@ -105,10 +105,14 @@ Tensor take_tensor(onnx::TensorProto& proto, const fs::path& model_path) {
   return with_canonical_bools(take_stored(proto, model_path));
 }
 
+void describe_tensor(onnx::TensorProto& proto, const Tensor& tensor) {
+  proto.set_data_type(onnx_code(tensor.dtype()));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+}
+
 void store_tensor(onnx::TensorProto& proto, const Tensor& tensor) {
   const Tensor plain = convert(tensor, {tensor.dtype(), {}});
-  proto.set_data_type(onnx_code(plain.dtype()));
-  proto.mutable_dims()->Assign(plain.shape().begin(), plain.shape().end());
+  describe_tensor(proto, plain);
   proto.set_raw_data(plain.bytes(), plain.byte_size());
 }
 

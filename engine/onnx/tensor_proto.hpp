@@ -12,6 +12,8 @@ namespace actorflow {
 /// memory.
 Tensor take_tensor(onnx::TensorProto& proto, const std::filesystem::path& model_path);
 
+/// The type and the shape, with no data.
+void describe_tensor(onnx::TensorProto& proto, const Tensor& tensor);
 void store_tensor(onnx::TensorProto& proto, const Tensor& tensor);
 
 }  // namespace actorflow

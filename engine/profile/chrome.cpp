@@ -2,7 +2,7 @@
 #include <set>
 
 #include "engine/check.hpp"
-#include "engine/files/file.hpp"
+#include "engine/files/output.hpp"
 #include "engine/profile/exports.hpp"
 #include "engine/profile/tables.hpp"
 #include "engine/profile/tracks.hpp"
@@ -20,7 +20,7 @@ std::string microseconds(int64_t nanoseconds) {
 class ChromeWriter {
  public:
   ChromeWriter(const std::filesystem::path& path, const Activity& activity)
-      : activity_(activity), tracks_(activity), file_(File::create(path)) {}
+      : activity_(activity), tracks_(activity), file_(path) {}
 
   void write() {
     file_.write(R"({"displayTimeUnit":"ns","traceEvents":[)");
@@ -38,6 +38,7 @@ class ChromeWriter {
     }
     file_.write(buffer_ + fmt::format("\n],\"otherData\":{{\"is_truncated\":{},\"is_virtual\":{}}}}}\n",
                                       activity_.trace.is_truncated, activity_.trace.processes[0].is_virtual));
+    file_.publish();
   }
 
  private:
@@ -107,7 +108,7 @@ class ChromeWriter {
 
   const Activity& activity_;
   Tracks tracks_;
-  File file_;
+  OutputFile file_;
   std::string buffer_;
   std::string_view opening_ = "\n{";
 };

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "engine/check.hpp"
-#include "engine/files/file.hpp"
+#include "engine/files/output.hpp"
 #include "engine/profile/analysis.hpp"
 #include "engine/profile/exports.hpp"
 #include "engine/profile/tables.hpp"
@@ -192,7 +192,7 @@ void write_profile_page(const std::filesystem::path& path, const Activity& activ
     return fmt::format(R"({{"rank":{},"name":{}}})", track.rank, json_string(track.name));
   };
 
-  File file = File::create(path);
+  OutputFile file(path);
   const size_t mark = page.find(data_mark);
   file.write(page.substr(0, mark));
   file.write(fmt::format(
@@ -204,6 +204,7 @@ void write_profile_page(const std::filesystem::path& path, const Activity& activ
       graph_json(activity, steps), slices.left_out));
   file.write(slices.json() + "}");
   file.write(page.substr(mark + data_mark.size()));
+  file.publish();
 }
 
 }  // namespace actorflow

@@ -7,8 +7,6 @@
 #include <oneapi/tbb/task_group.h>
 
 #include <algorithm>
-#include <cmath>
-#include <fstream>
 #include <map>
 #include <thread>
 #include <utility>
@@ -16,6 +14,7 @@
 #include "engine/check.hpp"
 #include "engine/threads/float_mode.hpp"
 #include "engine/threads/hand_over.hpp"
+#include "engine/threads/limits.hpp"
 #include "engine/threads/loop_meter.hpp"
 #include "engine/threads/shared_loop.hpp"
 
@@ -46,14 +45,48 @@ class Override {
   T before_;
 };
 
-int quota_cores() {
-  double quota = 0, period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+// oneTBB starts a worker when it is first wanted, from another worker, and aborts the process if it cannot.
+// So the workers of all pools start ahead of need, after a trial, and oneTBB may have no more than those.
+class Workers {
+ public:
+  explicit Workers(int count) : count_(count) {
+    const std::lock_guard lock(mutex);
+    if (const int needed = std::min(wanted + count, Pool::max_threads); needed > started) start(needed);
+    wanted += count;
   }
-  return quota > 0 && period > 0 ? static_cast<int>(std::ceil(quota / period)) : Pool::max_threads;
-}
+  Workers(const Workers&) = delete;
+  ~Workers() { wanted -= count_; }
+
+ private:
+  static void start(int total) {
+    check_threads_can_start(total - started);
+    started = total;
+    // The lowest limit holds, so the last one must go. This also lifts the one from the number of cores.
+    static std::unique_ptr<tbb::global_control> limit;
+    limit = std::make_unique<tbb::global_control>(tbb::global_control::max_allowed_parallelism, total + 1);
+
+    // Each task holds its worker until all have one. Those that are busy elsewhere have started anyway.
+    std::mutex meeting;
+    std::condition_variable all_came;
+    int missing = total + 1;
+    const auto meet = [&, deadline = std::chrono::steady_clock::now() + max_start_wait] {
+      std::unique_lock lock(meeting);
+      if (--missing == 0) all_came.notify_all();
+      all_came.wait_until(lock, deadline, [&] { return missing == 0; });
+    };
+    tbb::task_group group;
+    tbb::task_arena(total + 1, 1).execute([&] {
+      for (int worker = 0; worker < total; ++worker) group.run(meet);
+      group.run_and_wait(meet);
+    });
+  }
+
+  static constexpr std::chrono::milliseconds max_start_wait{100};
+  static inline std::mutex mutex;
+  static inline std::atomic<int> wanted = 0;
+  static inline int started = 0;
+  int count_;
+};
 
 }  // namespace
 
@@ -78,7 +111,7 @@ void Latch::wait() {
 // thread of our own stands in. With a worker for every seat, a caller would find them all taken by workers
 // that only spin.
 struct Pool::State {
-  explicit State(int threads) : threads(threads), arena(threads, 1), loops(threads) {}
+  explicit State(int threads) : threads(threads), workers(threads - 1), arena(threads, 1), loops(threads) {}
 
   // Returns false if there was no task.
   bool run_most_urgent() {
@@ -189,6 +222,7 @@ struct Pool::State {
   }
 
   int threads;
+  Workers workers;
   tbb::task_arena arena;
   // By seat.
   std::vector<SharedLoop> loops;
@@ -209,10 +243,9 @@ struct Pool::State {
 Pool::Pool(int threads) {
   check(threads >= 1 && threads <= max_threads, "the thread count must be from 1 to {}, not {}", max_threads,
         threads);
-  // Each arena sets its own limit, so lift the one that oneTBB takes from the number of cores.
-  static const tbb::global_control lifted(tbb::global_control::max_allowed_parallelism, max_threads + 1);
   state_ = std::make_unique<State>(threads);
   hand_over(&state_->arena);
+  check_threads_can_start(1);
   state_->stand_in_thread = std::thread(&State::stand_in, state_.get());
 }
 

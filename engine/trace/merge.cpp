@@ -214,7 +214,11 @@ Trace read_traces(const std::vector<std::filesystem::path>& paths) {
       if (are_of_one_job(ranks[0], part)) ranks.push_back(std::move(part));
     }
   }
-  return merge_traces(std::move(ranks));
+  InputFiles files;
+  for (const Trace& rank : ranks) files.add(rank.files);
+  Trace whole = merge_traces(std::move(ranks));
+  whole.files = std::move(files);
+  return whole;
 }
 
 }  // namespace actorflow

@@ -2,10 +2,10 @@
 
 #include <unistd.h>
 
-#include <charconv>
 #include <cstdlib>
 #include <fstream>
 
+#include "engine/collective/launcher.hpp"
 #include "engine/threads/clock.hpp"
 
 namespace actorflow {
@@ -24,20 +24,15 @@ std::string first_variable(std::initializer_list<const char*> names) {
   return {};
 }
 
-int number_in(std::initializer_list<const char*> names, int fallback) {
-  const std::string text = first_variable(names);
-  std::from_chars(text.data(), text.data() + text.size(), fallback);
-  return fallback;
-}
-
 }  // namespace
 
 ProcessRecord describe_process(int threads) {
   const std::chrono::nanoseconds wall = std::chrono::system_clock::now().time_since_epoch();
   const int64_t clock_offset = wall.count() - now_ns();
+  const World world = mpi_world().value_or(World{});
   return {.threads = threads,
-          .rank = number_in({"OMPI_COMM_WORLD_RANK", "PMI_RANK"}, 0),
-          .world = number_in({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}, 1),
+          .rank = world.rank,
+          .world = world.size,
           .job = first_variable({"PMIX_NAMESPACE", "PMI_KVSNAME"}),
           .clock = first_word("/proc/sys/kernel/random/boot_id"),
           .clock_offset = clock_offset};

@@ -4,6 +4,7 @@
 
 #include "engine/check.hpp"
 #include "engine/files/file.hpp"
+#include "engine/files/output.hpp"
 #include "engine/trace/chunks.hpp"
 
 namespace actorflow {
@@ -129,7 +130,7 @@ Trace read_chunks(File& file, int64_t left, uint32_t version) {
 }
 
 template <class Record>
-void write_array(File& file, ChunkHeader::Type type, std::span<const Record> records) {
+void write_array(OutputFile& file, ChunkHeader::Type type, std::span<const Record> records) {
   constexpr size_t per_chunk = 1 << 24;
   for (size_t first = 0; first < records.size(); first += per_chunk) {
     const auto payload = std::as_bytes(records.subspan(first, std::min(per_chunk, records.size() - first)));
@@ -155,8 +156,10 @@ Trace read_trace(const std::filesystem::path& path) {
   check(version >= 1 && version <= trace_version,
         "'{}' is a trace of version {}, and this actorflow reads versions 1 to {}", path.string(), version,
         trace_version);
-  return in_context([&] { return fmt::format("'{}' is damaged", path.string()); },
-                    [&] { return read_chunks(file, left, version); });
+  Trace trace = in_context([&] { return fmt::format("'{}' is damaged", path.string()); },
+                           [&] { return read_chunks(file, left, version); });
+  trace.files.add(path);
+  return trace;
 }
 
 void write_trace(const std::filesystem::path& path, const Trace& trace) {
@@ -171,12 +174,13 @@ void write_trace(const std::filesystem::path& path, const Trace& trace) {
   for (const CounterRecord& counter : trace.counters) head.add(counter);
   if (!trace.is_truncated) tail.add(ChunkHeader::whole);
 
-  File file = File::create(path);
+  OutputFile file(path, OutputKind::trace);
   file.write(head.bytes);
   write_array(file, ChunkHeader::device_times, std::span(trace.device_times));
   write_array(file, ChunkHeader::loops, std::span(trace.loops));
   write_array(file, ChunkHeader::messages, std::span(trace.messages));
   file.write(tail.bytes);
+  file.publish();
 }
 
 std::filesystem::path rank_file(const std::filesystem::path& path, int rank) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/files/inputs.hpp"
 #include "engine/trace/records.hpp"
 
 namespace actorflow {
@@ -36,6 +37,8 @@ struct Trace {
   std::vector<LoopRecord> loops;
   /// A file was cut short or its writer was killed, and it was read as far as it goes.
   bool is_truncated = false;
+  /// Those that it was read from.
+  InputFiles files;
 
   /// Empty for a label that the trace lacks.
   std::string_view label(uint32_t id) const;

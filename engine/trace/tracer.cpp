@@ -1,5 +1,6 @@
 #include "engine/trace/tracer.hpp"
 
+#include <algorithm>
 #include <condition_variable>
 #include <map>
 #include <mutex>
@@ -9,7 +10,10 @@
 
 #include "engine/check.hpp"
 #include "engine/dump/options.hpp"
-#include "engine/files/file.hpp"
+#include "engine/files/inputs.hpp"
+#include "engine/files/notes.hpp"
+#include "engine/files/output.hpp"
+#include "engine/threads/limits.hpp"
 #include "engine/threads/loop_meter.hpp"
 #include "engine/trace/chunks.hpp"
 #include "engine/trace/process.hpp"
@@ -62,13 +66,32 @@ struct Tracer::State {
     return steps.contains(step);
   }
 
-  // These two need `file_mutex`.
-  void write(std::span<const std::byte> bytes) {
+  // These need `file_mutex`, down to `drain`.
+  void attempt(const auto& action) {
     try {
-      if (file && !failure && !bytes.empty()) file->write(bytes);
+      if (file && !failure) action();
     } catch (const Error&) {
       failure = std::current_exception();
     }
+  }
+
+  void write(std::span<const std::byte> bytes) {
+    attempt([&] { file->write(bytes); });
+  }
+
+  void publish() {
+    attempt([&] { file->publish(); });
+    is_published = true;
+  }
+
+  void write_messages(std::span<const MessageRecord> records) {
+    write_chunk(ChunkHeader::messages, std::as_bytes(records));
+    const auto has = [&](MessageKind kind) {
+      return std::ranges::count(records, kind, &MessageRecord::kind) > 0;
+    };
+    if (is_published) return;
+    has_plan |= has(MessageKind::agreed);
+    if (has(MessageKind::start)) publish();
   }
 
   void write_chunk(ChunkHeader::Type type, std::span<const std::byte> payload = {}) {
@@ -91,8 +114,7 @@ struct Tracer::State {
     if (samples_memory) chunks.add(CounterRecord{"memory", now_ns(), resident_bytes(), rank});
     write(chunks.bytes);
     is_whole = false;
-    for (const auto& [ring, end] : ends)
-      ring->take(end, [&](auto records) { write_chunk(ChunkHeader::messages, std::as_bytes(records)); });
+    for (const auto& [ring, end] : ends) ring->take(end, [&](auto records) { write_messages(records); });
   }
 
   template <class Queue>
@@ -122,13 +144,16 @@ struct Tracer::State {
     }
   }
 
-  void end() {
+  enum class Ending : uint8_t { asked_for, orderly, by_error };
+
+  void end(Ending ending) {
     tracer.epoch_ = 0;
     writer = {};
     metering.reset();
     catch_up();
     const std::lock_guard lock(file_mutex);
     if (!is_whole) write_chunk(ChunkHeader::whole);
+    if (ending == Ending::asked_for || (ending == Ending::orderly && has_plan)) publish();
     file.reset();
     if (failure) std::rethrow_exception(std::exchange(failure, nullptr));
   }
@@ -136,12 +161,16 @@ struct Tracer::State {
   Tracer& tracer;
 
   std::mutex switch_mutex;
+  InputFiles inputs;
+  // Absolute, since the program may change its folder.
+  std::filesystem::path path;
+
   std::mutex deferred_mutex;
 
   std::mutex file_mutex;
   std::map<std::thread::id, Ring> rings;
-  std::optional<File> file;
-  bool is_whole = false;
+  std::unique_ptr<OutputFile> file;
+  bool is_whole = false, is_published = false, has_plan = false;
   // Nothing is written after it, so that the file stays readable.
   std::exception_ptr failure;
 
@@ -165,9 +194,9 @@ Tracer::Tracer() : trusts_counter_(is_counter_steady()), state_(std::make_unique
 
 Tracer::~Tracer() {
   try {
-    stop();
+    state_->end(std::uncaught_exceptions() > 0 ? State::Ending::by_error : State::Ending::orderly);
   } catch (const Error& error) {
-    std::fprintf(stderr, "actorflow: %s\n", error.what());
+    print_note(fmt::format("actorflow: {}", error.what()));
   }
 }
 
@@ -176,19 +205,25 @@ void Tracer::start(const std::filesystem::path& path, int threads, const std::st
   Iterations selected =
       in_context([] { return "the steps to trace"; }, [&] { return Iterations::parse(steps); });
   const std::lock_guard switching(state.switch_mutex);
-  state.end();
-
   const ProcessRecord process = describe_process(threads);
+  const std::filesystem::path own_path = rank_file(path, process.rank);
+  state.inputs.protect_from(own_path);
+  state.end(State::Ending::asked_for);
+
+  check_threads_can_start(1);
   ChunkWriter head;
   head.add_file_header();
   head.add(process);
   head.add(read_clocks(*this));
-  File file = File::create(rank_file(path, process.rank));
-  file.write(head.bytes);
+  auto file = std::make_unique<OutputFile>(own_path, OutputKind::trace);
+  file->write(head.bytes);
+  if (!file->replaces_data()) file->publish();
+  state.path = std::filesystem::absolute(own_path);
 
   const std::scoped_lock lock(state.file_mutex, state.notes_mutex, state.steps_mutex);
+  state.is_published = !file->replaces_data();
   state.file = std::move(file);
-  state.is_whole = false;
+  state.is_whole = state.has_plan = false;
   state.labels.clear();
   state.rank = process.rank;
   state.is_among_steps = selected.contains(0);
@@ -203,12 +238,24 @@ void Tracer::flush() {
   state_->catch_up();
   const std::lock_guard lock(state_->file_mutex);
   if (!state_->is_whole) state_->write_chunk(ChunkHeader::whole);
+  if (state_->has_plan) state_->publish();
   if (state_->failure) std::rethrow_exception(state_->failure);
 }
 
 void Tracer::stop() {
   const std::lock_guard switching(state_->switch_mutex);
-  state_->end();
+  state_->end(State::Ending::asked_for);
+}
+
+void Tracer::protect(const InputFiles& inputs) {
+  const std::lock_guard switching(state_->switch_mutex);
+  state_->inputs.add(inputs);
+  try {
+    if (epoch() != 0) inputs.protect_from(state_->path);
+  } catch (const Error&) {
+    state_->end(State::Ending::by_error);
+    throw;
+  }
 }
 
 bool Tracer::selects(MessageKind kind, uint64_t run, uint64_t step) {

@@ -12,6 +12,7 @@
 namespace actorflow {
 
 class ChunkWriter;
+class InputFiles;
 
 /// Streams records to a trace file. Each thread fills a ring of its own, and a thread of the tracer's empties
 /// them all many times a second, so memory is bounded and a killed process loses little. Thread-safe.
@@ -22,10 +23,16 @@ class Tracer {
 
   /// Ends any trace in progress and begins another, of the given global steps. Under MPI, each rank but the
   /// first writes to its `rank_file`.
+  ///
+  /// A job that fails before it starts must not cost an earlier trace. So one that is in the file stays until
+  /// a run begins, until `stop`, or, once a graph is planned, until `flush` or the tracer's orderly end.
   void start(const std::filesystem::path& path, int threads, const std::string& steps = "all");
   /// Both fail if any write to the file did.
   void flush();
   void stop();
+
+  /// Keeps this trace and later ones off these files. Fails, and gives the trace up, if it is aimed at one.
+  void protect(const InputFiles& inputs);
 
   /// Differs for each trace, and is 0 while there is none.
   uint32_t epoch() const { return epoch_.load(std::memory_order_relaxed); }

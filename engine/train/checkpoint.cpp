@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/check.hpp"
-#include "engine/files/durable.hpp"
+#include "engine/files/contents.hpp"
 #include "engine/files/npz.hpp"
 #include "engine/train/digest.hpp"
 
@@ -15,7 +15,6 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr int format_version = 1;
-const std::string file_name = "checkpoint.npz", record_name = "checkpoint.json";
 
 void check_finite(const std::string& name, const Tensor& tensor) {
   if (!dtypes::floats.contains(tensor.dtype())) return;
@@ -88,17 +87,20 @@ void check_tensors(const NamedTensors& tensors, const Graph& model) {
 void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint) {
   for (const auto& [name, tensor] : checkpoint.state.tensors) check_finite(name, tensor);
   const std::string record = record_of(checkpoint).dump(1, ' ', false, Json::error_handler_t::replace);
-  make_folder(folder);
-  replace_durably(folder / file_name, [&](const fs::path& draft) {
-    write_npz(draft, checkpoint.state.tensors, {{record_name, record}});
-  });
+  OutputFile file(folder / checkpoint_file, OutputKind::job_state);
+  write_npz(file, checkpoint.state.tensors, {{checkpoint_record, record}});
+  file.publish();
+}
+
+fs::path checkpoint_in(const fs::path& folder) {
+  return fs::is_regular_file(folder) ? folder : folder / checkpoint_file;
 }
 
 Checkpoint read_checkpoint(const fs::path& folder) {
-  const fs::path path = fs::is_regular_file(folder) ? folder : folder / file_name;
+  const fs::path path = checkpoint_in(folder);
   check(fs::exists(path), "there is no checkpoint '{}'", path.string());
   const NpzReader archive(path);
-  const auto text = archive.text(record_name);
+  const auto text = archive.text(checkpoint_record);
   check(text.has_value(), "'{}' is not a checkpoint", path.string());
   const Json record = Json::parse(*text);
   Checkpoint checkpoint = checkpoint_of(record);

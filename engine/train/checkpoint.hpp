@@ -17,6 +17,8 @@ struct Checkpoint {
 
 /// Replaces a folder's checkpoint in one durable step. Fails, and leaves it, if a tensor is not finite.
 void write_checkpoint(const std::filesystem::path& folder, const Checkpoint& checkpoint);
+/// The file that `read_checkpoint` reads. In place of the folder, both also take that file.
+std::filesystem::path checkpoint_in(const std::filesystem::path& folder);
 /// Fails on one that is missing, damaged or of a later format.
 Checkpoint read_checkpoint(const std::filesystem::path& folder);
 

@@ -61,10 +61,12 @@ Batch take_rows(const Batch& arrays, std::span<const int64_t> rows) {
   return taken;
 }
 
-Dataset::Dataset(Batch arrays) : arrays_(std::move(arrays)), size_(sample_count(arrays_)) {}
+Dataset::Dataset(Batch arrays, InputFiles files)
+    : arrays_(std::move(arrays)), size_(sample_count(arrays_)), files_(std::move(files)) {}
 
 Dataset Dataset::read(const Texts& sources, const Texts& wanted) {
   Batch arrays;
+  InputFiles files;
   Texts found;
   const auto offer = [&](const std::string& name, const std::function<Tensor()>& read) {
     check(std::ranges::count(found, name) == 0, "the array '{}' is given twice", name);
@@ -74,16 +76,19 @@ Dataset Dataset::read(const Texts& sources, const Texts& wanted) {
   for (const std::string& source : sources) {
     const size_t sign = source.find('=');
     if (sign != std::string::npos && !std::filesystem::exists(source)) {
+      files.add(source.substr(sign + 1));
       offer(source.substr(0, sign), [&] { return map_npy(source.substr(sign + 1)); });
       continue;
     }
     check(!source.ends_with(".npy"), "'{0}' holds one array, so say which: NAME={0}", source);
+    files.add(source);
     const NpzReader archive(source);
     for (const std::string& name : archive.names()) offer(name, [&] { return archive.array(name); });
   }
   for (const std::string& name : wanted)
     check(arrays.contains(name), "the data has no array '{}'; it has {}, and needs {}", name, found, wanted);
-  return Dataset(std::move(arrays));
+  note_inputs(files);
+  return Dataset(std::move(arrays), std::move(files));
 }
 
 DataSource Dataset::batches(const Batching& batching, uint64_t seed) const {

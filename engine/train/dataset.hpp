@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "engine/files/inputs.hpp"
 #include "engine/train/step.hpp"
 
 namespace actorflow {
@@ -42,12 +43,14 @@ struct Batching {
 /// stay in their own dtypes.
 class Dataset {
  public:
-  explicit Dataset(Batch arrays);
+  explicit Dataset(Batch arrays, InputFiles files = {});
   /// Each source is `FILE.npz` or `NAME=FILE.npy`. Only the `wanted` arrays are read, and all must be there.
   static Dataset read(const Texts& sources, const Texts& wanted);
 
   int64_t size() const { return size_; }
   const Batch& arrays() const { return arrays_; }
+  /// Those that it was read from.
+  const InputFiles& files() const { return files_; }
 
   /// Each epoch's order follows from the seed and its number alone.
   DataSource batches(const Batching& batching, uint64_t seed) const;
@@ -55,6 +58,7 @@ class Dataset {
  private:
   Batch arrays_;
   int64_t size_;
+  InputFiles files_;
 };
 
 }  // namespace actorflow

@@ -44,7 +44,7 @@ Graph inference_graph(Graph model, const NamedTensors& weights) {
   return model;
 }
 
-std::string export_trained(const Graph& model, const NamedTensors& weights, const Texts& parameters) {
+OnnxModel export_trained(const Graph& model, const NamedTensors& weights, const Texts& parameters) {
   Graph graph = inference_graph(model, weights);
   declare_types(graph);
   std::erase_if(graph.metadata, [](const auto& entry) {
@@ -52,7 +52,8 @@ std::string export_trained(const Graph& model, const NamedTensors& weights, cons
   });
   graph.metadata[parameters_key] =
       nlohmann::json(parameters).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-  return export_onnx(graph, opset_of(graph));
+  const int opset = opset_of(graph);
+  return {std::move(graph), opset};
 }
 
 }  // namespace actorflow

@@ -1,6 +1,7 @@
 // From a model in training to ordinary ones.
 #pragma once
 
+#include "engine/onnx/onnx.hpp"
 #include "engine/train/parameters.hpp"
 
 namespace actorflow {
@@ -8,7 +9,7 @@ namespace actorflow {
 /// The model in inference mode, with these values of its parameters as constants of the same names.
 Graph inference_graph(Graph model, const NamedTensors& weights);
 
-/// That as an ONNX file, which lists `parameters` so that it can be trained again.
-std::string export_trained(const Graph& model, const NamedTensors& weights, const Texts& parameters);
+/// That for an ONNX file, which lists `parameters` so that it can be trained again.
+OnnxModel export_trained(const Graph& model, const NamedTensors& weights, const Texts& parameters);
 
 }  // namespace actorflow

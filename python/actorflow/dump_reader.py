@@ -24,6 +24,8 @@ class DumpedTensors(Mapping[str, NDArray[Any]]):
     a name gives the first trip, and in training the first micro-batch; `records` with `load` give the others.
     """
 
+    __slots__ = ("_by_name", "_names", "folder", "manifest", "records")
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.manifest = _read_manifest(folder)
@@ -61,6 +63,8 @@ class DumpedTensors(Mapping[str, NDArray[Any]]):
 
 class Dump:
     """One graph's dump: `dump[rank, iteration]` is its tensors, and `dump[rank, iteration, name]` one."""
+
+    __slots__ = ("_folders",)
 
     def __init__(self, folders: Mapping[tuple[int, str], Path]) -> None:
         self._folders = folders

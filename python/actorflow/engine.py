@@ -41,6 +41,8 @@ class Engine(_native.Engine):
     `shuffle_seed` resumes actors in a random order.
     """
 
+    __slots__ = ("__weakref__",)
+
     def __init__(
         self,
         threads: int | None = None,

@@ -16,6 +16,8 @@ Inputs = Mapping[str, Any]
 class Model(_native.Model):
     """A planned graph, from `Engine.load`. Any number of threads may run it at once."""
 
+    __slots__ = ("__weakref__",)
+
     @property
     def inputs(self) -> list[TensorInfo]:
         return [_info(*parts) for parts in self._inputs()]

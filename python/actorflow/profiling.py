@@ -14,9 +14,13 @@ ROWS_TO_PRINT = 10
 class Comparison(Report):
     """The keys of `actorflow profile --compare --json`."""
 
+    __slots__ = ()
+
 
 class Profile(Report):
     """The keys of `actorflow profile --json`."""
+
+    __slots__ = ("_native",)
 
     def __init__(self, native: _native.Profiler) -> None:
         super().__init__(native.json(), native.text(ROWS_TO_PRINT))

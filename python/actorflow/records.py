@@ -35,6 +35,8 @@ class Report(dict[str, Any]):
     Each list of records in it is one that `pandas.DataFrame` accepts.
     """
 
+    __slots__ = ("table",)
+
     def __init__(self, fields: str | bytes, table: str | bytes) -> None:
         super().__init__(json.loads(fields))
         self.table = table if isinstance(table, str) else as_text(table)
@@ -50,6 +52,8 @@ class Report(dict[str, Any]):
 
 class Explanation(Report):
     """A plan, with the keys of `actorflow explain --json`."""
+
+    __slots__ = ()
 
 
 class Latency(NamedTuple):

@@ -1,18 +1,23 @@
 """Predicts the time and memory of a training step on a cluster."""
 
 import json
+import os
+import pathlib
 from collections.abc import Mapping
 from typing import Any, Literal, Unpack
 
 from . import _native
 from .dumping import Path
 from .engine import Engine, Source, checked_source
+from .errors import Error
 from .records import Report
 from .train_options import Cluster, TrainOptions, native_cluster, native_train_options
 
 
 class Prediction(Report):
     """The keys of `actorflow simulate --json`. It prints as that command does."""
+
+    __slots__ = ()
 
 
 class Simulator(_native.Simulator):
@@ -21,6 +26,8 @@ class Simulator(_native.Simulator):
     `model` is as for a `Trainer`, or a description such as "gpt:layers=24,hidden=2048,heads=16,seq=1024". A
     cluster is the path of its file, or that file's contents as a mapping.
     """
+
+    __slots__ = ()
 
     def __init__(self, model: Source, engine: Engine | None = None, **options: Unpack[TrainOptions]) -> None:
         super().__init__(engine or Engine(), checked_source(model), native_train_options(options))
@@ -34,11 +41,17 @@ class Simulator(_native.Simulator):
         trace: Path | None = None,
     ) -> Prediction:
         """One step of a global batch. `stragglers` says how many times as long some ranks take to compute."""
+        if isinstance(cluster, str | os.PathLike) and trace is not None and _is_same_file(cluster, trace):
+            raise Error(f"cannot write '{trace}': that would overwrite the input '{cluster}'")
         return Prediction(*self._predict(native_cluster(cluster), batch, dict(stragglers or {}), trace))
 
     def search(self, cluster: Cluster, batch: int, top: int = 10) -> list[Prediction]:
         """The fastest layouts of the ranks that fit the devices' memory, best first."""
         return [Prediction(*found) for found in self._search(native_cluster(cluster), batch, top)]
+
+
+def _is_same_file(a: Path, b: Path) -> bool:
+    return pathlib.Path(b).exists() and pathlib.Path(b).samefile(a)
 
 
 def collective_us(

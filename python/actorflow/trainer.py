@@ -45,6 +45,11 @@ class FitResult(NamedTuple):
     def losses(self) -> list[float]:
         return [report.loss for report in self.steps]
 
+    @property
+    def skipped_steps(self) -> list[int]:
+        """The global steps that left the weights alone."""
+        return [report.step for report in self.steps if report.is_skipped]
+
 
 class Evaluation(NamedTuple):
     loss: float
@@ -58,6 +63,9 @@ class Trainer(_native.Trainer):
     All ranks live in this process, unless `mpirun` started it: then each process is one rank, and all make
     the same calls with the same data. No call holds the GIL while it computes.
     """
+
+    # With no `__dict__`, `trainer.lr = 0` is an error and not a new attribute that nothing reads.
+    __slots__ = ("__weakref__",)
 
     def __init__(self, model: Source, engine: Engine | None = None, **options: Unpack[TrainOptions]) -> None:
         super().__init__(engine or Engine(), checked_source(model), native_train_options(options))
@@ -78,6 +86,7 @@ class Trainer(_native.Trainer):
         drop_last: bool = False,
         output: Path | None = None,
         checkpoint_every: int = 0,
+        overwrite: bool = False,
         on_step: Callable[[StepReport], object] | None = None,
     ) -> FitResult:
         """Steps through the data, from where the last fit or the checkpoint left off.
@@ -87,11 +96,12 @@ class Trainer(_native.Trainer):
 
         `steps` and `epochs` are totals, and the first that is reached ends the fit; with neither, it goes to
         the end of the epoch. So does `on_step` returning False, or Ctrl-C once the step has finished. However
-        it ends but by an error, the folder `output` gets a checkpoint and `model.onnx`.
+        it ends but by an error, the folder `output` gets a checkpoint and `model.onnx`. Those of another job
+        are replaced only with `overwrite`. Under fp16, it is an error if every step was skipped.
         """
         if min(steps or 0, epochs or 0, checkpoint_every) < 0:
             raise Error("steps, epochs and checkpoint_every cannot be negative")
-        options = _native.FitOptions(steps, epochs, output, checkpoint_every)
+        options = _native.FitOptions(steps, epochs, output, checkpoint_every, overwrite)
         report = None if on_step is None else lambda fields: on_step(StepReport(*fields))
         if batch is not None:
             result = self._fit_dataset(self._dataset(data), batch, shuffle, drop_last, options, report)

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "engine/dump/manifest.hpp"
+#include "engine/files/output.hpp"
 #include "engine/threads/pool.hpp"
 #include "harness/scratch_folder.hpp"
 #include "harness/small_models.hpp"

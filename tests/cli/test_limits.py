@@ -110,3 +110,16 @@ def test_ctrl_c_finishes_the_dump_and_the_trace(tmp_path, command):
         assert process.wait(60) == 130
     assert all((folder / "manifest.json").exists() for folder in dump.glob("rank_0/*/0/*"))
     assert not actorflow.read_trace(trace).is_truncated
+
+
+@pytest.mark.parametrize("stacks", [2, 4, 6, 8, 10, 14])
+def test_a_thread_that_cannot_start_is_an_error(tmp_path, stacks):
+    def make_room_for_so_many_threads():
+        resource.setrlimit(resource.RLIMIT_STACK, (2**32, 2**32))
+        resource.setrlimit(resource.RLIMIT_AS, (stacks * 2**32 - 2**30,) * 2)
+
+    flags = "--threads=6", "--ranks=2", "--trace", tmp_path / "trace", "--dump-dir", tmp_path / "dump"
+    words = [COMMAND, *map(str, mlp(tmp_path).arguments(*flags))]
+    ended = subprocess.run(words, preexec_fn=make_room_for_so_many_threads, capture_output=True, timeout=120)
+    assert ended.returncode == (2 if b"cannot start" in ended.stderr else 0)
+    assert ended.returncode == 2 or stacks > 6

@@ -1,11 +1,15 @@
 """The same jobs under mpirun, which scripts/mpirun keeps on the loopback interface."""
 
 import json
+import os
+import signal
 import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
-from dump_harness import COMMAND
+from dump_harness import COMMAND, call
 from training_harness import cnn, gpt, mlp
 
 MPIRUN = Path(__file__).parents[2] / "scripts" / "mpirun"
@@ -87,3 +91,75 @@ def test_a_rank_that_never_comes_is_named(tmp_path):
     assert "rank 0 waited over 3 s for rank 1 in all-reduce" in late
     gone = error(*((1, job.arguments("--total-steps", 3, steps=steps)) for steps in (3, 2)))
     assert "its process ended; that left rank 0 waiting for rank 1" in gone
+
+
+def test_a_stopped_rank_ends_the_job(tmp_path):
+    arguments = mlp(tmp_path).arguments("--timeout=2", "--checkpoint-every=1", "--output=out", steps=10**9)
+    noted = "sh", "-c", 'echo $$ >pid$OMPI_COMM_WORLD_RANK; exec "$@"', "sh"
+    words = MPIRUN, "-n", 3, *noted, COMMAND, *arguments
+    with subprocess.Popen(list(map(str, words)), cwd=tmp_path, stderr=subprocess.PIPE, text=True) as job:
+        try:
+            while job.poll() is None and not (tmp_path / "out/checkpoint.npz").exists():
+                time.sleep(0.01)
+            os.kill(int((tmp_path / "pid2").read_text()), signal.SIGSTOP)
+            assert "waited over 2 s" in job.communicate(timeout=60)[1] and job.returncode != 0
+        finally:
+            job.terminate()
+
+
+@pytest.mark.parametrize("start", ["", "mpi.MPI_Init_thread(None, None, 3, ctypes.byref(ctypes.c_int()))"])
+def test_a_program_may_finalise_mpi_itself(tmp_path, start):
+    job = mlp(tmp_path)
+    program = f"""
+import actorflow, ctypes, pytest
+mpi = ctypes.CDLL({str(COMMAND.with_name("libactorflow_mpi.so"))!r}, ctypes.RTLD_GLOBAL)
+{start}
+trainer = actorflow.Trainer({str(job.model)!r})
+trainer.fit({str(job.data)!r}, batch=10)
+mpi.MPI_Finalize()
+with pytest.raises(actorflow.Error, match="finalised"):
+    trainer.fit({str(job.data)!r}, batch=10)
+"""
+    ended = subprocess.run(
+        [MPIRUN, "-n", "2", sys.executable, "-c", program], capture_output=True, timeout=120
+    )
+    assert ended.returncode == 0, ended.stderr
+
+
+def test_tasks_of_a_launcher_that_serves_pmix_join_the_job(tmp_path):
+    job = mlp(tmp_path)
+    as_srun = 'SLURM_PROCID=$PMIX_RANK SLURM_STEP_NUM_TASKS={} exec env -u OMPI_COMM_WORLD_RANK "$@"'
+
+    def srun(tasks):
+        words = MPIRUN, "-n", 2, "sh", "-c", as_srun.format(tasks), "sh", COMMAND, *job.arguments("--json")
+        return subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=120)
+
+    assert json.loads(srun(2).stdout)["weights_digest"] == job.train("--ranks=2")["weights_digest"]
+    assert "of 3, but to Open MPI it is rank" in srun(3).stderr
+
+
+@pytest.mark.parametrize(
+    ("variables", "status"),
+    [
+        ("SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2", 2),
+        ("SLURM_PROCID=1 SLURM_NTASKS=2", 2),
+        ("PMI_RANK=0 PMI_SIZE=4", 2),
+        ("RANK=1 WORLD_SIZE=2", 2),
+        ("PMIX_RANK=0", 2),
+        ("SLURM_PROCID=0 SLURM_NTASKS=8", 0),  # A batch script.
+        ("SLURM_PROCID=0 SLURM_NTASKS=8 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1", 0),
+    ],
+)
+def test_tasks_that_cannot_join_do_not_train_alone(tmp_path, variables, status):
+    job, environment = mlp(tmp_path), dict(word.split("=") for word in variables.split())
+    assert ("cannot join" in call(*job.arguments(), env=environment, status=status).stderr) == bool(status)
+    call("run", job.model, env=environment)
+
+
+def test_ranks_on_the_same_cores_share_them_out(tmp_path):
+    program = "import actorflow, os; print(actorflow.Engine().threads, len(os.sched_getaffinity(0)))"
+    cores = sorted(os.sched_getaffinity(0))
+    for allowed in (cores, cores[: len(cores) // 2 + 1]):
+        words = "taskset", "-c", ",".join(map(str, allowed)), MPIRUN, "-n", "2", sys.executable, "-c", program
+        threads, visible = map(int, subprocess.check_output(words, text=True, timeout=120).split()[:2])
+        assert threads <= max(visible // 2, 1)

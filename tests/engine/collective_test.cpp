@@ -152,5 +152,34 @@ TEST_CASE("a collective that cannot finish says who waits for whom") {
     CHECK_THAT(end, ContainsSubstring(message));
 }
 
+TEST_CASE("a process that falls silent is waited for once, whether or not it had come") {
+  const bool had_come = GENERATE(false, true);
+  Post post;
+  MemoryLink own_link(post, 0), silent_link(post, 1);
+  Courier own(own_link), silent(silent_link);
+  const auto venue = std::make_shared<const Venue>(Pattern::all_reduce, "x", std::vector{0, 1});
+  std::vector<std::exception_ptr> ends;
+  const auto exchange = [&](int rank, uint64_t step) {
+    return Exchange{.venue = venue,
+                    .rank = rank,
+                    .step = step,
+                    .inputs = {noise({4})},
+                    .outputs = {noise({4})},
+                    .done = [&](const std::exception_ptr& error) { ends.push_back(error); }};
+  };
+  if (had_come) silent.start(0, exchange(1, 0));
+  own.start(0, exchange(0, 0));
+  own.poll();
+  own.expire(1000);
+  CHECK(ends.empty());
+
+  own.expire(0);
+  own.start(0, exchange(0, 1));
+  own.poll();
+  REQUIRE(ends.size() == 2);
+  for (const std::exception_ptr& end : ends)
+    CHECK_THROWS_WITH(std::rethrow_exception(end), ContainsSubstring("rank 0 waited over 0 s for rank 1"));
+}
+
 }  // namespace
 }  // namespace actorflow::test

@@ -91,6 +91,15 @@ def test_a_model_may_compute_its_own_loss_and_stop_a_gradient(engine):
     onnx.checker.check_model(onnx.load_from_string(trainer.to_onnx()), full_check=True)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A job in the background starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_saves_and_then_raises(new, tmp_path):
     def batches():
         yield from BATCHES[:2]
@@ -104,6 +113,7 @@ def test_ctrl_c_saves_and_then_raises(new, tmp_path):
     assert (trainer.global_step, trainer.epoch) == (2, 0)
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_other_threads_run_during_a_fit_and_can_interrupt_it(new):
     trainer = new(faults=[actorflow.Fault("slow", 0, seconds=0.01)])
     trainer.step(DATA)

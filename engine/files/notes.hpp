@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string_view>
+
+namespace actorflow {
+
+/// Prints a line of progress or a warning on standard error. If that is closed, full or a pipe with no
+/// reader, the line is dropped and the work goes on.
+void print_note(std::string_view line);
+
+}  // namespace actorflow
