@@ -18,7 +18,7 @@ Ranks::Ranks(Runtime& runtime, const TrainOptions& options)
   const ParallelLayout& layout = options.layout;
   std::iota(everyone_.begin(), everyone_.end(), 0);
   std::vector<std::unique_ptr<Transport>> transports;
-  if (const auto world = mpi_world(); world && world->size > 1) {
+  if (const auto world = layout.ranks > 1 ? mpi_world() : std::nullopt; world && world->size > 1) {
     check(world->size == layout.ranks, "the job has {} ranks, but MPI started {}", layout.ranks, world->size);
     local.try_emplace(world->rank, layout, world->rank, true);
     transports.push_back(mpi_transport(options.timeout_seconds));

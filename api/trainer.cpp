@@ -19,7 +19,7 @@ constexpr int64_t default_evaluation_batch = 64;
 
 TrainerOptions resolved(TrainerOptions options) {
   ParallelLayout& layout = options.training.layout;
-  if (const auto world = mpi_world()) {
+  if (const auto world = options.joins_mpi ? mpi_world() : std::nullopt) {
     check_joinable(*world);
     if (layout.ranks == 1) layout.ranks = world->size;
   }

@@ -14,6 +14,8 @@ struct TrainerOptions {
   ModelOptions model;
   /// Says on standard error which tensors are trained, and shows progress. Under MPI, only rank 0 does.
   bool is_verbose = true;
+  /// False keeps the job to this process, even where `mpirun` started it. It then has one rank.
+  bool joins_mpi = true;
   /// Has each step report how long it would have taken there.
   std::optional<Cluster> cluster;
 

@@ -28,6 +28,7 @@ void bind_dumps(nb::module_& module) {
       .def_static("parse",
                   [](const std::string& text, const fs::path& path) { return parse_dump_config(text, path); })
       .def_static("read", [](const fs::path& file) { return read_dump_config(file); })
+      .def_static("disabled", [] { return DumpOptions{.is_enabled = false}; })
       .def("apply_to", [](const DumpOptions& self, ModelOptions& options) {
         options.dump = std::make_shared<const DumpOptions>(self);
       });

@@ -72,6 +72,7 @@ void bind_trainer_options(nb::module_& module) {
       .def_rw("model", &TrainerOptions::model)
       .def_rw("cluster", &TrainerOptions::cluster)
       .def_rw("verbose", &TrainerOptions::is_verbose)
+      .def_rw("joins_mpi", &TrainerOptions::joins_mpi)
       .def("set_batch_norm", &TrainerOptions::set_batch_norm);
 }
 

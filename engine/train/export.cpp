@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "engine/check.hpp"
 #include "engine/onnx/onnx.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/passes/passes.hpp"
+#include "engine/train/eval_graph.hpp"
 #include "engine/train/model.hpp"
 #include "engine/train/modes.hpp"
 
@@ -32,6 +35,19 @@ int opset_of(const Graph& graph) {
   return opset;
 }
 
+// Stochastic depth and Dropout2d are plain arithmetic on random numbers, which nothing can switch off.
+void refuse_training_noise(const Graph& graph) {
+  for (NodeId id : graph.order()) {
+    const Node& node = graph.node(id);
+    const Operator* op = find_operator(node.op);
+    check<Unsupported>(op == nullptr || op->kind != Kind::random || node.op == "Dropout",
+                       "the file has the module's training mode alone, in which {} is random. To evaluate or "
+                       "export the model, export the module again with from_torch; load_weights gives it the "
+                       "weights of a checkpoint",
+                       node);
+  }
+}
+
 }  // namespace
 
 Graph inference_graph(Graph model, const NamedTensors& weights) {
@@ -40,7 +56,9 @@ Graph inference_graph(Graph model, const NamedTensors& weights) {
     model.remove_node(id);
     value.facts = Facts::of(weights.at(value.name));
   }
+  if (model.metadata.contains(eval_graph_key)) return eval_graph_of(model);
   use_inference_mode(model);
+  if (model.metadata.contains(mode_key)) refuse_training_noise(model);
   return model;
 }
 

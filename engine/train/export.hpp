@@ -6,7 +6,8 @@
 
 namespace actorflow {
 
-/// The model in inference mode, with these values of its parameters as constants of the same names.
+/// The model in inference mode, with these values of its parameters as constants of the same names. That is
+/// its eval graph where it has one.
 Graph inference_graph(Graph model, const NamedTensors& weights);
 
 /// That for an ONNX file, which lists `parameters` so that it can be trained again.

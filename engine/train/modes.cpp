@@ -56,11 +56,12 @@ void use_inference_mode(Graph& graph) {
   for (NodeId id : batch_norm_nodes(graph)) use_running_statistics(graph, id);
   for (NodeId id : graph.order()) {
     Node node = graph.node(id);
-    if (node.op != "Dropout" && node.op != "StopGradient") continue;
+    if (node.op != "Dropout" && node.op != "StopGradient" && node.op != "StraightThrough") continue;
     const bool gives_mask =
         node.outputs.size() > 1 && node.outputs[1] != absent && !graph.value(node.outputs[1]).uses.empty();
     for (ValueId setting : node.inputs | std::views::drop(1)) {
-      if (setting != absent) graph.value(setting).is_initializer = false;  // So that no file keeps it unused.
+      // So that no file keeps it unused.
+      if (setting != absent && node.op == "Dropout") graph.value(setting).is_initializer = false;
     }
     node.inputs.resize(1);
     if (!gives_mask) node = {node.name, "Identity", node.inputs, {node.outputs.at(0)}, {}, node.opset};

@@ -30,12 +30,12 @@ def from_torch(
     `example` is what the module is called with: a tensor, a tuple of arguments or a mapping of keywords.
     Axis 0 of each tensor is the batch, and is left open. So are `open_axes`, of every input or by name.
     """
-    from . import torch_export
+    from . import torch_export, torch_file
 
     model = torch_export.export(module, example, open_axes)
     if path is None:
         return bytes(model.SerializeToString())
-    torch_export.save(model, pathlib.Path(path))
+    torch_file.save(model, pathlib.Path(path))
     return pathlib.Path(path)
 
 

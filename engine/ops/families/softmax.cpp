@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/ops/backward.hpp"
+#include "engine/ops/derivatives.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
 
@@ -46,8 +46,14 @@ Integers competing_axes(const Site& site) {
   return axes;
 }
 
+// A row that is masked out entirely is NaN. A model that tests for that replaces the row, whose scores then
+// get no gradient.
 void softmax_gradient(Backward& b) {
-  b.give(0, through_softmax(b.output(), b.gradient(), competing_axes(b.site())));
+  Symbol weights = b.output();
+  const auto tests = [&](Use use) { return b.graph().node(use.node).op == "IsNaN"; };
+  if (std::ranges::any_of(b.graph().value(weights.id).uses, tests))
+    weights = applied("Where", applied("IsNaN", weights), number_like(weights, 0), weights);
+  b.give(0, through_softmax(weights, b.gradient(), competing_axes(b.site())));
 }
 
 void log_softmax_gradient(Backward& b) {

@@ -111,12 +111,14 @@ GradientCases other_cases() {
 
 const GradientTable functions{function_cases}, broadcasts{broadcast_cases}, others{other_cases};
 
-// The gradient of a node's first input, as a share of that at its output.
-Tensor slopes(const GradientCase& test) {
-  TestGraph graph = with_backward(graph_of(test));
+// The gradient of the first input, as a share of that at the output.
+Tensor slopes_of(const TestGraph& forward) {
+  TestGraph graph = with_backward(forward);
   std::ranges::fill(graph.inputs.at("seed0").values<float>(), 1);
   return evaluate(graph.graph(), inputs_in_order(graph))[1];
 }
+
+Tensor slopes(const GradientCase& test) { return slopes_of(graph_of(test)); }
 
 TEST_CASE("the gradients of element-wise operators match finite differences", "[gradients]") {
   functions.check();
@@ -130,7 +132,7 @@ TEST_CASE("every operator with a gradient and a kernel has a finite-difference c
   covered.insert("BatchNormalize");
   // These are right only for all ranks together, and the tests of layouts hold them to a single rank's.
   covered.insert({"CondenseLogits", "CountOnce", "FanOut", "JoinShards", "TakeShard"});
-  covered.insert("StopGradient");  // It is meant to differ.
+  covered.insert({"StopGradient", "StraightThrough"});  // These are meant to differ.
   for (const auto& [family, op] : registered_operators()) {
     INFO(op->name);
     CHECK((!op->gradient || !op->compute || covered.contains(op->name)));
@@ -148,6 +150,21 @@ TEST_CASE("gradients at kinks and ties are PyTorch's", "[gradients]") {
   check_close(slopes({"", "Pow", {x, number(0)}}), floats({4}, {0, 0, 0, 0}));
   check_close(slopes({"", "ReduceMax", {floats({3}, {2, 1, 2})}}), floats({3}, {0.5, 0, 0.5}));
   check_close(slopes({"", "ReduceL2", {floats({2}, {0, 0})}}), floats({2}, {0, 0}));
+}
+
+TEST_CASE("StraightThrough gives the gradient of its value to its second input", "[gradients]") {
+  TestGraph g;
+  const Wire x = g.fed(floats({2}, {-3, 0.5}));
+  g.gives({g.op("StraightThrough", {g.op("Exp", {x}), g.op("Mul", {x, x})})});
+  check_close(slopes_of(g), floats({2}, {-6, 1}));
+}
+
+TEST_CASE("a masked-out row of a softmax that the model replaces has no gradient", "[gradients]") {
+  TestGraph g;
+  const Wire weights = g.op("Softmax", {g.fed(floats({2, 2}, {-INFINITY, -INFINITY, 0, 0}))});
+  const Wire guarded = g.op("Where", {g.op("IsNaN", {weights}), g.scalar(0), weights});
+  g.gives({g.op("Mul", {guarded, g.fed(floats({2}, {4, 0}))})});
+  check_close(slopes_of(g), floats({2, 2}, {0, 0, 1, -1}));
 }
 
 TEST_CASE("a tensor that is used twice gets both gradients", "[gradients]") {
