@@ -8,6 +8,7 @@ import numpy as np
 
 from .dumping import Path
 from .errors import Error
+from .model_file import save_model
 from .records import Array
 
 if TYPE_CHECKING:
@@ -30,12 +31,12 @@ def from_torch(
     `example` is what the module is called with: a tensor, a tuple of arguments or a mapping of keywords.
     Axis 0 of each tensor is the batch, and is left open. So are `open_axes`, of every input or by name.
     """
-    from . import torch_export, torch_file
+    from . import torch_export
 
     model = torch_export.export(module, example, open_axes)
     if path is None:
         return bytes(model.SerializeToString())
-    torch_file.save(model, pathlib.Path(path))
+    save_model(model, path)
     return pathlib.Path(path)
 
 

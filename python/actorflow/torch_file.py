@@ -2,7 +2,6 @@
 
 import base64
 import json
-import pathlib
 from collections.abc import Collection
 
 import onnx
@@ -11,8 +10,6 @@ from onnxscript import ir
 
 from .torch_graph import names_read
 from .torch_state import Tensors
-
-MAX_INLINE_BYTES = 1800 << 20
 
 
 def with_tensors(
@@ -47,11 +44,3 @@ def with_both_modes(
         key="actorflow.eval_graph", value=base64.b64encode(evaluation.SerializeToString())
     )
     return model
-
-
-def save(model: onnx.ModelProto, path: pathlib.Path) -> None:
-    is_large = sum(len(tensor.raw_data) for tensor in model.graph.initializer) > MAX_INLINE_BYTES
-    beside = path.with_name(path.name + ".data")
-    if is_large:
-        beside.unlink(missing_ok=True)  # ONNX would append to it.
-    onnx.save(model, path, format="protobuf", save_as_external_data=is_large, location=beside.name)

@@ -10,8 +10,9 @@ import torch
 
 from . import _native
 from .engine import Engine
+from .model_file import save_model
 from .records import Array
-from .torch_file import save, with_tensors
+from .torch_file import with_tensors
 from .torch_reference import HUGE, NORMAL, UNIFORM, Quantity, Reference, Results
 from .torch_state import Tensors
 from .train_options import native_train_options
@@ -102,7 +103,7 @@ def run_export(graph: onnx.ModelProto, tensors: Tensors, batch: Tensors, referen
         path = pathlib.Path(folder, "probe.onnx")
         probe = Probe(graph)
         probe.drop_assignments()
-        save(with_tensors(probe.model, tensors), path)
+        save_model(with_tensors(probe.model, tensors), path)
         outputs = _native.Model(engine, path, options.model).run(inputs)
         results = {Quantity("output", name): _tensor(array) for name, array in outputs.items()}
         if not reference.loss_terms:
@@ -116,7 +117,7 @@ def run_export(graph: onnx.ModelProto, tensors: Tensors, batch: Tensors, referen
             stored[name]: torch.zeros_like(one) for name, one in gradients.items() if name not in tensors
         }
         path.unlink()
-        save(with_tensors(probe.model, tensors | shifts, stored.values()), path)
+        save_model(with_tensors(probe.model, tensors | shifts, stored.values()), path)
         trainer = _native.Trainer(engine, path, options)
         trainer._step([inputs])
         moments, weights = trainer.optimizer_state(), trainer.weights()

@@ -1,7 +1,7 @@
 """Recording and profiling real runs."""
 
 import json
-import os
+import resource
 import subprocess
 import sys
 import time
@@ -134,10 +134,14 @@ def test_the_tables_are_records_for_pandas(tmp_path):
         assert len({tuple((key, type(value)) for key, value in row.items()) for row in table}) == 1
 
 
-@pytest.mark.skipif(not os.access("/dev/full", os.W_OK), reason="there is no /dev/full")
-def test_a_full_disk_is_an_error():
-    with pytest.raises(actorflow.Error, match="No space"):
-        actorflow.Engine(1, trace="/dev/full")
+def test_a_file_that_cannot_grow_is_an_error(tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        with pytest.raises(actorflow.Error, match="File too large"):
+            actorflow.Engine(1, trace=tmp_path / "trace")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_the_sample(tmp_path):
