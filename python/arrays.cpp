@@ -37,6 +37,8 @@ constexpr std::array<Spelling, dtype_count> spellings{{
     {NPY_UINT32, Code::UInt},
     {NPY_UINT64, Code::UInt},
     {NPY_BOOL, Code::Bool},
+    {NPY_NOTYPE, Code::Int},
+    {NPY_NOTYPE, Code::UInt},
 }};
 
 nb::object owned(void* result) {

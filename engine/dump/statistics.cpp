@@ -82,7 +82,7 @@ Statistics summarise_task(const Tensor& tensor, int64_t task) {
   Statistics total;
   const int64_t first = task * runs_per_task * run_length,
                 end = std::min(first + runs_per_task * run_length, tensor.count());
-  dispatch<dtypes::all>(tensor.dtype(), [&]<class T>() {
+  dispatch<dtypes::numbers | dtypes::halves | dtypes::booleans>(tensor.dtype(), [&]<class T>() {
     for (int64_t at = first; at < end; at += run_length)
       total.add(summarise_run(tensor.data<T>() + at, std::min(run_length, end - at)));
   });

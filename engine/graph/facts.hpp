@@ -17,6 +17,9 @@ struct Facts {
   Tensor value;
   /// One symbol per element where `value` only holds at nominal sizes, else empty.
   std::vector<uint64_t> symbols;
+  /// The narrower type through which the model passes it, by a QuantizeLinear and a DequantizeLinear or by
+  /// two Casts. It can be stored so at no further loss. Set just before negotiation.
+  std::optional<Form> rounded_to;
 
   static Facts of(const Tensor& tensor) { return {tensor.dtype(), to_dims(tensor.shape()), tensor, {}}; }
 

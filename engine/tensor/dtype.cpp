@@ -8,8 +8,8 @@ namespace actorflow {
 namespace {
 
 constexpr std::array<std::string_view, dtype_count> names = {
-    "float32", "float64", "float16", "bfloat16", "int8",   "int16", "int32",
-    "int64",   "uint8",   "uint16",  "uint32",   "uint64", "bool"};
+    "float32", "float64", "float16", "bfloat16", "int8", "int16", "int32", "int64",
+    "uint8",   "uint16",  "uint32",  "uint64",   "bool", "int4",  "uint4"};
 
 // Indexed by TensorProto.DataType.
 constexpr auto onnx_names = std::to_array<std::string_view>(

@@ -23,6 +23,8 @@ enum class DType : uint8_t {
   uint32,
   uint64,
   boolean,
+  int4,
+  uint4,
 };
 
 /// Storage for the two half types. They have no arithmetic: `cast` widens them first.
@@ -33,9 +35,13 @@ struct BFloat16 {
   uint16_t bits;
 };
 
+/// Storage for the 4-bit types. In memory each takes a byte, which holds its value as int8 or uint8 would.
+enum class Int4 : int8_t {};
+enum class UInt4 : uint8_t {};
+
 /// The C++ type of each dtype, in the order of the enumeration.
 using ElementTypes = std::tuple<float, double, Float16, BFloat16, int8_t, int16_t, int32_t, int64_t, uint8_t,
-                                uint16_t, uint32_t, uint64_t, bool>;
+                                uint16_t, uint32_t, uint64_t, bool, Int4, UInt4>;
 inline constexpr size_t dtype_count = std::tuple_size_v<ElementTypes>;
 
 template <class T, size_t Index = 0>
@@ -49,7 +55,7 @@ consteval DType dtype_of() {
 
 /// The size of one element in bytes.
 constexpr int64_t size_of(DType dtype) {
-  constexpr int64_t sizes[dtype_count] = {4, 8, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1};
+  constexpr int64_t sizes[dtype_count] = {4, 8, 2, 2, 1, 2, 4, 8, 1, 2, 4, 8, 1, 1, 1};
   return sizes[static_cast<size_t>(dtype)];
 }
 
@@ -82,8 +88,9 @@ inline constexpr DTypeSet signed_integers{DType::int8, DType::int16, DType::int3
 inline constexpr DTypeSet unsigned_integers{DType::uint8, DType::uint16, DType::uint32, DType::uint64};
 inline constexpr DTypeSet integers = signed_integers | unsigned_integers;
 inline constexpr DTypeSet booleans{DType::boolean};
+inline constexpr DTypeSet nibbles{DType::int4, DType::uint4};
 inline constexpr DTypeSet numbers = floats | integers;
-inline constexpr DTypeSet all = numbers | halves | booleans;
+inline constexpr DTypeSet all = numbers | halves | booleans | nibbles;
 }  // namespace dtypes
 
 [[noreturn]] void refuse_dtype(DType dtype);

@@ -85,6 +85,16 @@ struct Sharding {
   auto operator<=>(const Sharding&) const = default;
 };
 
+/// How bytes stand for real numbers: real = (byte - zero_point) * scale.
+struct Quantization {
+  /// Zero where the elements stand for themselves.
+  float scale = 0;
+  int32_t zero_point = 0;
+
+  explicit operator bool() const { return scale != 0; }
+  auto operator<=>(const Quantization&) const = default;
+};
+
 /// What the two ends of an edge must agree on.
 struct Form {
   DType dtype = DType::float32;
@@ -92,7 +102,14 @@ struct Form {
   Device device = Device::host;
   /// Only while a graph is being placed. After that, its tensors are one rank's own.
   Sharding sharding;
+  /// Set where uint8 holds a tensor that the model declares as floats.
+  Quantization quantization;
   auto operator<=>(const Form&) const = default;
+
+  /// The same with the dtype and the quantization of another form.
+  Form stored_as(const Form& other) const {
+    return {other.dtype, layout, device, sharding, other.quantization};
+  }
 };
 
 std::string format_as(const Form& form);
