@@ -55,4 +55,32 @@ TEST_CASE("byte products are exact") {
       {{"input 3 must hold one value", "MatMulInteger", {a, b, Tensor(), Tensor::list<int8_t>({1, 2, 3})}}});
 }
 
+TEST_CASE("BlockMatMul scales each block of its weights") {
+  // The depth is 3, so the second block is short. The columns hold the levels 9 6 15 and 0 8 7.
+  const Tensor x = floats({1, 3}, {1, 2, 4}), nibbles = Tensor::of<uint8_t>({2, 2}, {0x69, 0x0F, 0x80, 0x07});
+  const Tensor bytes = Tensor::of<uint8_t>({2, 4}, {129, 126, 135, 0, 120, 128, 127, 0});
+  const Tensor scales = floats({2, 2}, {1, 0.5, 2, 4}),
+               zero_points = Tensor::of<uint8_t>({2, 2}, {0, 1, 2, 3});
+  const Attributes four{{"bits", 4}, {"block_size", 2}};
+  check_ops({
+      {"4 bits", "BlockMatMul", {x, nibbles, Tensor(), scales}, {floats({1, 2}, {11, -32})}, four},
+      {"8 bits and a bias",
+       "BlockMatMul",
+       {x, bytes, floats({2}, {1, 2}), scales},
+       {floats({1, 2}, {12, -30})},
+       {{"bits", 8}, {"block_size", 2}}},
+      {"zero points",
+       "BlockMatMul",
+       {x, nibbles, Tensor(), scales, zero_points},
+       {floats({1, 2}, {49, 84})},
+       four},
+      {"the input is rounded, with ties to even",
+       "BlockMatMul",
+       {floats({1, 3}, {127, 2.5, 0}), nibbles, Tensor(), scales},
+       {floats({1, 2}, {123, -2032})},
+       {{"bits", 4}, {"block_size", 2}, {"quantizes_input", 1}}},
+  });
+  check_refusals({{"input 1 must have the shape", "BlockMatMul", {x, bytes, Tensor(), scales}, four}});
+}
+
 }  // namespace actorflow::test
