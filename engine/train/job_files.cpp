@@ -37,7 +37,7 @@ void JobFiles::adopt_model(const fs::path& path) {
 
 // A fit's callback may save into the folder that the fit has claimed.
 std::shared_ptr<void> JobFiles::lock(const fs::path& folder) {
-  const std::shared_ptr<void> held = lock_.lock();
+  std::shared_ptr<void> held = lock_.lock();
   if (held && is_same_place(folder, locked_folder_)) return held;
   auto taken = std::make_shared<Descriptor>(lock_folder(folder));
   if (!held) {

@@ -34,7 +34,7 @@ class Writer {
   // What the pattern wants, or now and then something near it.
   template <class T>
   T mostly(T wanted, std::initializer_list<T> near) {
-    return chance(6) ? one_of(near) : wanted;
+    return chance(6) ? one_of(near) : std::move(wanted);
   }
 
   Tensor values(const Shape& shape, double scale, double offset = 0) {

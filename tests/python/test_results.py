@@ -28,7 +28,8 @@ FUNCTIONS = """
     <domain: "own", opset_import: ["": 23, "own": 1]>
     Prefer <factor: float = 5.0> (x) => (y) { y = own.Pass<factor: float = @factor>(x) }
 """
-BRANCHES = "then_branch = a () => (float[1] r) { r = own.Prefer(x) }, else_branch = b () => (float[1] s) { s = Neg(x) }"
+BRANCHES = """then_branch = a () => (float[1] r) { r = own.Prefer(x) },
+              else_branch = b () => (float[1] s) { s = Neg(x) }"""
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,8 @@ def test_a_call_takes_the_defaults_of_its_function(engine, nodes, expected):
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize(("scale", "length"), [(0.6, 4), (1.5, 10), (1.1, 7)])
 def test_aligned_corners_depend_on_the_length_and_not_on_the_scale(engine, mode, scale, length):
-    resize = f'g (float[7] x) => (float[?] y) {{ y = Resize<mode = "{mode}", coordinate_transformation_mode = "align_corners">'
+    resize = f"""g (float[7] x) => (float[?] y) {{
+        y = Resize<mode = "{mode}", coordinate_transformation_mode = "align_corners">"""
     x = np.float32([3, 1, 4, 1, 5, 9, 2])
     by_scale = run(engine, parsed(resize + '(x, "", s) }', s=np.float32([scale])), x=x)
     by_length = run(engine, parsed(resize + '(x, "", "", s) }', s=np.int64([length])), x=x)

@@ -40,7 +40,8 @@ def test_a_mean_may_count_what_the_model_picks(layout):
     each = errors(m, features(m))
     picked = m.real(m.Greater(each, 1.0))
     loss = m.Div(m.sum(m.Mul(each, picked)), m.Clip(m.sum(picked), 1.0))
-    assert (exact := Exact(m, loss)).value > 1
+    exact = Exact(m, loss)
+    assert exact.value > 1
     exact.check_step(m.trainer(loss, **layout))
 
 
