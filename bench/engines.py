@@ -51,7 +51,11 @@ def start_actorflow(threads: int | None = None, **options: Any) -> Load:  # noqa
 
 
 def start_onnx_runtime(
-    threads: int = CORES, spins: bool = True, optimises: bool = True, block_base: int = 0
+    threads: int = CORES,
+    spins: bool = True,
+    optimises: bool = True,
+    block_base: int = 0,
+    keeps_int8: bool = False,
 ) -> Load:
     import onnxruntime
 
@@ -63,6 +67,7 @@ def start_onnx_runtime(
         options.log_severity_level = 3
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
         options.add_session_config_entry("session.dynamic_block_base", str(block_base))
+        options.add_session_config_entry("session.qdqisint8allowed", str(int(keeps_int8)))
         if not optimises:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         open_session = partial(onnxruntime.InferenceSession, path, options, ["CPUExecutionProvider"])
@@ -76,14 +81,20 @@ def start_onnx_runtime(
     return load
 
 
-def start_openvino(threads: int = CORES, streams: int = 1, hint: str = "LATENCY") -> Load:
+def start_openvino(
+    threads: int = CORES,
+    streams: int = 1,
+    hint: str = "LATENCY",
+    mode: str = "ACCURACY",
+    precision: str = "f32",
+) -> Load:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # OpenVINO then uses its stub.
     import openvino
 
     core = openvino.Core()
     config = {
-        "INFERENCE_PRECISION_HINT": "f32",
-        "EXECUTION_MODE_HINT": "ACCURACY",
+        "INFERENCE_PRECISION_HINT": precision,
+        "EXECUTION_MODE_HINT": mode,
         "PERFORMANCE_HINT": hint,
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,

@@ -77,7 +77,9 @@ def distance(outputs: Outputs, expected: Outputs) -> float:
 
 
 @contextlib.contextmanager
-def line_up(table: Table, contenders: Iterable[Contender], cases: Sequence[Case]) -> Iterator[list[Worker]]:
+def line_up(
+    table: Table, contenders: Iterable[Contender], cases: Sequence[Case], tolerance: float = TOLERANCE
+) -> Iterator[list[Worker]]:
     """Workers with the cases loaded. One that fails, or strays from ONNX Runtime, is noted in the table."""
     what = ", ".join(case.name for case in cases)
     print(f"bench: {table.title}: {what}", file=sys.stderr, flush=True)
@@ -90,7 +92,7 @@ def line_up(table: Table, contenders: Iterable[Contender], cases: Sequence[Case]
                 table.note(f"{what}: {error}", is_fault=worker.contender.engine == OURS)
         expected = next((found for w, found in results.items() if w.contender.engine == ONNX_RUNTIME), None)
         for worker, outputs in results.items() if expected else ():
-            if not (error_norm := distance(outputs, expected or [])) <= TOLERANCE:
+            if not (error_norm := distance(outputs, expected or [])) <= tolerance:
                 text = f"{what}: {worker.contender.name} differs from ONNX Runtime by {error_norm:.1e}"
                 table.note(text, is_fault=worker.contender.engine == OURS)
         yield list(results)
@@ -106,17 +108,23 @@ def rounds(
     return scores
 
 
+def latencies(workers: list[Worker], seconds: float) -> dict[Worker, float]:
+    """Median milliseconds."""
+    # A shared machine's speed changes from second to second, so turns are as short as the model allows.
+    turn_ms = max(TURN_MS, 3 * min(worker.call(median_ms, 0) for worker in workers))
+    count = max(ROUNDS, round(seconds * 1e3 / turn_ms))
+    scores = rounds(workers, lambda worker: worker.call(median_ms, seconds / count), count)
+    return {worker: statistics.median(times) for worker, times in scores.items()}
+
+
 def best_latencies(
     table: Table, contenders: Iterable[Contender], case: Case, seconds: float
 ) -> dict[str, float]:
     """Median milliseconds, for the best contender of each name."""
     with line_up(table, contenders, [case]) as workers:
-        # A shared machine's speed changes from second to second, so turns are as short as the model allows.
-        turn_ms = max(TURN_MS, 3 * min(worker.call(median_ms, 0) for worker in workers))
-        count = max(ROUNDS, round(seconds * 1e3 / turn_ms))
-        scores = rounds(workers, lambda worker: worker.call(median_ms, seconds / count), count)
+        times = latencies(workers, seconds)
     best: dict[str, float] = {}
-    for worker, times in scores.items():
+    for worker, ms in times.items():
         name = worker.contender.name
-        best[name] = min(best.get(name, float("inf")), statistics.median(times))
+        best[name] = min(best.get(name, float("inf")), ms)
     return best

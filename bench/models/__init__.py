@@ -9,10 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+# Inputs that took no part in calibration, and the float model's first output for them.
+Check = tuple[dict[str, NDArray[Any]], NDArray[Any]]
+EXPECTED = "expected output"
+
 
 @dataclass(frozen=True)
 class Model:
-    """A folder that holds `model.onnx` and `inputs/<input name>.npy`."""
+    """A folder that holds `model.onnx` and `inputs/<input name>.npy`. A quantised model has `checks/` too."""
 
     folder: Path
 
@@ -27,6 +31,22 @@ class Model:
     def inputs(self) -> dict[str, NDArray[Any]]:
         return {name: np.load(file) for name, file in self.input_files.items()}
 
+    def save_inputs(self, inputs: dict[str, NDArray[Any]]) -> None:
+        (self.folder / "inputs").mkdir()
+        for name, array in inputs.items():
+            np.save(self.folder / "inputs" / f"{name}.npy", array)
+
+    def checks(self) -> list[Check]:
+        batches = [dict(np.load(file)) for file in sorted(self.folder.glob("checks/*.npz"))]
+        return [(batch, batch.pop(EXPECTED)) for batch in batches]
+
+    def save_checks(self, checks: list[Check]) -> None:
+        (self.folder / "checks").mkdir()
+        for index, (inputs, expected) in enumerate(checks):
+            np.savez(
+                self.folder / "checks" / f"{index}.npz", allow_pickle=False, **inputs, **{EXPECTED: expected}
+            )
+
 
 def cache_folder() -> Path:
     user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
@@ -40,15 +60,15 @@ def get(name: str) -> Model:
         return model
 
     # Imported late, so that using a cached model needs no PyTorch.
-    from .catalog import CATALOG
-    from .export import make
+    from .catalog import MAKERS
 
-    if name not in CATALOG:
-        raise ValueError(f"unknown model '{name}'; choose from {', '.join(CATALOG)}")
+    if name not in MAKERS:
+        raise ValueError(f"unknown model '{name}'; choose from {', '.join(MAKERS)}")
     cache_folder().mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=f".{name}-", dir=cache_folder()) as scratch:
         draft = Model(Path(scratch) / name)
-        make(CATALOG[name], draft)
+        draft.folder.mkdir()
+        MAKERS[name](draft)
         try:
             draft.folder.rename(model.folder)
         except OSError:

@@ -5,15 +5,15 @@ import contextlib
 import sys
 
 from . import get
-from .catalog import CATALOG
+from .catalog import MAKERS
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.models", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(CATALOG)}")
-    names = parser.parse_args().names or list(CATALOG)
-    if unknown := [name for name in names if name not in CATALOG]:
-        parser.error(f"unknown model {', '.join(unknown)}; choose from {', '.join(CATALOG)}")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(MAKERS)}")
+    names = parser.parse_args().names or list(MAKERS)
+    if unknown := [name for name in names if name not in MAKERS]:
+        parser.error(f"unknown model {', '.join(unknown)}; choose from {', '.join(MAKERS)}")
     for name in names:
         with contextlib.redirect_stdout(sys.stderr):  # The exporters print their progress.
             model = get(name)

@@ -5,7 +5,8 @@ from functools import partial
 import torch
 from torch import nn
 
-from .export import Network, Recipe, dynamo, torchscript
+from .export import Network, Recipe, dynamo, make, torchscript
+from .quantized import QUANTIZED
 from .transformer import decoder, detector, encoder, image_classifier, ready_file, transcriber, translator
 from .vision import calibrated, pretrained
 
@@ -37,6 +38,7 @@ CATALOG = {
     # Untrained, these two amplify a float16 rounding of their input alone to 1.5e-2.
     "mobilenet_v2-pretrained": Recipe(partial(pretrained, "mobilenetv2_100.ra_in1k"), torchscript),
     "inception_v3-pretrained": Recipe(partial(pretrained, "inception_v3.tv_in1k", 299), torchscript),
+    "efficientnet_b0-pretrained": Recipe(partial(pretrained, "efficientnet_b0.ra_in1k"), torchscript),
     "densenet121": Recipe(partial(calibrated, "densenet121"), torchscript),
     "googlenet": Recipe(partial(inception, "googlenet"), torchscript),
     "squeezenet": Recipe(partial(calibrated, "squeezenet1_1"), torchscript),
@@ -50,7 +52,10 @@ CATALOG = {
     "vit": Recipe(partial(image_classifier, "google/vit-base-patch16-224"), dynamo),
     "detr": Recipe(partial(detector, "facebook/detr-resnet-50"), dynamo),
     "bert": Recipe(partial(encoder, "google-bert/bert-base-uncased"), dynamo),
+    "bert-torchscript": Recipe(partial(encoder, "google-bert/bert-base-uncased"), torchscript),
     "gpt2": Recipe(partial(decoder, "openai-community/gpt2"), dynamo),
     "t5-small": Recipe(partial(translator, "google-t5/t5-small"), dynamo),
     "whisper-tiny": Recipe(partial(transcriber, "openai/whisper-tiny"), dynamo),
 }
+# Each fills an empty model folder.
+MAKERS = {name: partial(make, recipe) for name, recipe in CATALOG.items()} | QUANTIZED

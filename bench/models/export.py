@@ -75,9 +75,7 @@ def make(recipe: Recipe, model: Model) -> None:
     torch.manual_seed(0)
     network = recipe.build()
     network.module.eval()
-    (model.folder / "inputs").mkdir(parents=True)
-    for name, tensor in network.example.items():
-        np.save(model.folder / "inputs" / f"{name}.npy", tensor.contiguous().numpy())
+    model.save_inputs({name: tensor.contiguous().numpy() for name, tensor in network.example.items()})
     with torch.no_grad():
         recipe.export(network, model.path)
         check(network, model)

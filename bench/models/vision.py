@@ -1,16 +1,20 @@
 """Networks that take photographs."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import timm
 import torch
 import torchvision
+from numpy.typing import NDArray
 from sklearn.datasets import load_sample_images
 from torchvision.transforms import v2
 
 from .export import Network
 
 
-def photographs(count: int, size: int) -> torch.Tensor:
-    """Random crops of scikit-learn's two sample photographs, normalised as for ImageNet."""
+def crops(images: Sequence[NDArray[Any]], count: int, size: int) -> torch.Tensor:
+    """Random crops of each image in turn, normalised as for ImageNet."""
     crop = v2.Compose(
         [
             v2.ToImage(),
@@ -19,8 +23,11 @@ def photographs(count: int, size: int) -> torch.Tensor:
             v2.Normalize(mean=[0.485, 0.456, 0.406], std=[0.229, 0.224, 0.225]),
         ]
     )
-    images = load_sample_images().images
     return torch.stack([crop(images[i % len(images)].copy()) for i in range(count)])
+
+
+def photographs(count: int, size: int) -> torch.Tensor:
+    return crops(load_sample_images().images, count, size)
 
 
 def on_photographs(
