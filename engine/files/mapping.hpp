@@ -13,4 +13,8 @@ Tensor map_tensor(const std::filesystem::path& path, int64_t offset, const Form&
 /// Whether a tensor reads a file in place. It would change with the file, so no model keeps one.
 bool is_mapped(const Tensor& tensor);
 
+/// Does what `convert_into` does. It reads a large mapped tensor a slab at a time and lets each slab's pages
+/// go, so that the tensor is never in memory twice.
+void convert_in_slabs(const Tensor& to, const Tensor& from, int64_t slab_bytes = 16 << 20);
+
 }  // namespace actorflow

@@ -37,6 +37,16 @@ void compute_outputs(Graph& graph, const Node& node) {
   }
 }
 
+// A weight goes as soon as its last user is folded. Else a model of transposed weights would be held twice.
+void remove_with_spent_inputs(Graph& graph, NodeId id) {
+  const std::set<ValueId> inputs(graph.node(id).inputs.begin(), graph.node(id).inputs.end());
+  graph.remove_node(id);
+  for (ValueId input : inputs) {
+    if (input != absent && graph.value(input).is_constant() && graph.value(input).uses.empty())
+      graph.remove_value(input);
+  }
+}
+
 }  // namespace
 
 bool fold_constants(Graph& graph) {
@@ -66,7 +76,7 @@ bool fold_constants(Graph& graph) {
       }
       if (!had_shape || graph.value(node.outputs[0]).facts.nominal_count() <= 64) mark_users();
     }
-    graph.remove_node(id);
+    remove_with_spent_inputs(graph, id);
     return true;
   });
 }

@@ -46,7 +46,7 @@ class WeightStore {
     Block& block = is_on_gpu(form) ? device_ : host_;
     Tensor result(form, tensor.shape(), block.memory.get() + block.used, block.memory);
     block.used += room_for(form, tensor.shape());
-    convert_into(result, tensor);
+    convert_in_slabs(result, tensor);
     return result;
   }
 

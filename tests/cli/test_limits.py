@@ -1,15 +1,18 @@
 """Input past a limit is refused quickly, in little memory."""
 
+import math
+import re
 import resource
 import signal
 import subprocess
+import sys
 import time
 
 import numpy as np
-import onnx
+import onnx.parser
 import pytest
 from dump_harness import COMMAND, call, cnn, graph, node, save
-from onnx import helper
+from onnx import helper, numpy_helper
 from training_harness import mlp
 
 import actorflow
@@ -110,6 +113,35 @@ def test_ctrl_c_finishes_the_dump_and_the_trace(tmp_path, command):
         assert process.wait(60) == 130
     assert all((folder / "manifest.json").exists() for folder in dump.glob("rank_0/*/0/*"))
     assert not actorflow.read_trace(trace).is_truncated
+
+
+@pytest.mark.parametrize(
+    ("count", "body"),
+    [
+        (1, "y{0} = MatMul(x, w{0})"),
+        (1, "i = ArgMax<axis = 1, keepdims = 0>(x)  y{0} = Gather(w{0}, i)"),
+        (16, "t{0} = Transpose(w{0})  y{0} = MatMul(x, t{0})"),
+    ],
+)
+def test_external_weights_are_not_held_twice(tmp_path, count, body):
+    def peak_bytes(side):
+        nodes = " ".join(body.format(index) for index in range(count))
+        outputs = ", ".join(f"float[1, {side}] y{index}" for index in range(count))
+        head = '<ir_version: 9, opset_import: ["": 18]>'
+        model = onnx.parser.parse_model(f"{head} g (float[1, {side}] x) => ({outputs}) {{ {nodes} }}")
+        weight = np.ones((side, side), np.float32)
+        model.graph.initializer.extend(numpy_helper.from_array(weight, f"w{index}") for index in range(count))
+        onnx.save(model, path := tmp_path / f"{side}.onnx", save_as_external_data=True)
+        program = (
+            "import actorflow, sys; actorflow.Engine(1).load(sys.argv[1]); print(open(sys.argv[2]).read())"
+        )
+        status = subprocess.check_output(
+            [sys.executable, "-c", program, path, "/proc/self/status"], text=True
+        )
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+
+    side = 6144 // math.isqrt(count)
+    assert peak_bytes(side) - peak_bytes(16) < 1.5 * count * side * side * 4
 
 
 @pytest.mark.parametrize("stacks", [2, 4, 6, 8, 10, 14])
