@@ -28,7 +28,7 @@ bool is_number(std::string_view cell) { return RE2::PartialMatch(cell, R"(^[-+]?
 // The first of these that most lines have. Otherwise a space, for columns that are only aligned.
 char delimiter_of(std::span<const std::string> lines) {
   const auto has_digits = [](const std::string& line) {
-    return !is_comment(line) && RE2::PartialMatch(line, R"(^[\W_]*\d|\d[\W_]*$)");
+    return !is_comment(line) && RE2::PartialMatch(line, R"(^[\W_]*\d|\d[\W_]*$|[,;|\t][ "]*\d)");
   };
   for (char delimiter : {';', '|', '\t', ','}) {
     const auto has_it = [&](const std::string& line) {
@@ -102,6 +102,18 @@ bool names_ranks(const std::string& name) {
   return RE2::FullMatch(words_of(name), " +((n|num) ?)?(ranks|gpus|world ?size) +");
 }
 
+// A line under the header, such as `(B) (us)` or `B,us`.
+bool gives_units(const std::string& line, const Cells& cells) {
+  return RE2::PartialMatch(line, R"(^[\s",;|]*[(\[])") ||
+         std::ranges::any_of(cells, [](const std::string& cell) { return us_in.contains(cell); });
+}
+
+// A lone number is a row that lacks its time, and no title.
+bool is_bare_row(const Cells& cells) {
+  return !cells.empty() && is_number(cells[0]) &&
+         (cells.size() > 1 || RE2::FullMatch(cells[0], R"(\d+[,;]?)"));
+}
+
 class Table {
  public:
   explicit Table(std::span<const std::string> lines) : delimiter_(delimiter_of(lines)) {
@@ -129,10 +141,9 @@ class Table {
       header_ = cells;
     } else if (is_comment(line)) {
       return;
-    } else if (!has_numbers && cells.size() == header_.size() &&
-               RE2::PartialMatch(line, R"(^[\s",;|]*[(\[])")) {
+    } else if (!has_numbers && cells.size() == header_.size() && gives_units(line, cells)) {
       for (size_t column = 0; column < cells.size(); ++column) header_[column] += " " + cells[column];
-    } else if (header_.empty() && found.empty() && (cells.size() < 2 || !is_number(cells[0]))) {
+    } else if (header_.empty() && found.empty() && !is_bare_row(cells)) {
       // A title, unless rows with no header follow it. Then it may be a header that means something else.
       unknown_header_ = cells.size() > 1 && !(delimiter_ == ' ' && cells.size() > 2) ? line : "";
     } else {
@@ -150,7 +161,7 @@ class Table {
     CollectiveTimes key;
     if (const auto column = find_column(header, names_kind)) key.kind = collective_spelled(cell(*column));
     if (const auto column = find_column(header, names_ranks))
-      check(RE2::FullMatch(cell(*column), R"((\d+))", &key.ranks), "'{}' is not a number of ranks",
+      check(RE2::FullMatch(cell(*column), R"((\d+)(?:[.,]0)?)", &key.ranks), "'{}' is not a number of ranks",
             cell(*column));
     auto times = std::ranges::find_if(found, [&](const CollectiveTimes& other) {
       return other.kind == key.kind && other.ranks == key.ranks;

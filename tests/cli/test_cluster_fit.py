@@ -54,6 +54,8 @@ def in_german(number):
         ("size,time\n(B),(ms)", lambda size, us: f'"{size:,}",{us / 1e3}'),
         ("Bytes;Time (us)", lambda size, us: f"{in_german(size)};{in_german(us)}"),
         ("| size | time |\n|---|---|", lambda size, us: f"| {size >> 20}M | {us / 1e3:.4f} ms |"),
+        ("op,ranks,bytes,time_us,note", lambda size, us: f"mine,8.0,{size},{us},checked"),
+        ("size,time\nKiB,ms", lambda size, us: f"{size >> 10},{us / 1e3}"),
         ("# OSU test\n# Size       Avg Latency(us)", lambda size, us: f"{size:<12} {us:12.2f}"),
         ("size,count,type,time,algbw,time,algbw", lambda size, us: f"{size},1,float,1,1,{us},1"),
     ],
@@ -86,6 +88,7 @@ def test_a_table_may_hold_several_collectives_and_groups(fit):
         ("bytes;time_us\n1024;1,406", "for decimals or for thousands"),
         ("bytes,time_us\n1,024,5", "it has 3 cells"),
         ("bytes,time_us\n1024,5\n2048", "the line '2048'"),
+        ("1024,\n2048,6\n4096,7", "the line '1024,'"),
         (
             "collective,bytes,time_us\nbroadcast,1024,5",
             "times of broadcast, but the collective is given as all-gather",
