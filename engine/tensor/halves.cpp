@@ -5,6 +5,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "engine/tensor/halves-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
@@ -13,7 +15,7 @@ template <class Half>
 void widen_all(float* to, const Half* from, int64_t count) {
   const hn::ScalableTag<float> d;
   for (int64_t i = 0; i < count; i += hn::Lanes(d)) {
-    hn::StoreN(hn::PromoteTo(d, hn::LoadN(hn::Rebind<Half, decltype(d)>(), from + i, count - i)), d, to + i,
+    hn::StoreN(widened(d, hn::LoadN(hn::Rebind<Half, decltype(d)>(), from + i, count - i)), d, to + i,
                count - i);
   }
 }

@@ -13,6 +13,7 @@
 #include <hwy/contrib/math/math-inl.h>
 
 #include "engine/kernels/vector/lanes-inl.hpp"
+#include "engine/tensor/halves-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
@@ -166,7 +167,7 @@ HWY_INLINE V logarithm(V x) {
 }
 
 HWY_INLINE V to_float16(V x) {
-  return hn::PromoteTo(d, hn::DemoteTo(hn::Rebind<hwy::float16_t, decltype(d)>(), x));
+  return widened(d, hn::DemoteTo(hn::Rebind<hwy::float16_t, decltype(d)>(), x));
 }
 
 TileFunction find_function(std::string_view name, Uniform uniform) {
