@@ -6,6 +6,16 @@
 #include "engine/kernels/precision.hpp"
 
 namespace actorflow::cuda {
+namespace {
+
+bool has_nibbles(const Site& site) {
+  const auto is_nibbles = [](const Facts& facts) { return dtypes::nibbles.contains(facts.dtype); };
+  return std::ranges::any_of(site.outputs, is_nibbles) ||
+         std::ranges::any_of(site.inputs(),
+                             [&](const Facts* input) { return input != nullptr && is_nibbles(*input); });
+}
+
+}  // namespace
 
 Ports::Ports(const Query& query) {
   const PortDTypes wanted = wanted_dtypes(query.site, query.context.options.precision);
@@ -79,7 +89,9 @@ bool require_reals(Query& query) {
 Kernel gpu_kernel(std::string name, Texts ops, void (*offer)(Query&)) {
   return {
       .name = std::move(name), .ops = std::move(ops), .target = Target::cuda, .offer = [offer](Query& query) {
-        if (query.require(!follows_from_shapes(query.site), "its result follows from shapes")) offer(query);
+        if (query.require(!follows_from_shapes(query.site), "its result follows from shapes") &&
+            query.require(!has_nibbles(query.site), "it has a 4-bit tensor"))
+          offer(query);
       }};
 }
 

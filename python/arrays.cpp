@@ -10,6 +10,7 @@
 
 #include "engine/check.hpp"
 #include "engine/cuda/gpu.hpp"
+#include "engine/tensor/nibbles.hpp"
 #include "engine/tensor/strided.hpp"
 
 namespace actorflow::python {
@@ -22,7 +23,7 @@ struct Spelling {
   Code dlpack;
 };
 
-// In the order of `DType`. NumPy has no number for bfloat16, which comes from ml_dtypes.
+// In the order of `DType`. NumPy has no number for bfloat16, int4 or uint4, which come from ml_dtypes.
 constexpr std::array<Spelling, dtype_count> spellings{{
     {NPY_FLOAT32, Code::Float},
     {NPY_FLOAT64, Code::Float},
@@ -75,8 +76,13 @@ Tensor borrow_numpy(nb::handle object, Lenders& lenders) {
       is_plain ? nb::borrow(object)
                : owned(PyArray_CheckFromAny(object.ptr(), nullptr, 0, 0, plain, nullptr))));
   const npy_intp* sizes = PyArray_DIMS(array);
-  return {Form{dtype_described(PyArray_DESCR(array)), {}}, Shape(sizes, sizes + PyArray_NDIM(array)),
-          PyArray_DATA(array)};
+  Tensor view(Form{dtype_described(PyArray_DESCR(array)), {}}, Shape(sizes, sizes + PyArray_NDIM(array)),
+              PyArray_DATA(array));
+  if (!dtypes::nibbles.contains(view.dtype())) return view;
+  // ml_dtypes writes zeros above the four bits, and ignores what it finds there.
+  Tensor copy = view.clone();
+  extend_nibbles(copy);
+  return copy;
 }
 
 bool is_on_cuda(nb::handle object) {
@@ -162,6 +168,8 @@ Inputs copy_inputs(nb::handle arrays) {
 
 nb::object to_array(const Tensor& tensor) {
   if (is_on_gpu(tensor)) return to_device_array(tensor);
+  if (dtypes::nibbles.contains(tensor.dtype()))
+    return to_array(as_bytes(tensor)).attr("astype")(to_numpy_dtype(tensor.dtype()));
   using Owner = std::shared_ptr<const void>;
   nb::object array = owned(PyArray_NewFromDescr(
       &PyArray_Type, as_descriptor(to_numpy_dtype(tensor.dtype()).release()), static_cast<int>(tensor.rank()),
@@ -172,9 +180,10 @@ nb::object to_array(const Tensor& tensor) {
 }
 
 nb::object to_numpy_dtype(DType dtype) {
-  if (dtype != DType::bfloat16)
-    return owned(PyArray_DescrFromType(spellings[static_cast<size_t>(dtype)].numpy));
-  return nb::module_::import_("numpy").attr("dtype")(nb::module_::import_("ml_dtypes").attr("bfloat16"));
+  if (const int number = spellings[static_cast<size_t>(dtype)].numpy; number != NPY_NOTYPE)
+    return owned(PyArray_DescrFromType(number));
+  return nb::module_::import_("numpy").attr("dtype")(
+      nb::module_::import_("ml_dtypes").attr(std::string(format_as(dtype)).c_str()));
 }
 
 nb::dlpack::dtype to_dlpack_dtype(DType dtype) {
@@ -183,7 +192,7 @@ nb::dlpack::dtype to_dlpack_dtype(DType dtype) {
 }
 
 DType from_numpy_dtype(nb::handle dtype) {
-  nb::module_::import_("ml_dtypes");  // It teaches NumPy the name of bfloat16.
+  nb::module_::import_("ml_dtypes");  // It teaches NumPy the names of its dtypes.
   return dtype_described(as_descriptor(nb::module_::import_("numpy").attr("dtype")(dtype)));
 }
 

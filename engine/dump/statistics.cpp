@@ -10,6 +10,7 @@
 #include "engine/cuda/gpu.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/halves.hpp"
+#include "engine/tensor/nibbles.hpp"
 #include "engine/threads/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -117,6 +118,7 @@ void Statistics::add(const Statistics& other) {
 }
 
 Statistics statistics_of(const Tensor& tensor) {
+  if (dtypes::nibbles.contains(tensor.dtype())) return statistics_of(as_bytes(tensor));
   if (tensor.stored_count() != tensor.count()) return statistics_of(convert(tensor, {tensor.dtype(), {}}));
   if (is_on_gpu(tensor)) return gpu().statistics(tensor);
   std::vector<Statistics> parts(divide_up(tensor.count(), runs_per_task * run_length));

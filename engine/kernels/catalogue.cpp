@@ -3,6 +3,7 @@
 #include "engine/check.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/onnx/onnx.hpp"
+#include "engine/ops/expansion.hpp"
 #include "engine/ops/operator.hpp"
 
 namespace actorflow {
@@ -55,8 +56,9 @@ std::string operator_catalogue() {
   }
   return fmt::format(
       "# Operators\n\n`actorflow operators` prints this page.\n{}\n## Expanded by ONNX's own "
-      "definitions\n\n{}\n\n## Refused\n\n{}\n",
-      text, fmt::join(expanded, ", "), fmt::join(refused, ", "));
+      "definitions\n\n{}\n\n## ONNX Runtime's operators\n\nThese are expanded into those above. An "
+      "attribute, input or output that an expansion lacks is refused by name.\n\n{}\n\n## Refused\n\n{}\n",
+      text, fmt::join(expanded, ", "), fmt::join(expansion_names(), ", "), fmt::join(refused, ", "));
 }
 
 }  // namespace actorflow

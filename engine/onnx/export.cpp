@@ -1,7 +1,6 @@
 #include "engine/check.hpp"
 #include "engine/files/contents.hpp"
 #include "engine/onnx/graph_writer.hpp"
-#include "engine/tensor/convert.hpp"
 
 namespace actorflow {
 namespace {
@@ -32,11 +31,11 @@ std::string serialized(const onnx::ModelProto& proto) {
 }
 
 void store_externally(onnx::TensorProto& proto, const Tensor& tensor, OutputFile& data) {
-  const Tensor plain = convert(tensor, {tensor.dtype(), {}});
-  if (plain.byte_size() < min_external_bytes) return store_tensor(proto, plain);
+  const Tensor plain = as_stored(tensor);
+  if (plain.byte_size() < min_external_bytes) return store_tensor(proto, tensor);
   const int64_t offset = data.seek(round_up(data.seek(0, SEEK_CUR), external_alignment), SEEK_SET);
   data.write({plain.bytes(), static_cast<size_t>(plain.byte_size())});
-  describe_tensor(proto, plain);
+  describe_tensor(proto, tensor);
   proto.set_data_location(onnx::TensorProto::EXTERNAL);
   for (const auto& [key, value] :
        {std::pair("location", data.path().filename().string()), std::pair("offset", std::to_string(offset)),

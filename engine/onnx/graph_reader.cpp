@@ -6,6 +6,7 @@
 #include "engine/files/mapping.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/onnx/tensor_proto.hpp"
+#include "engine/ops/expansion.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -56,8 +57,9 @@ std::string operator_name(const onnx::NodeProto& proto, int opset) {
   const std::string name =
       is_standard || is_own ? proto.op_type() : fmt::format("{}::{}", proto.domain(), proto.op_type());
   const Operator* op = find_operator(name);
-  const bool is_known = op != nullptr ? op->in_onnx != is_own && name != "Input" && name != "Output"
-                                      : is_standard && is_onnx_function(name, opset);
+  const bool is_known =
+      op != nullptr ? op->in_onnx != is_own && name != "Input" && name != "Output"
+                    : !is_own && (has_expansion(name) || (is_standard && is_onnx_function(name, opset)));
   check<Unsupported>(is_known, "no provider knows the operator {}", name);
   return name;
 }

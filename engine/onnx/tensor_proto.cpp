@@ -8,6 +8,7 @@
 #include "engine/files/mapping.hpp"
 #include "engine/tensor/bools.hpp"
 #include "engine/tensor/convert.hpp"
+#include "engine/tensor/nibbles.hpp"
 
 namespace actorflow {
 namespace {
@@ -70,9 +71,8 @@ Tensor from_field(const Field& field, DType dtype, const Shape& shape) {
   return tensor;
 }
 
-Tensor take_stored(onnx::TensorProto& proto, const fs::path& model_path) {
-  const Form form{dtype_from_onnx(proto.data_type()), {}};
-  const Shape shape(proto.dims().begin(), proto.dims().end());
+Tensor take_stored(onnx::TensorProto& proto, const Form& form, const Shape& shape,
+                   const fs::path& model_path) {
   if (proto.data_location() == onnx::TensorProto::EXTERNAL)
     return read_external(proto, form, shape, model_path);
   if (proto.has_raw_data()) {
@@ -102,7 +102,18 @@ Tensor take_stored(onnx::TensorProto& proto, const fs::path& model_path) {
 }  // namespace
 
 Tensor take_tensor(onnx::TensorProto& proto, const fs::path& model_path) {
-  return with_canonical_bools(take_stored(proto, model_path));
+  const Form form{dtype_from_onnx(proto.data_type()), {}};
+  const Shape shape(proto.dims().begin(), proto.dims().end());
+  if (!dtypes::nibbles.contains(form.dtype))
+    return with_canonical_bools(take_stored(proto, form, shape, model_path));
+  const Tensor packed =
+      take_stored(proto, {DType::uint8, {}}, {divide_up(stored_bytes(form, shape), 2)}, model_path);
+  return unpack_nibbles(packed, form.dtype, shape);
+}
+
+Tensor as_stored(const Tensor& tensor) {
+  const Tensor plain = convert(tensor, {tensor.dtype(), {}});
+  return dtypes::nibbles.contains(plain.dtype()) ? pack_nibbles(plain) : plain;
 }
 
 void describe_tensor(onnx::TensorProto& proto, const Tensor& tensor) {
@@ -111,8 +122,8 @@ void describe_tensor(onnx::TensorProto& proto, const Tensor& tensor) {
 }
 
 void store_tensor(onnx::TensorProto& proto, const Tensor& tensor) {
-  const Tensor plain = convert(tensor, {tensor.dtype(), {}});
-  describe_tensor(proto, plain);
+  const Tensor plain = as_stored(tensor);
+  describe_tensor(proto, tensor);
   proto.set_raw_data(plain.bytes(), plain.byte_size());
 }
 

@@ -16,4 +16,7 @@ Tensor take_tensor(onnx::TensorProto& proto, const std::filesystem::path& model_
 void describe_tensor(onnx::TensorProto& proto, const Tensor& tensor);
 void store_tensor(onnx::TensorProto& proto, const Tensor& tensor);
 
+/// A tensor whose bytes are those that a file holds for this one.
+Tensor as_stored(const Tensor& tensor);
+
 }  // namespace actorflow

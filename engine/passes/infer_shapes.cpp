@@ -2,6 +2,7 @@
 
 #include "engine/check.hpp"
 #include "engine/onnx/onnx.hpp"
+#include "engine/ops/expansion.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/passes/passes.hpp"
@@ -80,6 +81,10 @@ void infer_nodes(Graph& graph, const std::vector<NodeId>& ids) {
     const Operator* op = find_operator(node.op);
     if (op == nullptr && is_onnx_function(node.op, node.opset)) {
       infer_nodes(graph, expand_onnx_function(graph, id));
+      continue;
+    }
+    if (op == nullptr && has_expansion(node.op)) {
+      expand(graph, id);
       continue;
     }
     if (op != nullptr) trim_ports(graph, id, *op);

@@ -4,6 +4,7 @@
 #include "engine/cuda/gpu.hpp"
 #include "engine/tensor/bools.hpp"
 #include "engine/tensor/halves.hpp"
+#include "engine/tensor/nibbles.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -36,6 +37,12 @@ void cast_into(const Tensor& to, const Tensor& from) {
   if (to.dtype() == from.dtype()) return to.copy_from(from);
   if (is_on_gpu(from)) return cast_into(to, on_host(from));
   if (is_on_gpu(to)) return to.copy_from(cast(from, to.dtype()));
+  if (dtypes::nibbles.contains(from.dtype())) return cast_into(to, as_bytes(from));
+  if (dtypes::nibbles.contains(to.dtype())) {
+    // What is out of range keeps its low bits, as in ONNX's own cases.
+    cast_into(as_bytes(to), cast(from, DType::int64));
+    return extend_nibbles(to);
+  }
   if (dtypes::halves.contains(to.dtype())) return cast_half(to, cast(from, DType::float32));
   if (dtypes::halves.contains(from.dtype())) {
     return to.dtype() == DType::float32 ? cast_half(to, from) : cast_into(to, cast(from, DType::float32));

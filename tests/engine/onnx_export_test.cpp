@@ -3,6 +3,7 @@
 #include "api/engine.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/passes/passes.hpp"
+#include "engine/tensor/cast.hpp"
 #include "harness/scratch_folder.hpp"
 #include "harness/tensors.hpp"
 
@@ -29,6 +30,23 @@ TEST_CASE("a model that is too large for one file is saved with external data") 
   const Engine engine;
   const Inputs inputs{{"x", noise({2, 33})}};
   check_close(engine.load(folder / "split.onnx").run(inputs)["y"], engine.load(builder).run(inputs)["y"], 0);
+}
+
+TEST_CASE("4-bit tensors are saved two to a byte, inside the file or beside it") {
+  std::vector<int64_t> levels(4097);
+  for (size_t i = 0; i < levels.size(); ++i) levels[i] = static_cast<int64_t>(i * 7 % 16) - 8;
+  GraphBuilder builder;
+  builder.output("y", builder.op("Identity", {builder.constant(cast(Tensor::list(levels), DType::int4))}));
+  OnnxModel model{builder.graph(), 24};
+  infer_shapes(model.graph);
+
+  const ScratchFolder folder;
+  save_onnx(model, folder / "whole.onnx", OutputKind::model);
+  save_onnx(model, folder / "split.onnx", OutputKind::model, 1000);
+  CHECK(file_size(folder / "split.onnx.data") == 2049);
+  const Engine engine;
+  for (const char* name : {"whole.onnx", "split.onnx"})
+    CHECK(to_integers(engine.load(folder / name).run({})["y"]) == levels);
 }
 
 }  // namespace

@@ -15,7 +15,9 @@ from onnx.backend.test.loader import load_model_tests
 import actorflow
 
 SETS = ["node", "simple", "pytorch-converted", "pytorch-operator"]  # The others download their models.
-DTYPE_NAMES = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
+DTYPE_NAMES = (
+    "BOOL INT4 UINT4 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
+)
 DTYPES = {getattr(TensorProto, name) for name in DTYPE_NAMES.split()}
 # Their expected values are random, or come from image codecs.
 LEFT_OUT = re.compile(r"test_(bernoulli|image_decoder|training_dropout(?!_zero_ratio))")

@@ -4,6 +4,7 @@
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/bools.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/tensor/nibbles.hpp"
 
 namespace actorflow {
 namespace {
@@ -26,9 +27,12 @@ void cast_shapes(Site& site) {
 
 void cast_elements(const Call& call) { cast_into(call.output(), call.input(0)); }
 
+int64_t bits_of(DType dtype) { return dtypes::nibbles.contains(dtype) ? 4 : 8 * size_of(dtype); }
+
 void cast_bits(const Call& call) {
   const Tensor& output = call.output();
   output.copy_from(with_canonical_bools(Tensor(output.form(), output.shape(), call.input(0).bytes())));
+  extend_nibbles(output);
 }
 
 void cast_gradient(Backward& b) {
@@ -57,7 +61,7 @@ const OperatorFamily family{"Casts",
                                  .types =
                                      [](Site& site) {
                                        target_dtype(site);
-                                       check(size_of(site.output().dtype) == size_of(site.dtype(0)),
+                                       check(bits_of(site.output().dtype) == bits_of(site.dtype(0)),
                                              "{} has another width", site.output().dtype);
                                      },
                                  .shapes = rules::same_shape,

@@ -6,6 +6,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/tensor/nibbles.hpp"
 
 namespace actorflow {
 namespace {
@@ -23,7 +24,8 @@ DType dtype_attribute(const Operands& node, std::string_view name, DType fallbac
 void quantize_types(Site& site) {
   const DType dtype = dtype_attribute(site, "output_dtype", site.has_input(2) ? site.dtype(2) : DType::uint8);
   check(!site.has_input(2) || site.dtype(2) == dtype, "output_dtype {} is not that of the zero point", dtype);
-  check<Unsupported>(quantized.contains(dtype), "quantising to {} is not supported", dtype);
+  check<Unsupported>((quantized | dtypes::nibbles).contains(dtype), "quantising to {} is not supported",
+                     dtype);
   site.set_dtype(0, dtype);
 }
 
@@ -109,7 +111,20 @@ T quantize_number(float x, float scale, T zero) {
   return static_cast<T>(std::min(std::max(lowest, level), highest));
 }
 
+void saturate_to_nibbles(const Tensor& output) {
+  const Tensor bytes = as_bytes(output);
+  if (output.dtype() == DType::int4) {
+    for (int8_t& level : bytes.values<int8_t>()) level = std::clamp<int8_t>(level, -8, 7);
+  } else {
+    for (uint8_t& level : bytes.values<uint8_t>()) level = std::min<uint8_t>(level, 15);
+  }
+}
+
 void quantize(const Tensor& output, const Tensor& input, const Tensor& scale, const Tensor& zero) {
+  if (dtypes::nibbles.contains(output.dtype())) {
+    quantize(as_bytes(output), input, scale, as_bytes(zero));
+    return saturate_to_nibbles(output);
+  }
   dispatch<quantized>(output.dtype(), [&]<class T>() {
     map_elements<T, float, float, T>(output, {&input, &scale, &zero}, [](float x, float step, T origin) {
       return quantize_number(x, step, origin);
@@ -143,9 +158,9 @@ void compute_quantize(const Call& call) {
 
 void compute_dequantize(const Call& call) {
   const Granularity granularity(call);
-  const Tensor output = granularity.data(call.output()), input = granularity.data(call.input(0));
+  const Tensor output = granularity.data(call.output()), input = granularity.data(as_bytes(call.input(0)));
   const Tensor scale = granularity.parameter(cast(call.input(1), DType::float32));
-  const Tensor zero = granularity.parameter(zero_point(call, input.dtype()));
+  const Tensor zero = granularity.parameter(as_bytes(zero_point(call, input.dtype())));
   dispatch<dequantizable>(input.dtype(), [&]<class T>() {
     map_elements<float, T, float, T>(output, {&input, &scale, &zero},
                                      [](int32_t x, float step, int32_t origin) {
@@ -184,7 +199,7 @@ const OperatorFamily family{"Quantisation",
                                  .compute = compute_quantize},
                                 {.name = "DequantizeLinear",
                                  .inputs = {2, 3},
-                                 .dtypes = dequantizable,
+                                 .dtypes = dequantizable | dtypes::nibbles,
                                  .types = dequantize_types,
                                  .shapes = scaled_shapes,
                                  .compute = compute_dequantize},
