@@ -62,7 +62,7 @@ class Trainer {
   StepReport step(const std::vector<Batch>& parts);
 
   /// Steps through data, from where the last fit or the checkpoint left off. Fails at once if it may not
-  /// write its output, and at the end if float16 had every step skipped.
+  /// write its output, and at the end if the job has skipped every step under float16.
   FitResult fit(const Dataset& data, const Batching& batching, const FitOptions& options = {});
   FitResult fit(const DataSource& data, const FitOptions& options = {});
 

@@ -72,10 +72,14 @@ std::optional<uint64_t> last_step(const DataSource& data, const FitOptions& opti
   return std::min(step, options.steps.value_or(step));
 }
 
-void check_some_update(const FitResult& result) {
-  if (result.is_stopped || result.steps.empty() ||
-      !std::ranges::all_of(result.steps, &StepReport::is_skipped))
-    return;
+// A step that is skipped for want of a counted label has no gradient, so it is no overflow.
+bool has_only_overflowed(const FitResult& result) {
+  const auto has_gradient = [](const StepReport& report) { return report.gradient_norm.has_value(); };
+  return std::ranges::all_of(result.steps, &StepReport::is_skipped) &&
+         std::ranges::any_of(result.steps, has_gradient);
+}
+
+[[noreturn]] void fail_without_update(const FitResult& result) {
   fail(
       "every step was skipped ({} of them), so no weight changed. Under fp16, gradients that overflow skip a "
       "step, and the loss scale went from {} to {}; take more steps, start it lower (--loss-scale), or use "
@@ -140,6 +144,7 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
     state.say({fmt::format("The learning rate is 0 from step {} on, where the cosine ends.",
                            training.total_steps)});
 
+  const bool starts_loss_scaling = !state.job && state.progress.state.loss_scale == 0;
   FitResult result;
   std::vector<double> times;
   Reader reader(data, state.progress.position, options);
@@ -162,7 +167,10 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
   }
   bar.finish();
   result.is_stopped = reader.is_stopped();
-  if (state.options.model.precision == Precision::fp16) check_some_update(result);
+  // A job that has trained under fp16 may well overflow on the few steps that are left when it is resumed.
+  if (!result.is_stopped && has_only_overflowed(result) &&
+      (starts_loss_scaling || state.current(false).updates == 0))
+    fail_without_update(result);
   if (!options.output.empty()) {
     save(options.output, options.overwrite);
     export_onnx(options.output / trained_model_file, true);  // The claim has checked whose it is.

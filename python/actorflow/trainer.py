@@ -97,7 +97,7 @@ class Trainer(_native.Trainer):
         `steps` and `epochs` are totals, and the first that is reached ends the fit; with neither, it goes to
         the end of the epoch. So does `on_step` returning False, or Ctrl-C once the step has finished. However
         it ends but by an error, the folder `output` gets a checkpoint and `model.onnx`. Those of another job
-        are replaced only with `overwrite`. Under fp16, it is an error if every step was skipped.
+        are replaced only with `overwrite`. Under fp16, it is an error if the job has skipped every step.
         """
         if min(steps or 0, epochs or 0, checkpoint_every) < 0:
             raise Error("steps, epochs and checkpoint_every cannot be negative")

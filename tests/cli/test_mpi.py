@@ -80,9 +80,10 @@ def test_ranks_that_were_given_different_things_stop(tmp_path):
     assert "ranks 0 and 1 do not have the same batch at step 0" in error(
         (1, job.arguments()), (1, other.arguments())
     )
-    assert "do not have the same model, weights or options" in error(
-        (1, job.arguments()), (1, job.arguments(lr=0.5))
-    )
+    for option in ("--weight-decay=0.5", "--loss-scale-patience=7"):
+        assert "do not have the same model, weights or options" in error(
+            (1, job.arguments("--precision=fp16")), (1, job.arguments("--precision=fp16", option))
+        )
 
 
 def test_a_rank_that_never_comes_is_named(tmp_path):

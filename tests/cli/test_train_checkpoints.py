@@ -113,6 +113,13 @@ def test_another_model_or_optimiser_is_refused_and_other_changes_are_told(tmp_pa
     assert "learning rate changes from 0.01 to 0.5" in told
 
 
+def test_a_checkpoint_knows_the_patience_of_its_loss_scale(tmp_path):
+    job, flags = mlp(tmp_path), ("--precision=fp16", "--loss-scale=8")
+    job.train(*flags, "--loss-scale-patience=3", "--output", tmp_path, steps=2)
+    told = call(*job.arguments(*flags, "--loss-scale-patience=5", "--resume", tmp_path, steps=3)).stderr
+    assert "loss scale patience changes from 3 to 5" in told
+
+
 def test_a_damaged_or_later_checkpoint_is_refused(tmp_path):
     job, file = mlp(tmp_path), tmp_path / "checkpoint.npz"
     job.train("--output", tmp_path)

@@ -135,6 +135,28 @@ def test_a_fit_that_skips_every_step_fails():
     assert result.skipped_steps[0] == 2 and not result.steps[-1].is_skipped
 
 
+def test_a_job_that_has_trained_may_end_on_an_overflow():
+    options = {"precision": "fp16", "loss_scale_patience": 1}
+    unbroken = new_trainer(**options).fit(DATA, batch=8, steps=30)
+    last = unbroken.skipped_steps[-1]
+    new_trainer(**options).fit(DATA, batch=8, steps=last, output="out")
+    resumed = new_trainer(**options)
+    resumed.resume("out")
+    assert resumed.fit(DATA, batch=8, steps=last + 1, output="out").skipped_steps == [last]
+
+
+def test_updates_in_float32_do_not_excuse_a_float16_job():
+    new_trainer().fit(DATA, batch=8, steps=2, output="out")
+    resumed = new_trainer(precision="fp16", loss_scale=2.0**24)
+    resumed.resume("out")
+    assert_refused("every step was skipped", resumed.fit, DATA, batch=8, steps=4)
+
+
+def test_a_float16_fit_with_no_counted_label_is_no_error():
+    unlabelled = DATA | {"labels": np.full(40, -100)}
+    assert new_trainer(precision="fp16").fit(unlabelled, batch=40).skipped_steps == [0]
+
+
 def test_an_attribute_that_nothing_reads_cannot_be_set():
     engine, graph = Engine(trace="run.trace"), linear()
     model = engine.load(graph, dump_dir="dump")

@@ -93,6 +93,8 @@ def test_dropout_is_on_in_training_and_off_in_the_export(engine, tmp_path):
     loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, torch.arange(6) % 4), batch_size=6)
     trainer = actorflow.Trainer(actorflow.from_torch(module, x, tmp_path / "fresh.onnx"), engine, lr=0)
     assert len(set(trainer.fit(loader, epochs=3, output=tmp_path).losses)) == 3
+    with pytest.raises(actorflow.Error, match="trained model"):
+        actorflow.from_torch(module, x, tmp_path / "model.onnx")
     actorflow.load_weights(module, tmp_path)
     session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "model.onnx")
     assert np.allclose(session.run(None, {"x": x.numpy()})[0], module.eval()(x).detach(), atol=1e-5)
