@@ -116,7 +116,7 @@ def test_no_output_folder_gets_a_file_that_replaces_an_input():
     again = "train done/model.onnx --data mlp.npz --batch 10 --output done --overwrite"
     assert "input 'done/model.onnx'" in refusal(again)
     command("run mlp.onnx --input x=x.npy --dump-dir dump")
-    (dumped,) = Path("dump").glob("rank_0/*/0/0/Parameter.*.npy")
+    (dumped,) = Path("dump").glob("rank_0/*/0/0/Parameter.x.*.npy")
     assert "the input" in refusal(f"run mlp.onnx --input x={dumped} --dump-dir dump --dump-overwrite")
 
 
