@@ -53,7 +53,7 @@ bool run_pass(const Pass& pass, Graph& graph, const ModelOptions& options) {
 
 const std::vector<PassStage>& pass_stages() {
   static const std::vector<PassStage> stages{
-      {"infer-shapes", {{"apply-options", apply_options, false}, pass("infer-facts", infer_facts, false)}},
+      {"infer-shapes", {{"apply-options", apply_options, false}, pass("infer-facts", infer_facts, false), pass("drop-assignments", drop_assignments, false)}},
       {"simplify",
        {
            pass("fold-constants", fold_constants),

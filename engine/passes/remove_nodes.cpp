@@ -14,10 +14,8 @@ bool is_unused(const Graph& graph, ValueId value) {
   return value == absent || graph.value(value).uses.empty();
 }
 
-bool has_effect(const Graph& graph, const Node& node) {
-  // An initializer only changes in training, where it is no constant.
-  if (node.op == "Assign") return graph.producer(node.inputs[0]) != nullptr;
-  return node.op == "Variable" || node.outputs.empty() || !operator_of(node).writes.empty();
+bool has_effect(const Node& node) {
+  return is_one_of(node, {"Variable", "Assign"}) || node.outputs.empty() || !operator_of(node).writes.empty();
 }
 
 bool returns_its_input(const Graph& graph, const Node& node) {
@@ -71,7 +69,7 @@ bool remove_dead_nodes(Graph& graph) {
   for (NodeId id : graph.order() | std::views::reverse) {
     const Node& node = graph.node(id);
     if (id == graph.input_node() || id == graph.output_node() || graph.has_control_edges(id) ||
-        has_effect(graph, node) ||
+        has_effect(node) ||
         !std::ranges::all_of(node.outputs, [&](ValueId output) { return is_unused(graph, output); }))
       continue;
     graph.remove_node(id);

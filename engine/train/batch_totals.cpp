@@ -291,7 +291,9 @@ class Splitter {
     Node copy = node;
     copy.name += "/whole";
     for (ValueId& input : copy.inputs) {
-      if (input != absent && (input = whole(input)) == absent) return absent;
+      if (input == absent) continue;
+      input = whole(input);
+      if (input == absent) return absent;
     }
     for (ValueId& output : copy.outputs) output = graph_.add_value(copy.name);
     const NodeId added = graph_.add_node(copy);

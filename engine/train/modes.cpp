@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "engine/train/forward_state.hpp"
 #include "engine/train/weight_roles.hpp"
 
 namespace actorflow {
@@ -53,6 +54,7 @@ void use_running_statistics(Graph& graph, NodeId batch_norm) {
 }
 
 void use_inference_mode(Graph& graph) {
+  drop_assignments(graph);
   for (NodeId id : batch_norm_nodes(graph)) use_running_statistics(graph, id);
   for (NodeId id : graph.order()) {
     Node node = graph.node(id);

@@ -114,6 +114,32 @@ def test_sums_and_counts_are_not_rounded_to_halves(precision):
     assert trainer.weights()["weight_0"] == pytest.approx(1, abs=1e-2)
 
 
+@pytest.mark.parametrize("layout", [{}, {"ranks": 2}], ids=str)
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize(
+    ("loss", "shape"), [("mse", (2,)), ("cross-entropy", (2,)), ("cross-entropy", (2, 1, 1))], ids=str
+)
+def test_nor_are_those_of_the_built_in_losses(loss, shape, precision, layout):
+    m = Model(5, samples=140_003)
+    y = m.Mul(m.input(np.ones((m.samples, *shape))), weight := m.weight(*shape))
+    m.weights[weight][:] = 2
+    is_mse = loss == "mse"
+    labels = np.zeros((m.samples, *shape), "f4") if is_mse else np.zeros((m.samples, *shape[1:]), "i8")
+    options = {"optimizer": "sgd", "lr": 0.5, "loss_scale": 0.25, "as_is": True, "verbose": False}
+    trainer = actorflow.Trainer(
+        m.file(y, shape=["n", *shape]),
+        loss=loss,
+        precision=precision,
+        train_only=[weight],
+        **options,
+        **layout,
+    )
+    batch, expected = m.batch | {"labels": labels}, pytest.approx(4 if is_mse else np.log(2), rel=1e-5)
+    assert trainer.evaluate(batch, batch=m.samples).loss == expected
+    assert trainer.step(batch).loss == expected
+    assert trainer.weights()[weight].ravel() == pytest.approx([1, 1] if is_mse else [2.25, 1.75], abs=1e-2)
+
+
 def test_float16_fails_once_no_scale_gives_a_finite_gradient():
     m = Model(6)
     loss = m.mean(m.Sqrt(m.Mul(m.input(np.zeros((m.samples, 1))), m.weight(1))))
@@ -163,6 +189,18 @@ def test_the_optimiser_goes_on_from_what_forward_assigned(tmp_path):
     second.step(m.batch)
     assert second.weights()[weight] == pytest.approx(3 * (3 * m.weights[weight] - 1) - 1)
     assert second.weights()[calls].tolist() == [2]
+    assert b"Assign" not in second.to_onnx()
+
+
+def test_outside_training_an_assignment_gives_the_new_value_and_stores_nothing():
+    m = Model(9)
+    tripled = m.Assign(weight := m.weight(1), m.Mul(weight, 3.0), domain="actorflow")
+    loss = m.mean(m.Mul(m.input(np.ones((m.samples, 1))), tripled))
+    trainer, expected = m.trainer(m.Add(loss, m.sum(weight))), 4 * m.weights[weight].item()
+    assert trainer.evaluate(m.batch).loss == pytest.approx(expected)
+    for file in (m.file(m.Add(loss, m.sum(weight))), trainer.to_onnx()):
+        model = ENGINES[1].load(file)
+        assert [model.run(m.batch)["loss"].item() for _ in range(2)] == pytest.approx([expected] * 2)
 
 
 def test_state_that_follows_the_batch_needs_the_whole_batch():
