@@ -13,7 +13,7 @@ target_link_libraries(python_module PRIVATE actorflow cli_headers python_headers
 # With the Python files linked beside the module, build/python holds the whole package.
 set(package "${CMAKE_CURRENT_BINARY_DIR}/actorflow")
 file(MAKE_DIRECTORY "${package}/lib")
-file(GLOB files CONFIGURE_DEPENDS actorflow/*.py actorflow/*.pyi actorflow/py.typed)
+file(GLOB files CONFIGURE_DEPENDS actorflow/*.py actorflow/*.pyi actorflow/py.typed actorflow/pytorch)
 foreach(file IN LISTS files)
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK "${file}" "${package}/${name}" SYMBOLIC)

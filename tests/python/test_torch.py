@@ -1,4 +1,4 @@
-"""`from_torch` against PyTorch's own gradients. These need the packages in bench/requirements.txt."""
+"""`from_torch` against PyTorch's own gradients. `scripts/test --all` installs what these need."""
 
 import copy
 
@@ -34,7 +34,7 @@ class Awkward(nn.Module):
         return {"loss": functional.cross_entropy(logits.flatten(0, 1), labels.flatten(), label_smoothing=0.1)}
 
 
-def train_both(module, model, batches, loss_of, engine):
+def train_both(module, model, batches, loss_of, engine, **layout):
     """Asserts that SGD gives the same losses and the same state in both."""
     twin = copy.deepcopy(module).train() if not module.training else copy.deepcopy(module)
     optimizer, losses = torch.optim.SGD(twin.parameters(), 0.1), []
@@ -43,7 +43,7 @@ def train_both(module, model, batches, loss_of, engine):
         (loss := loss_of(twin(**batch))).backward()
         optimizer.step()
         losses.append(loss.item())
-    trainer = actorflow.Trainer(model, engine, loss="model", optimizer="sgd", lr=0.1)
+    trainer = actorflow.Trainer(model, engine, loss="model", optimizer="sgd", lr=0.1, **layout)
     assert_allclose(trainer.fit(batches).losses, losses, rtol=1e-4)
     trainer.load_into(module)
     for name, expected in twin.state_dict().items():
@@ -78,7 +78,33 @@ def test_a_hugging_face_model_takes_keywords_and_gives_its_own_loss(engine):
     batches = [{"input_ids": ids, "attention_mask": torch.ones_like(ids), "labels": ids} for ids in texts]
     model = actorflow.from_torch(module, batches[0], open_axes=1)
     assert not module.training
-    train_both(module, model, batches, lambda output: output.loss, engine)
+    train_both(module, model, batches, lambda output: output.loss, engine, ranks=2)
+
+
+def test_a_model_with_two_losses_and_padding_is_exact_on_several_ranks(engine):
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 32}
+    config = transformers.BertConfig(
+        vocab_size=40, **sizes, hidden_dropout_prob=0, attention_probs_dropout_prob=0
+    )
+
+    def batch(count):
+        ids, lengths = torch.randint(1, 40, (count, 7)), torch.arange(count)[:, None] + 2
+        mask = torch.arange(7) < lengths
+        labels = ids.masked_fill(~mask | (lengths == 2), -100)  # The first sample has none.
+        pairs = torch.randint(2, (count,))
+        return {
+            "input_ids": ids,
+            "attention_mask": mask.long(),
+            "labels": labels,
+            "next_sentence_label": pairs,
+        }
+
+    module, batches = transformers.BertForPreTraining(config), [batch(count) for count in (5, 2, 4)]
+    model = actorflow.from_torch(module, batches[0], open_axes=1)
+    for layout in ({"ranks": 2}, {"ranks": 3, "micro_batch": 1}):
+        train_both(copy.deepcopy(module), model, batches, lambda output: output.loss, engine, **layout)
 
 
 def test_dropout_is_on_in_training_and_off_in_the_export(engine, tmp_path):
@@ -98,6 +124,25 @@ def test_dropout_is_on_in_training_and_off_in_the_export(engine, tmp_path):
     actorflow.load_weights(module, tmp_path)
     session = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "model.onnx")
     assert np.allclose(session.run(None, {"x": x.numpy()})[0], module.eval()(x).detach(), atol=1e-5)
+
+
+def test_names_of_inputs_and_outputs_may_be_any_but_those_of_weights(engine):
+    class Named(nn.Linear):
+        def forward(self, linear, relu):
+            y = super().forward(linear).relu().tanh()
+            return {"tanh": y.tanh() + relu, "linear": y, "relu": relu, "bias": self.bias}
+
+    class Biased(nn.Linear):
+        def forward(self, x, bias):
+            return super().forward(x) + bias
+
+    module, inputs = Named(2, 2), {"linear": torch.randn(3, 2), "relu": torch.randn(3, 2)}
+    outputs = engine.load(actorflow.from_torch(module, inputs)).run(inputs)
+    assert list(outputs) == ["tanh", "linear_output", "relu_output", "bias_output"]
+    for got, expected in zip(outputs.values(), module(**inputs).values(), strict=True):
+        assert_allclose(got, expected.detach(), atol=1e-6)
+    with pytest.raises(actorflow.Error, match="'bias' names both an input and a tensor"):
+        actorflow.from_torch(Biased(2, 2), tuple(inputs.values()))
 
 
 def test_a_backward_of_the_modules_own_is_refused():

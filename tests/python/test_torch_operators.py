@@ -46,6 +46,7 @@ KINKS = {
     "max pool": (TIED, lambda x: functional.max_pool2d(x[:, None], 2, 1)),
     "adaptive max pool": (TIED, lambda x: functional.adaptive_max_pool2d(x[:, None], 1)),
     "adaptive max pool of rows": (TIED, lambda x: functional.adaptive_max_pool1d(x, 2)),
+    "uneven adaptive max pool": (TIED, lambda x: sum(functional.adaptive_max_pool2d(x, (2, 3), True))),
     "clamp": (TIED, lambda x: x.clamp(-1, 1) + x.clamp(min=0) * 2 + x.clamp_max(2) * 4),
     "clamp to 6": (TIED, lambda x: x.clamp(0, 6)),
     "clamp to tensors": (TIED, lambda x: x.clamp(min=x.flip(2)) + x.clamp_max(x[:, :1]) * 2),
@@ -74,6 +75,7 @@ ARGUMENTS = {
     "no keys, by a float mask": (PLAIN, lambda x: attend(x, attn_mask=VISIBLE.float().log())),
     "no keys, in one tensor": (PLAIN, lambda x: functional.scaled_dot_product_attention(x, x, x, VISIBLE)),
     "causal groups": (PLAIN, lambda x: attend(x, 2, is_causal=True, scale=0.3, enable_gqa=True)),
+    "cut arguments": (PLAIN, lambda x: x * functional.mse_loss(x.detach(), (x * x).detach())),
     "no statistics": (PLAIN, lambda x: functional.batch_norm(x, None, None, training=True)),
 }
 

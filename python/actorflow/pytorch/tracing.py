@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils import _pytree as pytree
 
-from .errors import Unsupported
-from .torch_call import Call, describe_part, tensors_in
-from .torch_lowering import stop_gradient, straight_through
-from .torch_state import attributes_restored, first_names, named_tensors, put
+from ..errors import Unsupported
+from .call import Call, describe_part, tensors_in
+from .lowering import stop_gradient, straight_through
+from .state import attributes_restored, first_names, named_tensors, put
 
 Function = Callable[..., Any]
 NEW_VALUE = "new~"
@@ -201,12 +201,11 @@ class Traced(torch.nn.Module):  # type: ignore[misc]
         module = self.call.module
         with attributes_restored(module):
             self._lend_copies(module)
-            with KeepGradients() as mode:
+            with KeepGradients():
                 outputs = self.call(dict(zip(self.call.inputs, tensors, strict=True)))
-                outputs = {
-                    name: one.clone() if id(one) in mode.released else one for name, one in outputs.items()
-                }
-            _refuse_own_backward(list(outputs.values()))
+                # Copying shows each to the mode, and keeps the exporter from renaming an input or a weight.
+                # A tap has to stay the tensor that the module goes on with.
+                outputs |= {name: one.clone() for name, one in outputs.items() if name not in self.call.taps}
             now = named_tensors(module)
         outputs |= {NEW_VALUE + name: now[name].clone() for name in self.changed}
         self.note_outputs(list(outputs))

@@ -12,7 +12,7 @@ import onnx_ir
 import onnxscript
 import torch
 
-from .errors import Error, Unsupported
+from ..errors import Error, Unsupported
 
 
 def in_which_mode(trains: bool) -> str:
@@ -41,6 +41,11 @@ def short_errors(trains: bool) -> Iterator[None]:
             cause = cause.__cause__
         if isinstance(cause, Error):
             raise type(cause)(f"{cause}{_place_of(cause)}") from None
+        if isinstance(cause, AttributeError | ImportError) and not _place_of(cause):
+            raise Error(
+                f"torch {torch.__version__} does not seem to work with onnxscript {onnxscript.__version__}: "
+                f"{summary(cause)}. Try `pip install --upgrade onnxscript`"
+            ) from None
         raise Unsupported(
             f"PyTorch cannot export the module {in_which_mode(trains)}: {summary(cause)}"
         ) from None
@@ -55,7 +60,7 @@ def summary(error: BaseException) -> str:
 
 
 def _place_of(error: BaseException) -> str:
-    ours = pathlib.Path(__file__).parent
+    ours = pathlib.Path(__file__).parents[1]
     libraries = (ours, *(pathlib.Path(one.__file__ or "").parent for one in (torch, onnx_ir, onnxscript)))
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         path = pathlib.Path(frame.filename)

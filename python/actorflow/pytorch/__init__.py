@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
-from .dumping import Path
-from .errors import Error
-from .model_file import save_model
-from .records import Array
+from ..dumping import Path
+from ..errors import Error
+from ..model_file import save_model
+from ..records import Array
 
 if TYPE_CHECKING:
     import torch
 
-    from .torch_export import OpenAxes
+    from .export import OpenAxes
 
 
 @overload
@@ -31,9 +31,9 @@ def from_torch(
     `example` is what the module is called with: a tensor, a tuple of arguments or a mapping of keywords.
     Axis 0 of each tensor is the batch, and is left open. So are `open_axes`, of every input or by name.
     """
-    from . import torch_export
+    from .export import export
 
-    model = torch_export.export(module, example, open_axes)
+    model = export(module, example, open_axes)
     if path is None:
         return bytes(model.SerializeToString())
     save_model(model, path)

@@ -8,8 +8,8 @@ import onnx
 import torch
 from onnxscript import ir
 
-from .torch_graph import names_read
-from .torch_state import Tensors
+from .graph import names_read
+from .state import Tensors
 
 
 def with_tensors(

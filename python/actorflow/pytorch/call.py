@@ -9,8 +9,8 @@ from typing import NamedTuple
 import torch
 from torch.utils import _pytree as pytree
 
-from .errors import Error
-from .torch_state import Tensors
+from ..errors import Error
+from .state import Tensors, named_tensors
 
 
 def tensors_in(values: object) -> list[torch.Tensor]:
@@ -22,9 +22,17 @@ def describe_part(module: torch.nn.Module, path: str) -> str:
     return f"the module '{path}' ({kind})" if path else f"the module {kind}"
 
 
+class Tap(NamedTuple):
+    """The paths of the module whose code gave a tensor, and of the one whose code takes it."""
+
+    giver: str
+    taker: str
+
+
 class Call:
     def __init__(self, module: torch.nn.Module, example: object) -> None:
         self.module = module
+        self.taps: dict[str, Tap] = {}
         parameters = inspect.signature(module.forward).parameters
         keywords = dict(example) if isinstance(example, Mapping) else {}
         given = [] if keywords else list(example) if isinstance(example, tuple | list) else [example]
@@ -42,26 +50,22 @@ class Call:
             raise Error(
                 "the example must be a tensor, or a tuple or a mapping with tensors that are not nested"
             )
+        if shared := self.inputs.keys() & named_tensors(module).keys():
+            raise Error(f"'{min(shared)}' names both an input and a tensor of the module; rename one of them")
 
     def __call__(self, inputs: Tensors) -> Tensors:
         keywords = self.arguments | inputs
         positional = [keywords.pop(name) for name in self.positions]
-        return _by_name(self.module(*positional, **keywords))
-
-
-class Tap(NamedTuple):
-    """The paths of the module whose code gave a tensor, and of the one whose code takes it."""
-
-    giver: str
-    taker: str
+        outputs = _by_name(self.module(*positional, **keywords))
+        taken = inputs.keys() | named_tensors(self.module).keys()  # In ONNX these share one namespace.
+        return {f"{name}_output" if name in taken else name: one for name, one in outputs.items()}
 
 
 class TappedCall(Call):
     """Also gives each float tensor that enters or leaves a part of the module, in the order of their use."""
 
     def __init__(self, call: Call) -> None:
-        vars(self).update(vars(call))
-        self.taps: dict[str, Tap] = {}
+        vars(self).update(vars(call), taps={})
 
     def __call__(self, inputs: Tensors) -> Tensors:
         tapped: Tensors = {}

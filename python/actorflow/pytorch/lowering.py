@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 
-from .torch_random import DRAWS
+from .random import DRAWS
 
 Lowering = Callable[..., Any]
 Axes = Sequence[int] | None
@@ -37,7 +37,15 @@ def node(op: str, *inputs: Tensor | None, **attributes: float) -> Tensor:
     plain = [tensor if tensor is None else tensor.detach() for tensor in inputs]
     like: Any = inputs[0]
     version = 1 if op.startswith("actorflow::") else None
-    return torch.onnx.ops.symbolic(op, plain, attributes, dtype=like.dtype, shape=like.shape, version=version)
+    result = torch.onnx.ops.symbolic(
+        op, plain, attributes, dtype=like.dtype, shape=like.shape, version=version
+    )
+    return _as_ordinary_result(result)
+
+
+def _as_ordinary_result(symbolic: Tensor) -> Tensor:
+    """The exporter's translations use Python's operators, which the output of a symbolic node lacks."""
+    return symbolic.clone()
 
 
 def stop_gradient(x: Tensor) -> Tensor:
@@ -123,9 +131,26 @@ lowers(aten.min.dim)(functools.partial(_extreme, torch.argmin))
 
 @lowers(aten.adaptive_max_pool2d.default, aten.adaptive_max_pool3d.default)
 def adaptive_max_pool(x: Tensor, sizes: Sequence[int]) -> Any:
-    if any(size != 1 for size in sizes):
-        return NotImplemented
-    return tuple(one.unflatten(-1, sizes) for one in _extreme(torch.argmax, x.flatten(-len(sizes)), -1, True))
+    rank = len(sizes)
+    if all(size == 1 for size in sizes):
+        return tuple(one.unflatten(-1, sizes) for one in _extreme(torch.argmax, x.flatten(-rank), -1, True))
+    places = torch.arange(math.prod(x.shape[-rank:]), device=x.device).view(x.shape[-rank:]).expand(x.shape)
+    # One axis at a time, from the last, which finds the first of equal elements.
+    for axis in range(-1, -rank - 1, -1):
+        windows = _adaptive_windows(x.shape[axis], sizes[axis], x.device)
+        x, places = (
+            one.index_select(axis, windows.flatten()).unflatten(axis, windows.shape) for one in (x, places)
+        )
+        x, best = _extreme(torch.argmax, x, axis, True)
+        x, places = x.squeeze(axis), places.gather(axis, best).squeeze(axis)
+    return x, places
+
+
+def _adaptive_windows(length: int, count: int, device: torch.device) -> Tensor:
+    """The indices in each window. A short one repeats its last."""
+    bounds = torch.arange(count + 1, device=device)[:, None] * length
+    steps = torch.arange((length + count - 1) // count + 1, device=device)
+    return torch.minimum(bounds[:-1] // count + steps, (bounds[1:] - 1) // count)
 
 
 def _slope_at_bound(bound: float | Tensor) -> float:
@@ -140,14 +165,17 @@ CLAMP_PASSES_AT_TENSOR = _slope_at_bound(torch.zeros((), device="cpu")) == 1
 
 
 def _clip(x: Tensor, low: Any, high: Any, passes_at_bounds: bool) -> Any:
-    """The engine's Clip lets the gradient pass at its bounds, unless they are those of ReLU6."""
+    """The engine's Clip lets the gradient pass at its bounds, unless they are those of ReLU6.
+
+    The exporter may write Max and Min, which halve it there.
+    """
     is_relu6 = low == 0 and high == 6
-    if not x.is_floating_point() or (passes_at_bounds and not is_relu6):
+    if not x.is_floating_point():
         return NotImplemented
-    if passes_at_bounds:
+    if passes_at_bounds and is_relu6:
         return x.clamp(min=low).clamp(max=high)
     bounds = [bound if bound is None else torch.scalar_tensor(bound, dtype=x.dtype) for bound in (low, high)]
-    if is_relu6:
+    if passes_at_bounds or is_relu6:
         return node("Clip", x, *bounds)
     is_inside = x < high if low is None else x > low if high is None else (x > low) & (x < high)
     return straight_through(node("Clip", x, *bounds), torch.where(is_inside, x, 0))
@@ -313,7 +341,8 @@ def _batch_norm(x: Tensor, tensors: Sequence[Any], momentum: float, eps: float) 
         dtypes=[x.dtype] * 3,
         shapes=[x.shape, channels, channels],
     )[0]
-    return result, x.new_zeros(channels), x.new_zeros(channels)  # The last two serve only PyTorch's backward.
+    # The last two serve only PyTorch's backward.
+    return _as_ordinary_result(result), x.new_zeros(channels), x.new_zeros(channels)
 
 
 @lowers(aten._native_batch_norm_legit_functional.default)

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .errors import Unsupported
-from .torch_call import Call, TappedCall, tensors_in
-from .torch_random import DRAWS, DRAWS_IN_PLACE, bernoulli
-from .torch_state import Tensors, restored, stored_tensors, trained_names
+from ..errors import Unsupported
+from .call import Call, tensors_in
+from .random import DRAWS, DRAWS_IN_PLACE, bernoulli
+from .state import Tensors, restored, stored_tensors, trained_names
 
 aten = torch.ops.aten
 
@@ -157,8 +157,7 @@ def run_reference(call: Call, batch: Tensors, trains: bool, jitter: int = 0) -> 
         terms = [name for name in dict.fromkeys([next(iter(outputs)), "loss"]) if name in outputs]
         terms = [name for name in terms if outputs[name].requires_grad and outputs[name].isfinite().any()]
         if terms:
-            taps = call.taps if isinstance(call, TappedCall) else {}
-            sources = parameters | {name: outputs[name] for name in taps}
+            sources = parameters | {name: outputs[name] for name in call.taps}
             results |= _gradients([outputs[name] for name in terms], sources, observed)
         return Reference(results, terms)
 

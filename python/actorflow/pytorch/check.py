@@ -2,17 +2,18 @@
 
 import contextlib
 import math
+import re
 from typing import NamedTuple
 
 import onnx
 import torch
 
-from .errors import Error, Unsupported
-from .torch_call import Call, TappedCall, describe_part
-from .torch_errors import blaming_module, in_which_mode
-from .torch_graph import Axes, Exporter
-from .torch_probe import run_export
-from .torch_reference import (
+from ..errors import Error, Unsupported
+from .call import Call, TappedCall, describe_part
+from .errors import blaming_module, in_which_mode
+from .graph import Axes, Exporter
+from .probe import run_export
+from .reference import (
     HUGE,
     NORMAL,
     Observed,
@@ -23,7 +24,7 @@ from .torch_reference import (
     run_forward,
     run_reference,
 )
-from .torch_state import STEP_COUNTER, Tensors, restored, stored_tensors
+from .state import STEP_COUNTER, Tensors, restored, stored_tensors
 
 MAX_SAMPLES = 16
 TOLERANCE = 1e-3
@@ -150,7 +151,8 @@ def _differences(export: Export, trial: Trial) -> dict[Quantity, float]:
         try:
             results = run_export(export.graph, tensors, batch, reference)
         except Error as error:
-            raise type(error)(f"the module's export fails {in_which_mode(trains)}: {error}") from None
+            cause = re.sub(r"^cannot load '.*?': ", "", str(error))  # The file was a temporary one.
+            raise type(error)(f"the module's export fails {in_which_mode(trains)}: {cause}") from None
         wanted = {
             quantity: tensor
             for quantity, tensor in reference.results.items()

@@ -6,16 +6,18 @@ import onnx
 import torch
 from onnxscript import ir
 
-from .errors import Error
-from .torch_call import Call
-from .torch_errors import quietly, short_errors
-from .torch_lowering import LOWERINGS
-from .torch_state import STEP_COUNTER, first_names
-from .torch_tracing import NEW_VALUE, Traced
+from ..errors import Error
+from .call import Call
+from .errors import quietly, short_errors
+from .lowering import LOWERINGS
+from .state import STEP_COUNTER, first_names
+from .tracing import NEW_VALUE, Traced
 
 Axes = Mapping[str, list[int]]
 """The open axes of each input."""
 PREFIX = "module."
+PORT = "port~"
+"""In front of the name of an input or an output, this keeps it apart from the exporter's names for results."""
 OWN_DOMAIN = "actorflow"
 STEERING = ("StopGradient", "StraightThrough")
 
@@ -57,8 +59,8 @@ class Exporter:
         # The optimiser would merge equal parameters, and fold others under new names.
         model = torch.onnx.export(
             program,
-            input_names=list(self.call.inputs),
-            output_names=output_names,
+            input_names=[PORT + name for name in self.call.inputs],
+            output_names=[PORT + name for name in output_names],
             optimize=False,
             verbose=False,
         ).model
@@ -112,12 +114,14 @@ def _keep(field: list[object], kept: Iterable[object]) -> None:
 def _use_own_names(graph: onnx.GraphProto, first: Mapping[str, str]) -> None:
     """Each tensor takes its first name in the state dictionary, so a tied one is stored once."""
     names = {PREFIX + name: stored for name, stored in first.items()}
-    names |= {name: f"{name}~value" for node in graph.node for name in node.output if name in first}
+    names |= {entry.name: entry.name.removeprefix(PORT) for entry in (*graph.input, *graph.output)}
+    taken = {*first, *names.values()}
+    names |= {name: f"{name}~value" for node in _all_nodes(graph) for name in node.output if name in taken}
     _rename(graph, names)
 
 
 def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    for entry in (*graph.value_info, *graph.output):
+    for entry in (*graph.input, *graph.value_info, *graph.output):
         entry.name = names.get(entry.name, entry.name)
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import onnx
 import torch
 
-from .errors import Error
-from .torch_call import Call
-from .torch_check import check, export_mode
-from .torch_file import with_both_modes
-from .torch_graph import Axes, Exporter
-from .torch_state import Tensors, restored, stored_tensors, trained_names
-from .torch_tracing import refuse_hooks
+from ..errors import Error
+from .call import Call
+from .check import check, export_mode
+from .file import with_both_modes
+from .graph import Axes, Exporter
+from .state import Tensors, restored, stored_tensors, trained_names
+from .tracing import refuse_hooks
 
 OpenAxes = int | Sequence[int] | Mapping[str, int | Sequence[int]]
 

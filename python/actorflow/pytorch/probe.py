@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 import torch
 
-from . import _native
-from .engine import Engine
-from .model_file import save_model
-from .records import Array
-from .torch_file import with_tensors
-from .torch_reference import HUGE, NORMAL, UNIFORM, Quantity, Reference, Results
-from .torch_state import Tensors
-from .train_options import native_train_options
+from .. import _native
+from ..engine import Engine
+from ..model_file import save_model
+from ..records import Array
+from ..train_options import native_train_options
+from .file import with_tensors
+from .reference import HUGE, NORMAL, UNIFORM, Quantity, Reference, Results
+from .state import Tensors
 
 FLOAT = onnx.TensorProto.FLOAT
 
