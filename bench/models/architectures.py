@@ -70,7 +70,7 @@ def language(name: str, draw: Callable[[int], Batch] = text, **settings: object)
     return Architecture(partial(configured, name, **ENCODER | TOKENS | settings), draw, open_axes=(1,))
 
 
-def pictures(name: str, size: int, labels: tuple[int, ...] = (), **settings: object) -> Architecture:
+def pictures(name: str, size: int, labels: tuple[int, ...] = (), /, **settings: object) -> Architecture:
     build = partial(configured, name, num_labels=CLASSES, **settings)
     return Architecture(build, images("pixel_values", size, size, labels=labels))
 
@@ -101,6 +101,21 @@ def deeplab_v3() -> torch.nn.Module:
     )
 
 
+def lraspp() -> torch.nn.Module:
+    stages = (ops.Conv2dNormActivation(3, 8, stride=2), ops.Conv2dNormActivation(8, 16, stride=2))
+    backbone = models._utils.IntermediateLayerGetter(torch.nn.Sequential(*stages), {"0": "low", "1": "high"})
+    return models.segmentation.LRASPP(backbone, 8, 16, CLASSES, 8)
+
+
+def r2plus1d() -> torch.nn.Module:
+    parts = models.video.resnet
+    return parts.VideoResNet(parts.BasicBlock, [parts.Conv2Plus1D] * 4, [1] * 4, parts.R2Plus1dStem, CLASSES)
+
+
+def waves(n: int) -> Batch:
+    return {"input_values": torch.randn(n, 200), "labels": torch.randint(CLASSES, (n,))}
+
+
 def speech(n: int) -> Batch:
     return {"input_features": torch.randn(n, 8, 16), "labels": torch.randint(3, VOCABULARY, (n, 5))}
 
@@ -118,6 +133,8 @@ ARCHITECTURES = {
     "googlenet": vision(partial(models.GoogLeNet, CLASSES, init_weights=True), 64, 64),
     "maxvit": vision(partial(models.MaxVit, (32, 32), 8, 2, [16], [1], 8, RARE, num_classes=CLASSES), 32, 32),
     "deeplab-v3": vision(deeplab_v3, 16, 16, labels=(16, 16)),
+    "lraspp": Architecture(lraspp, images("input", 16, 16, labels=(16, 16)), has_loss=False),
+    "r2plus1d": vision(r2plus1d, 4, 32, 32),
     "bert-pretraining": language(
         "BertForPreTraining", lambda n: text(n) | {"next_sentence_label": torch.randint(2, (n,))}
     ),
@@ -137,6 +154,30 @@ ARCHITECTURES = {
     "mistral": language("MistralForCausalLM", num_key_value_heads=1, sliding_window=3),
     "mixtral": language("MixtralForCausalLM", num_key_value_heads=1, num_local_experts=4),
     "bloom": language("BloomForCausalLM"),
+    "mpnet": language("MPNetForMaskedLM"),
+    "roformer": language("RoFormerForMaskedLM", embedding_size=16, max_position_embeddings=32),
+    "gpt-neox": language("GPTNeoXForCausalLM"),
+    "gemma2": language("Gemma2ForCausalLM", num_key_value_heads=1, head_dim=8, sliding_window=3),
+    "qwen3": language("Qwen3ForCausalLM", num_key_value_heads=1, head_dim=8),
+    "pegasus": Architecture(
+        partial(configured, "PegasusForConditionalGeneration", **SEQ2SEQ), text, open_axes=(1,)
+    ),
+    "wav2vec2": Architecture(
+        partial(
+            configured,
+            "Wav2Vec2ForSequenceClassification",
+            conv_dim=(8, 8),
+            conv_stride=(4, 2),
+            conv_kernel=(8, 3),
+            num_conv_pos_embeddings=4,
+            num_conv_pos_embedding_groups=2,
+            mask_time_prob=0.0,
+            layerdrop=0.0,
+            num_labels=CLASSES,
+            **ENCODER,
+        ),
+        waves,
+    ),
     "whisper": Architecture(
         partial(
             configured, "WhisperForConditionalGeneration", num_mel_bins=8, max_source_positions=8, **SEQ2SEQ
@@ -156,6 +197,21 @@ ARCHITECTURES = {
     "beit": pictures("BeitForImageClassification", 16, use_relative_position_bias=True, **ENCODER | PATCHES),
     "poolformer": pictures(
         "PoolFormerForImageClassification", 32, num_encoder_blocks=2, depths=[1, 1], hidden_sizes=[8, 16]
+    ),
+    "mobilevit": pictures(
+        "MobileViTForImageClassification", 64, hidden_sizes=[8, 8, 8], neck_hidden_sizes=[8] * 6 + [16]
+    ),
+    "focalnet": pictures(
+        "FocalNetForImageClassification", 32, image_size=32, embed_dim=8, hidden_sizes=[8, 16], depths=[1, 1]
+    ),
+    "swin-v2": pictures(
+        "Swinv2ForImageClassification",
+        32,
+        image_size=32,
+        embed_dim=8,
+        depths=[2, 1],
+        num_heads=[2, 2],
+        window_size=4,
     ),
     "segformer": pictures(
         "SegformerForSemanticSegmentation",

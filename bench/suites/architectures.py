@@ -2,7 +2,8 @@
 
 import copy
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,7 +18,14 @@ if TYPE_CHECKING:
     from ..models.architectures import Architecture, Batch
 
 # A gradient's limit leaves room for a ReLU that rounding flips.
-LIMITS = {"loss": 1e-4, "gradient": 1e-2, "statistics": 1e-4, "eval loss": 1e-4, "exported output": 1e-4}
+LIMITS = {
+    "loss": 1e-4,
+    "gradient": 1e-2,
+    "gradient on 2 ranks": 1e-2,
+    "statistics": 1e-4,
+    "eval loss": 1e-4,
+    "exported output": 1e-4,
+}
 
 
 def forward(architecture: "Architecture", module: "torch.nn.Module", batch: "Batch") -> list["torch.Tensor"]:
@@ -43,7 +51,11 @@ def error(got: list[ArrayLike], wanted: list["torch.Tensor"]) -> float:
     return float(np.linalg.norm(ours - theirs) / np.linalg.norm(theirs))
 
 
-def compare(name: str) -> dict[str, float]:
+def gradient_error(moments: Mapping[str, ArrayLike], gradients: "Batch") -> float:
+    return error([moments[f"{key}::momentum_buffer"] for key in gradients], [*gradients.values()])
+
+
+def compare(name: str, table: Table) -> dict[str, float]:
     """Relative L2 errors, at batch sizes that `from_torch` has not seen."""
     import torch
 
@@ -56,23 +68,29 @@ def compare(name: str) -> dict[str, float]:
     module, example = architecture.build(), inputs_of(architecture, architecture.draw(2))
     model = actorflow.from_torch(module, example, open_axes=architecture.open_axes)
     # After one step, SGD's momentum is the gradient itself.
-    trainer = actorflow.Trainer(
+    new_trainer = partial(
+        actorflow.Trainer,
         model,
         loss="model" if architecture.has_loss else "cross-entropy",
         optimizer="sgd",
         momentum=0.5,
         verbose=False,
     )
+    trainer = new_trainer()
     twin, batch = copy.deepcopy(module).train(), architecture.draw(5)
     (loss := forward(architecture, twin, batch)[0]).backward()
     errors = {"loss": error([trainer.step(batch).loss], [loss])}
-    moments, weights = trainer.optimizer_state(), trainer.weights()
+    weights = trainer.weights()
     gradients = {key: one.grad for key, one in twin.named_parameters() if one.grad is not None}
-    errors["gradient"] = error(
-        [moments[f"{key}::momentum_buffer"] for key in gradients], [*gradients.values()]
-    )
+    errors["gradient"] = gradient_error(trainer.optimizer_state(), gradients)
     if statistics := {key: one for key, one in twin.named_buffers() if "running_" in key}:
         errors["statistics"] = error([weights[key] for key in statistics], [*statistics.values()])
+    else:  # Each rank has batch statistics of its own.
+        try:
+            (split := new_trainer(ranks=2)).step(batch)
+            errors["gradient on 2 ranks"] = gradient_error(split.optimizer_state(), gradients)
+        except actorflow.Unsupported as refusal:
+            table.note(f"{name} is refused on 2 ranks: {refusal}")
 
     trainer.load_into(module)
     batch = architecture.draw(1)
@@ -94,7 +112,7 @@ def run(options: Options) -> Iterator[Table]:
             continue
         print(f"bench: architectures: {name}", file=sys.stderr, flush=True)
         try:
-            errors = compare(name)
+            errors = compare(name, table)
         except actorflow.Unsupported as refusal:
             table.note(f"{name} is refused: {refusal}")
             continue
