@@ -7,6 +7,7 @@ cores=$(nproc)
 ACTORFLOW_CACHE=$(realpath -ms "${ACTORFLOW_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/actorflow}")
 export ACTORFLOW_CACHE
 prefix=$ACTORFLOW_CACHE/env
+test_prefix=$ACTORFLOW_CACHE/test-env
 
 export PATH=$prefix/bin:$PATH
 export PYTHONPATH=$root/build/python${PYTHONPATH:+:$PYTHONPATH}

@@ -16,7 +16,10 @@ def relu(unary):
 
 @pytest.fixture
 def torch():
-    return pytest.importorskip("torch")
+    module = pytest.importorskip("torch")
+    if not module.cuda.is_available():
+        pytest.skip("PyTorch cannot use the GPU")
+    return module
 
 
 def test_host_arrays_come_back_as_host_arrays(relu):
