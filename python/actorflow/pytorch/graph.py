@@ -17,7 +17,7 @@ Axes = Mapping[str, list[int]]
 """The open axes of each input."""
 PREFIX = "module."
 PORT = "port~"
-"""In front of the name of an input or an output, this keeps it apart from the exporter's names for results."""
+"""In front of an input's or an output's name, this keeps it apart from the exporter's own names."""
 OWN_DOMAIN = "actorflow"
 STEERING = ("StopGradient", "StraightThrough")
 
