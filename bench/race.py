@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from .workers import Session, Worker
 ROUNDS = 4
 TURN_MS = 40
 TOLERANCE = 1e-4
+NOTE_LENGTH = 400  # A rival's error may run to pages.
 Outputs = list[NDArray[Any]]
 Score = TypeVar("Score")
 
@@ -89,7 +91,8 @@ def line_up(
             try:
                 results[worker] = worker.call(load, cases)
             except ChildProcessError as error:
-                table.note(f"{what}: {error}", is_fault=worker.contender.engine == OURS)
+                text = textwrap.shorten(f"{what}: {error}", NOTE_LENGTH)
+                table.note(text, is_fault=worker.contender.engine == OURS)
         expected = next((found for w, found in results.items() if w.contender.engine == ONNX_RUNTIME), None)
         for worker, outputs in results.items() if expected else ():
             if not (error_norm := distance(outputs, expected or [])) <= tolerance:

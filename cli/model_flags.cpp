@@ -5,6 +5,8 @@
 #include "engine/check.hpp"
 #include "engine/files/notes.hpp"
 #include "engine/files/npy.hpp"
+#include "engine/tensor/cast.hpp"
+#include "engine/tensor/nibbles.hpp"
 
 namespace actorflow::cli {
 namespace {
@@ -85,8 +87,20 @@ Inputs ModelFlags::read_inputs() const {
   return inputs;
 }
 
+Inputs with_nibbles(const Model& model, Inputs inputs) {
+  for (const TensorInfo& info : model.inputs()) {
+    if (!dtypes::nibbles.contains(info.dtype) || !inputs.contains(info.name)) continue;
+    Tensor& input = inputs[info.name];
+    const Tensor narrow = cast(input, info.dtype);
+    if (as_bytes(narrow).dtype() != input.dtype()) continue;
+    check(identical(as_bytes(narrow), input), "input '{}' has values that {} cannot hold", info.name, info.dtype);
+    input = narrow;
+  }
+  return inputs;
+}
+
 Inputs fill_inputs(const Model& model, const Inputs& given, uint64_t seed) {
-  Inputs inputs = model.with_random_inputs(given, seed);
+  Inputs inputs = model.with_random_inputs(with_nibbles(model, given), seed);
   for (const auto& [name, tensor] : inputs) {
     if (!given.contains(name))
       print_note(

@@ -38,6 +38,9 @@ CLI::Option* add_repeatable(CLI::App& command, const std::string& name, List& li
   return command.add_option(name, list, help)->type_name(form)->allow_extra_args(false)->delimiter('\0');
 }
 
+/// NPY has no 4-bit types, so this narrows the int8 and uint8 that stand for them.
+Inputs with_nibbles(const Model& model, Inputs inputs);
+
 /// Fills in the inputs that are not given, and says so on standard error.
 Inputs fill_inputs(const Model& model, const Inputs& given, uint64_t seed);
 

@@ -70,7 +70,7 @@ void run(const Flags& flags) {
   Inputs inputs = flags.read_inputs();
   const Engine engine = flags.engine();
   const Model model = engine.load(flags.model, options);
-  if (inputs.empty()) inputs = fill_inputs(model, {}, options.seed);
+  inputs = inputs.empty() ? fill_inputs(model, {}, options.seed) : with_nibbles(model, inputs);
   const std::vector<fs::path> files = output_files(model, flags.output);
   const Result result = until_stopped(engine, [&](const auto& stop) {
     for (int64_t iteration = 1; iteration < flags.iterations; ++iteration) model.run(inputs, {stop});

@@ -174,6 +174,19 @@ BLOCKS = [
     n_bits(4, 77, accuracy_level=4),
     n_bits(8, 64, levels(U8, 40, 2), accuracy_level=4),
     n_bits(4, 64, dtype=np.float16, tolerance=2e-3),
+    *(
+        Case(
+            "MatMulBnb4",
+            tokens(2, 3, 21),
+            levels(U8, 53),
+            scales(7),
+            K=21,
+            N=5,
+            block_size=16,
+            quant_type=kind,
+        )
+        for kind in (0, 1)
+    ),
     block_gather(levels(ml_dtypes.int4, 5, 40), scales(5, 3)),
     block_gather(levels(ml_dtypes.int4, 5, 40), scales(5, 3), indices=[[5, -6, 1]]),
     block_gather(levels(ml_dtypes.uint4, 5, 33), scales(5, 3), levels(ml_dtypes.uint4, 5, 3)),
@@ -430,6 +443,26 @@ FUSED = [attention(SHOWN), multi_head(tokens(2, 3, 8), tokens(2, 3, 8), unidirec
 @pytest.mark.parametrize("case", FUSED, ids=lambda case: case.op)
 def test_attention_takes_the_fused_kernel(engine, case):
     assert "attention.blocked" in str(engine.load(case.model(True)).explain())
+
+
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+@pytest.mark.parametrize("case", [*FUSED, n_bits(4, 64), NORMS[3]], ids=lambda case: case.op)
+def test_runs_at_a_lower_precision(engine, case, precision):
+    actual = engine.load(case.model(True), precision=precision).run(case.feeds)
+    for ours, theirs in zip(actual.values(), onnx_runtime_outputs(case), strict=True):
+        assert np.linalg.norm(ours - theirs) < 0.03 * np.linalg.norm(theirs)
+
+
+def test_a_float16_decoder_keeps_its_cache_in_float16(engine):
+    case = grouped(3, [9], 6, *angles(8), do_rotary=1)
+
+    def halved(x):
+        if isinstance(x, Fed):
+            return Fed(halved(x.array), x.open_axes)
+        return x.astype("f2") if x.dtype == F32 else x
+
+    case = Case(case.op, *map(halved, case.inputs), outputs=(0, 1, 2), tolerance=4e-3, **case.attributes)
+    case.check(engine.load(case.model(True)).run(case.feeds), onnx_runtime_outputs(case))
 
 
 UNSUPPORTED = [

@@ -1,5 +1,8 @@
 """int4 and uint4 tensors, which files pack two to a byte."""
 
+import subprocess
+import sys
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -46,3 +49,32 @@ def test_a_saved_file_is_what_onnx_reads(tmp_path, dtype):
     graph.save(tmp_path / "model.onnx")
     (tensor,) = onnx.load(tmp_path / "model.onnx").graph.initializer
     assert tensor.raw_data == numpy_helper.from_array(x).raw_data
+
+
+def transposition(dtype):
+    graph = actorflow.GraphBuilder()
+    graph.output("y", graph.op("Transpose", [graph.input("x", dtype, [3, 7])], "node"))
+    return graph
+
+
+def test_dumps_hold_the_values(tmp_path, dtype):
+    x = every_level(dtype)
+    for name in ("a", "b"):
+        dump = actorflow.DumpOptions(tmp_path / name, synchronous=True, saved_data="full")
+        actorflow.Engine(1).load(transposition(dtype), dump=dump).run({"x": x})
+    np.testing.assert_array_equal(actorflow.open_dump(tmp_path / "a")[0, 0, "node"], x.T.astype("i1"))
+    assert actorflow.diff(tmp_path / "a", tmp_path / "b").first is None
+
+
+def test_the_command_reads_and_writes_them_as_bytes(tmp_path, dtype):
+    x = every_level(dtype).astype("i1" if dtype == ml_dtypes.int4 else "u1")
+    transposition(dtype).save(tmp_path / "model.onnx")
+
+    def run(values):
+        np.save(tmp_path / "x.npy", values)
+        command = [sys.executable, "-m", "actorflow", "run", "model.onnx", "--input=x=x.npy", "--output=out"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    assert "input 'x' has values that" in run(x + 1).stderr
+    assert run(x).returncode == 0
+    np.testing.assert_array_equal(np.load(tmp_path / "out/y.npy"), x.T, strict=True)

@@ -97,6 +97,43 @@ Symbols multiply(Expander& e) {
   return {plus(e.op("MatMul", {x, transposed(floats, {1, 0})}), bias)};
 }
 
+// The sixteen values of bitsandbytes' two 4-bit formats, FP4 and NF4.
+std::vector<float> code_book(int64_t format) {
+  check<Unsupported>(format == 0 || format == 1, "quant_type = {} is not supported", format);
+  if (format == 1) {
+    return {-1.0F,         -0.6961928F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F,
+            -0.091050036F, 0.0F,        0.0795803F,   0.1609302F,   0.2461123F,   0.33791524F,
+            0.44070983F,   0.562617F,   0.72295684F,  1.0F};
+  }
+  std::vector<float> values;
+  for (float sign : {1.0F, -1.0F}) {
+    for (float twelfths : {0.0F, 0.0625F, 8.0F, 12.0F, 4.0F, 6.0F, 2.0F, 3.0F})
+      values.push_back(sign * twelfths / 12);
+  }
+  return values;
+}
+
+// Its blocks run on from one column into the next, and its high nibbles come first. The weights become
+// floats.
+Symbols multiply_by_code_book(Expander& e) {
+  e.require_default("training_mode", 0);
+  e.require_default("transB", 1);
+  const int64_t depth = size_attribute(e, "K"), columns = size_attribute(e, "N"),
+                block = size_attribute(e, "block_size");
+  const std::vector<float> values = code_book(e.integer("quant_type"));
+  std::vector<float> pairs;
+  for (float high : values) {
+    for (float low : values) pairs.insert(pairs.end(), {high, low});
+  }
+  const Symbol table = e.cast(e.constant(Tensor::of({256, 2}, pairs)), e.input(2).dtype());
+  const Symbol levels = reshaped(gathered(table, e.cast(e.input(1), DType::int32)), {-1});
+  const Symbol whole_blocks =
+      e.op("Pad", {levels, e.integers({0, round_up(depth * columns, block) - fixed_size(levels, 0)})});
+  const Symbol scaled = reshaped(reshaped(whole_blocks, {-1, block}) * reshaped(e.input(2), {-1, 1}), {-1});
+  const Symbol weights = reshaped(sliced(scaled, 0, 0, depth * columns), {columns, depth});
+  return {e.op("MatMul", {e.input(0), transposed(weights, {1, 0})})};
+}
+
 // Gathers first, so that only the chosen slices are ever unpacked and dequantised.
 Symbols gather(Expander& e) {
   const Symbol table = e.input(0), all_scales = e.input(2);
@@ -134,6 +171,7 @@ Symbols gather(Expander& e) {
 
 const ExpansionFamily family{
     contrib("MatMulNBits", multiply),
+    contrib("MatMulBnb4", multiply_by_code_book),
     contrib("GatherBlockQuantized", gather),
 };
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "engine/ops/copying.hpp"
-#include "engine/ops/derivatives.hpp"
 #include "engine/ops/heads.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/ops/required_dims.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/threads/parallel.hpp"
@@ -118,8 +118,7 @@ const OperatorFamily family{"Attention",
                                  .in_onnx = false,
                                  .types = mask_types,
                                  .shapes = mask_shapes,
-                                 .compute = fill_mask,
-                                 .gradient = no_gradient},
+                                 .compute = fill_mask},
                             }};
 
 }  // namespace
