@@ -14,8 +14,14 @@ bool is_unused(const Graph& graph, ValueId value) {
   return value == absent || graph.value(value).uses.empty();
 }
 
-bool has_effect(const Node& node) {
-  return is_one_of(node, {"Variable", "Assign"}) || node.outputs.empty() || !operator_of(node).writes.empty();
+// In training, even a batch norm that the loss does not depend on moves its running statistics.
+bool tracks_statistics(const Graph& graph, const Node& node) {
+  return node.op == "BatchNormalization" && producer_if(graph, node.inputs[3], "Parameter") != absent;
+}
+
+bool has_effect(const Graph& graph, const Node& node) {
+  return is_one_of(node, {"Variable", "Assign"}) || tracks_statistics(graph, node) || node.outputs.empty() ||
+         !operator_of(node).writes.empty();
 }
 
 bool returns_its_input(const Graph& graph, const Node& node) {
@@ -69,7 +75,7 @@ bool remove_dead_nodes(Graph& graph) {
   for (NodeId id : graph.order() | std::views::reverse) {
     const Node& node = graph.node(id);
     if (id == graph.input_node() || id == graph.output_node() || graph.has_control_edges(id) ||
-        has_effect(node) ||
+        has_effect(graph, node) ||
         !std::ranges::all_of(node.outputs, [&](ValueId output) { return is_unused(graph, output); }))
       continue;
     graph.remove_node(id);

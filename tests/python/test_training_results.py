@@ -177,6 +177,19 @@ def test_what_forward_assigns_is_stored_once_a_step(layout):
     assert weights[calls].tolist() == [3]
 
 
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_a_batch_norm_beside_the_loss_moves_its_statistics(layout):
+    m = Model(8, samples=6)
+    y = m.MatMul(m.noise(TOKENS, WIDTH), m.weight(WIDTH, WIDTH))
+    mean, variance = m.constant(np.zeros(TOKENS)), m.constant(np.ones(TOKENS))
+    m.BatchNormalization(m.Tanh(y), np.ones(TOKENS), np.zeros(TOKENS), mean, variance, momentum=0.5)
+    loss = m.mean(errors(m, m.MatMul(m.Tanh(m.MatMul(y, m.weight(WIDTH, 8))), m.weight(8, WIDTH))))
+    trainer = m.trainer(loss, **layout)
+    assert trainer.step(m.batch).loss == pytest.approx(Exact(m, loss).value, rel=1e-4)
+    means = np.tanh(m.batch["input_0"] @ m.weights["weight_0"]).mean(2)
+    np.testing.assert_allclose(trainer.weights()[mean], means.mean(0) / 2, atol=1e-6)
+
+
 def test_the_optimiser_goes_on_from_what_forward_assigned(tmp_path):
     m = Model(9)
     loss = m.mean(m.Mul(m.input(np.ones((m.samples, 1))), weight := m.weight(1)))
