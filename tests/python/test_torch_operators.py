@@ -63,6 +63,8 @@ ARGUMENTS = {
     "each sample's loss": (PLAIN, lambda x: cross_entropy(x, reduction="none").square().sum()),
     "each sample's likelihood": (PLAIN, lambda x: functional.nll_loss(*labelled(x), reduction="none").sum()),
     "each squared error": (PLAIN, lambda x: functional.mse_loss(*both(x), reduction="none").sum()),
+    "selected rows": (PLAIN, lambda x: functional.cross_entropy(*selected(*labelled(x)))),
+    "no bias": (PLAIN, lambda x: functional.conv3d(x[:, None, None], x[:1, None, None, :2, :2])),
     "smoothed classes": (PLAIN, lambda x: cross_entropy(x, weight=WEIGHTS, label_smoothing=0.2)),
     "soft classes": (
         PLAIN,
@@ -86,6 +88,11 @@ def both(x):
 
 def labelled(x):
     return x.flatten(0, 1), CLASSES.repeat(x.shape[0])
+
+
+def selected(scores, classes):
+    counts = classes >= 0
+    return scores[counts], classes[counts]
 
 
 def cross_entropy(x, **options):

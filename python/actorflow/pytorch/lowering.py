@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.nn import functional
 
 from .random import DRAWS
@@ -277,6 +277,11 @@ def binary_cross_entropy_with_logits(
     return _reduced((target - 1) * log_sigmoid(-x) - positive * log_sigmoid(x), reduction, weight)
 
 
+def _exporter_can_reduce(scores: Tensor, reduction: int) -> bool:
+    """It takes unreduced losses for one, and fails on rows that the data selects, as in `scores[mask]`."""
+    return reduction != NONE and not free_unbacked_symbols(scores)
+
+
 @lowers(aten.cross_entropy_loss.default)
 def cross_entropy(
     logits: Tensor,
@@ -286,8 +291,9 @@ def cross_entropy(
     ignore_index: int = -100,
     label_smoothing: float = 0,
 ) -> Any:
-    """The exporter drops smoothing, takes probabilities for classes, and takes unreduced losses for one."""
-    if label_smoothing == 0 and not target.is_floating_point() and reduction != NONE and logits.ndim > 1:
+    """The exporter drops smoothing, and takes probabilities for classes."""
+    is_plain = label_smoothing == 0 and not target.is_floating_point() and logits.ndim > 1
+    if is_plain and _exporter_can_reduce(logits, reduction):
         return NotImplemented
     scores = logits.log_softmax(min(1, logits.ndim - 1))
     return _likelihood_loss(scores, target, weight, reduction, ignore_index, label_smoothing)
@@ -297,11 +303,9 @@ def cross_entropy(
 def nll_loss(
     scores: Tensor, target: Tensor, weight: Any = None, reduction: int = MEAN, ignore_index: int = -100
 ) -> Any:
-    return (
-        _likelihood_loss(scores, target, weight, NONE, ignore_index, 0)
-        if reduction == NONE
-        else NotImplemented
-    )
+    if _exporter_can_reduce(scores, reduction):
+        return NotImplemented
+    return _likelihood_loss(scores, target, weight, reduction, ignore_index, 0)
 
 
 def _likelihood_loss(
@@ -325,6 +329,14 @@ def _likelihood_loss(
 
 
 # Layers
+
+
+@lowers(aten.conv3d.default)
+def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None = None, *settings: Any) -> Any:
+    """In place of a missing bias, the exporter writes one of the wrong shape."""
+    if bias is not None:
+        return NotImplemented
+    return aten.conv3d.default(x, weight, weight.new_zeros(weight.shape[0]), *settings)
 
 
 def _batch_norm(x: Tensor, tensors: Sequence[Any], momentum: float, eps: float) -> tuple[Tensor, ...]:
