@@ -130,6 +130,8 @@ Record Observer::record_of(const Probe& probe, const Tensor& tensor) const {
 }
 
 Capture Observer::capture(const Probe& probe, const Tensor& tensor) {
+  // The model declares floats here, and those are what can be compared with another dump.
+  if (tensor.form().quantization) return capture(probe, cast(tensor, DType::float32));
   Capture capture{record_of(probe, tensor)};
   if (options_.saves_statistics()) capture.record.statistics = summarise(probe, tensor);
   if (options_.saves_statistics() && probe.port->source == Source::input)

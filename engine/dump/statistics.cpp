@@ -9,8 +9,8 @@
 #include "engine/check.hpp"
 #include "engine/cuda/gpu.hpp"
 #include "engine/tensor/convert.hpp"
-#include "engine/tensor/halves.hpp"
 #include "engine/tensor/nibbles.hpp"
+#include "engine/tensor/stored_tile.hpp"
 #include "engine/threads/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -18,7 +18,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "engine/kernels/vector/lanes-inl.hpp"
+#include "engine/tensor/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
@@ -26,7 +26,6 @@ namespace {
 
 // Takes every element to be finite. If one is not, then neither is `squares`.
 Statistics summarise_finite(const float* values, int64_t count) {
-  const hn::RebindToSigned<decltype(d)> integers;
   V least = splat(values[0]), most = least, sum = hn::Zero(d), squares = sum;
   auto negatives = hn::Zero(integers), positives = negatives;
   for_each_vector(count, [&](int64_t at, auto access) HWY_ATTR {
@@ -65,7 +64,7 @@ template <class T>
 Statistics summarise_run(const T* values, int64_t count) {
   if constexpr (!std::is_arithmetic_v<T>) {
     float wide[run_length];
-    widen(wide, values, count);
+    convert_tile({&wide[0], 0}, {values, 0}, 1, count);
     return summarise_run(wide, count);
   } else {
     if constexpr (std::is_same_v<T, float>) {

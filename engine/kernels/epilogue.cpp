@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/ops/rounding.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -17,6 +18,10 @@ Epilogue::Epilogue(const Site& site) {
   }
   if (node.attributes.has("bias")) bias_port = node.attributes.integer("bias");
   if (node.attributes.has("residual")) residual_port = node.attributes.integer("residual");
+  if (node.attributes.has("rounded_by"))
+    rounding_ = rounding_of(node.body->node(node.body->find_node(node.attributes.text("rounded_by"))))
+                    .value()
+                    .quantization;
   if (!node.attributes.has("activation_of")) return;
   const Expression activation =
       expression_from(*node.body, node.body->find_value(node.attributes.text("activation_of")));
@@ -38,6 +43,23 @@ Finish Epilogue::finish(const Call& call, int64_t stride) const {
     return port ? call.input(*port).data<float>() : nullptr;
   };
   return {data(bias_port), data(residual_port), stride, bounds_.low, bounds_.high};
+}
+
+StoredFinish Epilogue::stored_finish(const Call& call, int64_t stride) const {
+  return {.bias = bias_port ? call.input(*bias_port).data<float>() : nullptr,
+          .rounding = rounding_,
+          .residual = residual_port ? StoredTile(call.input(*residual_port), stride) : StoredTile(),
+          .low = bounds_.low,
+          .high = bounds_.high};
+}
+
+void Epilogue::store(const StoredTile& to, Tile sums, int64_t rows, int64_t columns,
+                     const StoredFinish& finish) const {
+  if (!program_) return finish_sums(to, sums, rows, columns, finish);
+  if (finish.has_integer_sums() || finish.residual)
+    finish_sums({sums.data, sums.stride}, sums, rows, columns, finish);
+  activate(sums, rows, columns);
+  finish_sums(to, sums, rows, columns, {});
 }
 
 void Epilogue::activate(Tile tile, int64_t rows, int64_t columns) const {

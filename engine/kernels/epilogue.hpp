@@ -1,7 +1,7 @@
 #pragma once
 
-#include "engine/kernels/vector/panels.hpp"
 #include "engine/kernels/vector/program.hpp"
+#include "engine/kernels/vector/stored_finish.hpp"
 #include "engine/ops/call.hpp"
 
 namespace actorflow {
@@ -21,6 +21,11 @@ class Epilogue {
   Finish finish(const Call& call, int64_t stride) const;
   /// Applies the rest in place, which is any activation other than a clamp.
   void activate(Tile tile, int64_t rows, int64_t columns) const;
+  /// The same two steps where the sums, the residual or the result are not float32. `store` overwrites the
+  /// sums.
+  StoredFinish stored_finish(const Call& call, int64_t stride) const;
+  void store(const StoredTile& to, Tile sums, int64_t rows, int64_t columns,
+             const StoredFinish& finish) const;
   /// Applies all but the bias to a whole result, for kernels that fuse nothing themselves.
   void complete(const Call& call) const;
 
@@ -30,6 +35,7 @@ class Epilogue {
 
  private:
   Finish bounds_;
+  Quantization rounding_;
   std::optional<Program> program_;
 };
 

@@ -7,6 +7,7 @@
 
 #include "engine/check.hpp"
 #include "engine/kernels/precision.hpp"
+#include "engine/ops/rounding.hpp"
 
 namespace actorflow {
 namespace {
@@ -87,6 +88,16 @@ void Query::offer_in_either_precision(Candidate candidate) {
   const DType declared = site.output().dtype,
               wanted = wanted_dtypes(site, context.options.precision).outputs[0];
   if (wanted != declared) offer(retyped(candidate, declared, wanted));
+  const auto& rounded = site.output().rounded_to;
+  if (rounded && selects_elements(site.node()) &&
+      std::ranges::all_of(site.outputs, [&](const Facts& output) { return output.rounded_to == rounded; })) {
+    // Rounding the inputs as the result is rounded comes to the same, and moves fewer bytes.
+    Candidate narrow = candidate;
+    for (Form& form : std::span(narrow.inputs).first(data_input_count(site.node())))
+      form = form.stored_as(*rounded);
+    for (Form& form : narrow.outputs) form = form.stored_as(*rounded);
+    offer(std::move(narrow));
+  }
   offer(std::move(candidate));
 }
 

@@ -5,6 +5,7 @@
 #include "engine/check.hpp"
 #include "engine/cuda/placement.hpp"
 #include "engine/kernels/precision.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/ops/operator.hpp"
 
 namespace actorflow {
@@ -18,7 +19,8 @@ class Filter {
   Filter(const Site& site, const QueryContext& context, Candidates& candidates)
       : site_(site),
         candidates_(candidates),
-        wanted_(wanted_dtypes(site, context.options.precision)),
+        wanted_(wanted_dtypes(site, required_precision(context.options))),
+        allows_bfloat16_(negotiates_bfloat16(context.options)),
         is_pinned_(pinned_dtype(site.node()).has_value()),
         kind_(operator_of(site.node()).kind),
         fed_by_constants_(!is_pinned_ && std::ranges::all_of(site.inputs(), [](const Facts* input) {
@@ -88,9 +90,18 @@ class Filter {
     }
   }
 
-  Match match(DType offered, DType declared, DType wanted, bool is_input) const {
+  // Whether floats may be stored in a narrower form, which the model or the user has allowed and nobody
+  // demands.
+  bool is_allowed(const Form& form, const Facts& facts) const {
+    if (is_pinned_ || facts.dtype != DType::float32) return false;
+    return form.quantization || (facts.rounded_to && facts.rounded_to->dtype == form.dtype) ||
+           (form.dtype == DType::bfloat16 && (allows_bfloat16_ || fits_bfloat16(facts)));
+  }
+
+  Match match(const Form& form, const Facts& facts, DType wanted, bool is_input) const {
+    const DType offered = form.dtype, declared = facts.dtype;
     if (fed_by_constants_ && is_input) return offered == declared ? Match::wanted : Match::none;
-    if (offered == wanted) return Match::wanted;
+    if (offered == wanted || is_allowed(form, facts)) return Match::wanted;
     if (is_pinned_) return Match::none;
     return offered == declared ? Match::declared : is_wider(offered, declared) ? Match::wider : Match::none;
   }
@@ -98,7 +109,7 @@ class Filter {
   Match match(const Candidate& candidate) const {
     Match worst = Match::wanted;
     for_each_port(candidate, [&](const Form& form, const Facts& facts, DType wanted, bool is_input) {
-      worst = std::max(worst, match(form.dtype, facts.dtype, wanted, is_input));
+      worst = std::max(worst, match(form, facts, wanted, is_input));
     });
     return worst;
   }
@@ -106,7 +117,7 @@ class Filter {
   std::string mismatch(const Candidate& candidate, Match best) const {
     std::string why;
     for_each_port(candidate, [&](const Form& form, const Facts& facts, DType wanted, bool is_input) {
-      const Match found = match(form.dtype, facts.dtype, wanted, is_input);
+      const Match found = match(form, facts, wanted, is_input);
       if (found <= best || !why.empty()) return;
       why = fmt::format("it {} {} where the node wants {}{}", is_input ? "takes" : "gives", form.dtype,
                         fed_by_constants_ && is_input ? facts.dtype : wanted,
@@ -118,6 +129,7 @@ class Filter {
   const Site& site_;
   Candidates& candidates_;
   PortDTypes wanted_;
+  bool allows_bfloat16_;
   bool is_pinned_;
   Kind kind_;
   bool fed_by_constants_;

@@ -103,13 +103,17 @@ std::vector<Tensor> evaluate_values(const Graph& graph, const std::vector<Tensor
   check(inputs.size() == graph.inputs().size(), "graph '{}' takes {} inputs, not {}", graph.name,
         graph.inputs().size(), inputs.size());
   std::vector<Tensor> values(graph.value_limit());
-  for (size_t port = 0; port < inputs.size(); ++port) values[graph.inputs()[port]] = inputs[port];
+  const auto keep = [&](ValueId id, const Tensor& tensor) {
+    const auto& rounded = graph.value(id).facts.rounded_to;
+    values[id] = rounded ? cast(convert(tensor, *rounded), graph.value(id).facts.dtype) : tensor;
+  };
+  for (size_t port = 0; port < inputs.size(); ++port) keep(graph.inputs()[port], inputs[port]);
   for (NodeId id : graph.order()) {
     if (id == graph.input_node() || id == graph.output_node()) continue;
     const Node& node = graph.node(id);
     auto outputs = evaluate(node, gather(graph, values, node.inputs), moment);
     for (size_t port = 0; port < outputs.size(); ++port) {
-      if (node.outputs[port] != absent) values[node.outputs[port]] = std::move(outputs[port]);
+      if (node.outputs[port] != absent) keep(node.outputs[port], outputs[port]);
     }
   }
   return values;

@@ -4,6 +4,7 @@
 #include "engine/ops/window.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/passes/passes.hpp"
+#include "engine/passes/rewriting.hpp"
 
 namespace actorflow {
 namespace {
@@ -14,7 +15,8 @@ constexpr double min_elements = 256 << 10;
 // The weights' shape, if a node is a two-axis convolution that may join a chain. It may have an epilogue
 // already.
 std::optional<Shape> weights_of(const Graph& graph, NodeId id) {
-  if (id == absent || graph.node(id).op != "Conv" || graph.has_control_edges(id) ||
+  if (id == absent || !is_one_of(graph.node(id), {"Conv", "QuantizedConv"}) ||
+      graph.value(graph.node(id).inputs[0]).facts.dtype == DType::uint8 || graph.has_control_edges(id) ||
       graph.node(id).attributes.has("fix_precision"))
     return std::nullopt;
   const Facts &input = graph.value(graph.node(id).inputs[0]).facts,

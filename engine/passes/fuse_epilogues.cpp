@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <utility>
 
 #include "engine/kernels/vector/expression.hpp"
+#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/rounding.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/passes/passes.hpp"
 #include "engine/passes/rewriting.hpp"
@@ -17,19 +20,18 @@ class Chain {
   Chain(Graph& graph, NodeId anchor)
       : graph_(graph), head_(graph.node(anchor)), members_{anchor}, tip_(head_.outputs[0]) {
     head_.outputs.clear();
-    std::erase(head_.inputs, absent);
-    if (head_.inputs.size() == 3) head_.attributes.set("bias", 2);
+    const std::vector<ValueId> given = std::exchange(head_.inputs, {head_.inputs[0], head_.inputs[1]});
+    for (const NamedPort named : product_ports::all) {
+      if (named.port < given.size() && given[named.port] != absent) add_input(named.name, given[named.port]);
+    }
   }
 
   bool fuse_if_extended() {
-    const Dims& result = *graph_.value(tip_).facts.dims;
-    if (head_.op != "Conv") {
-      if (head_.inputs.size() == 2)
-        take_addend("bias", [&](const Facts& bias) {
-          return bias.dims == Dims{result.back()} && result.back().is_fixed();
-        });
-      take_reshape();
-    }
+    // A plain Conv has had its bias folded in by now.
+    if (head_.op != "Conv" && !head_.attributes.has("bias"))
+      take_addend("bias", std::bind_front(&Chain::is_bias, this));
+    if (!convolves()) take_reshape();
+    if (is_quantized_product(head_)) take_rounding();
     take_addend("residual", [&](const Facts& residual) { return has_shape_of_tip(residual); });
     take_activation();
     if (graph_.node(members_.back()).op == "Reshape") members_.pop_back();
@@ -44,6 +46,35 @@ class Chain {
     tip_ = graph_.node(id).outputs[0];
   }
 
+  bool convolves() const { return head_.op.ends_with("Conv"); }
+
+  void add_input(std::string_view role, ValueId value) {
+    head_.attributes.set(role, std::ssize(head_.inputs));
+    head_.inputs.push_back(value);
+  }
+
+  bool is_bias(const Facts& addend) const {
+    const Dims& result = *graph_.value(tip_).facts.dims;
+    Dims by_column{result[convolves() ? 1 : result.size() - 1]};
+    if (!by_column[0].is_fixed()) return false;
+    if (!convolves()) return addend.dims == by_column;
+    by_column.resize(result.size() - 1, 1);
+    if (addend.has_rank(result.size())) by_column.insert(by_column.begin(), 1);
+    return addend.dims == by_column;
+  }
+
+  // A quantised model rounds the sums before it adds the residual.
+  void take_rounding() {
+    const NodeId rounding = sole_user_if(graph_, tip_, "FakeQuantize");
+    if (rounding == absent) return;
+    const ValueId rounded = graph_.node(rounding).outputs[0];
+    const NodeId add = sole_user_if(graph_, rounded, "Add");
+    if (add == absent || !has_shape_of_tip(graph_.value(other_input(graph_.node(add), rounded)).facts))
+      return;
+    head_.attributes.set("rounded_by", graph_.node(rounding).name);
+    take(rounding);
+  }
+
   bool has_shape_of_tip(const Facts& other) const {
     return other.dims && likely_equal(*other.dims, *graph_.value(tip_).facts.dims);
   }
@@ -54,8 +85,7 @@ class Chain {
     if (add == absent) return;
     const ValueId addend = other_input(graph_.node(add), tip_);
     if (!fits(graph_.value(addend).facts)) return;
-    head_.attributes.set(role, std::ssize(head_.inputs));
-    head_.inputs.push_back(addend);
+    add_input(role, addend);
     take(add);
   }
 
@@ -68,7 +98,7 @@ class Chain {
   }
 
   // Any function of the tip alone, such as GELU written out in five nodes. It ends at the last point where
-  // one tensor carries everything.
+  // one tensor carries everything. It never ends with a rounding, which the result's storage does.
   void take_activation() {
     std::vector<ValueId> inside{tip_};
     std::vector<NodeId> found;
@@ -91,7 +121,7 @@ class Chain {
       std::erase_if(open, [&](Use use) { return use.node == id; });
       found.push_back(id);
       inside.push_back(graph_.node(id).outputs[0]);
-      while (open.empty() && taken < found.size()) take(found[taken++]);
+      while (open.empty() && !rounding_of(graph_.node(id)) && taken < found.size()) take(found[taken++]);
     }
     if (tip_ != inside[0]) head_.attributes.set("activation_of", graph_.value(inside[0]).name);
   }
@@ -107,7 +137,8 @@ class Chain {
 bool fuse_epilogues(Graph& graph) {
   return sweep(graph, [&](NodeId id) {
     const Node& node = graph.node(id);
-    if (node.op != "Conv" && node.op != "MatMul" && node.op != "Gemm" && node.op != "BatchedGemm")
+    if (!is_one_of(node, {"Conv", "MatMul", "Gemm", "BatchedGemm", "BlockMatMul"}) &&
+        !is_quantized_product(node))
       return false;
     const Facts& result = graph.value(node.outputs[0]).facts;
     const bool is_real = result.dtype == DType::float32 || dtypes::halves.contains(result.dtype);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "engine/kernels/vector/expression.hpp"
+#include "engine/ops/rounding.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/passes/passes.hpp"
 #include "engine/passes/rewriting.hpp"
@@ -35,7 +36,8 @@ class Grouper {
   // A pinned node may join, since graph kernels honour the pin.
   bool is_fusable(NodeId id) const {
     const Node& node = graph_.node(id);
-    if (node.body || graph_.has_control_edges(id) ||
+    // A rounding stays outside, so that the tensors on either side of it can be stored narrower.
+    if (node.body || rounding_of(node) || graph_.has_control_edges(id) ||
         !(is_vector_function(graph_, node) || trailing_reduction(graph_, node)))
       return false;
     const Facts& result = graph_.value(node.outputs[0]).facts;

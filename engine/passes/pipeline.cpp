@@ -6,6 +6,7 @@
 #include "engine/graph/listing.hpp"
 #include "engine/graph/verifier.hpp"
 #include "engine/passes/fuse_siblings.hpp"
+#include "engine/passes/quantization.hpp"
 #include "engine/passes/training_passes.hpp"
 #include "engine/train/backward_pass.hpp"
 #include "engine/train/batch_axes.hpp"
@@ -53,9 +54,14 @@ bool run_pass(const Pass& pass, Graph& graph, const ModelOptions& options) {
 
 const std::vector<PassStage>& pass_stages() {
   static const std::vector<PassStage> stages{
-      {"infer-shapes", {{"apply-options", apply_options, false}, pass("infer-facts", infer_facts, false), pass("drop-assignments", drop_assignments, false)}},
+      {"infer-shapes",
+       {{"apply-options", apply_options, false},
+        pass("infer-facts", infer_facts, false),
+        pass("drop-assignments", drop_assignments, false)}},
       {"simplify",
        {
+           {"pair-roundings", pair_roundings},
+           {"quantize-products", quantize_products},
            pass("fold-constants", fold_constants),
            pass("inline-branches", inline_branches),
            pass("remove-identities", remove_identities),
@@ -78,9 +84,10 @@ const std::vector<PassStage>& pass_stages() {
            {"fold-transposes", fold_transposes},
            pass("fuse-epilogues", fuse_epilogues),
            {"fuse-siblings", fuse_siblings},
-           pass("fuse-conv-chains", fuse_conv_chains),
            pass("fuse-channel-picks", fuse_channel_picks),
            pass("fuse-graph-kernels", fuse_graph_kernels),
+           {"store-rounded", store_rounded},
+           pass("fuse-conv-chains", fuse_conv_chains),
        }},
   };
   return stages;

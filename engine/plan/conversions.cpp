@@ -117,10 +117,11 @@ ValueId add_conversion(Plan& plan, ValueId from, const Hop& hop) {
   Graph& graph = plan.graph;
   const Value& source = graph.value(from);
   const bool is_transfer = hop.to.device != source.form.device;
-  const std::string name = fmt::format("{}/to_{}", source.name,
-                                       is_transfer        ? is_on_gpu(hop.to) ? "device" : "host"
-                                       : hop.op == "Cast" ? std::string(format_as(hop.to.dtype))
-                                                          : format_as(hop.to.layout));
+  const std::string name =
+      fmt::format("{}/to_{}", source.name,
+                  is_transfer                           ? is_on_gpu(hop.to) ? "device" : "host"
+                  : hop.to.layout == source.form.layout ? std::string(format_as(hop.to.dtype))
+                                                        : format_as(hop.to.layout));
   const ValueId to = graph.add_op(name, std::string(hop.op), {from}, {{"is_conversion", 1}});
   graph.value(to).facts = source.facts;
   graph.value(to).form = hop.to;

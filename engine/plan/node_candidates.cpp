@@ -7,6 +7,7 @@
 #include "engine/kernels/layout_vote.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/kernels/selection.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/plan/greedy.hpp"
 
@@ -109,7 +110,7 @@ std::optional<Candidate> boundary_with_dissent(const std::vector<Voter>& voters,
 
 void add_unfused(const Site& site, const QueryContext& context, Candidates& candidates) {
   Members members(*site.node().body, context);
-  const PortDTypes dtypes = wanted_dtypes(site, context.options.precision);
+  const PortDTypes dtypes = wanted_dtypes(site, required_precision(context.options));
   const auto& dims = site.output().dims;
   const Target target = context.options.target;
   for (const Layout& winner : target_layouts(target, dims ? dims->size() : 0)) {

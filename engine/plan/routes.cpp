@@ -59,17 +59,25 @@ std::vector<Hop> route(const Facts& tensor, Form from, const Form& to) {
     hops.push_back({op, next, firing_cost(time)});
     from = next;
   };
-  const auto cast_to = [&](DType dtype) { hop("Cast", {dtype, from.layout, from.device}, 1); };
+  const auto store_as = [&](const Form& storage) {
+    if (from.stored_as(storage) == from) return;
+    hop(storage.quantization ? "Quantize"
+        : from.quantization  ? "Dequantize"
+                             : "Cast",
+        from.stored_as(storage), 1);
+  };
   // Between devices, it is the GPU that converts.
   if (is_on_gpu(to) && !is_on_gpu(from)) hop(to_device_op, on(Device::cuda, from), 1);
 
-  if (is_wider(from.dtype, tensor.dtype)) cast_to(tensor.dtype);
-  if (size_of(to.dtype) < size_of(from.dtype)) cast_to(to.dtype);
+  if (is_wider(from.dtype, tensor.dtype)) store_as({tensor.dtype});
+  if (tensor.rounded_to) store_as(*tensor.rounded_to);
+  if (size_of(to.dtype) < size_of(from.dtype)) store_as(to);
   if (from.layout != to.layout) {
     const bool relabels = has_same_bytes(tensor, from.layout, to.layout);
-    hop(relabels ? "EquivFormat" : "TransData", {from.dtype, to.layout, from.device}, relabels ? 0 : 3);
+    hop(relabels ? "EquivFormat" : "TransData",
+        Form{.layout = to.layout, .device = from.device}.stored_as(from), relabels ? 0 : 3);
   }
-  if (from.dtype != to.dtype) cast_to(to.dtype);
+  store_as(to);
   if (from.device != to.device) hop(to_host_op, on(Device::host, from), 1);
   return hops;
 }

@@ -3,23 +3,16 @@
 #include "engine/check.hpp"
 #include "engine/cuda/gpu.hpp"
 #include "engine/tensor/bools.hpp"
-#include "engine/tensor/halves.hpp"
 #include "engine/tensor/nibbles.hpp"
+#include "engine/tensor/stored_tile.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
 
-void cast_half(const Tensor& to, const Tensor& from) {
-  const bool widens = to.dtype() == DType::float32;
-  dispatch<dtypes::halves>(widens ? from.dtype() : to.dtype(), [&]<class Half>() {
-    parallel_for(to.stored_count(), 0.1, [&](int64_t begin, int64_t end) {
-      if (widens) {
-        widen(to.data<float>() + begin, from.data<Half>() + begin, end - begin);
-      } else {
-        narrow(to.data<Half>() + begin, from.data<float>() + begin, end - begin);
-      }
-    });
+void cast_reals(const Tensor& to, const Tensor& from) {
+  parallel_for(to.stored_count(), 0.1, [&](int64_t begin, int64_t end) {
+    convert_tile(StoredTile(to, 0).at(0, begin), StoredTile(from, 0).at(0, begin), 1, end - begin);
   });
 }
 
@@ -34,7 +27,8 @@ std::vector<T> to_vector(const Tensor& tensor) {
 
 void cast_into(const Tensor& to, const Tensor& from) {
   check(to.stored_count() == from.stored_count(), "cannot cast {} into {}", from, to);
-  if (to.dtype() == from.dtype()) return to.copy_from(from);
+  if (to.dtype() == from.dtype() && to.form().quantization == from.form().quantization)
+    return to.copy_from(from);
   if (is_on_gpu(from)) return cast_into(to, on_host(from));
   if (is_on_gpu(to)) return to.copy_from(cast(from, to.dtype()));
   if (dtypes::nibbles.contains(from.dtype())) return cast_into(to, as_bytes(from));
@@ -43,10 +37,13 @@ void cast_into(const Tensor& to, const Tensor& from) {
     cast_into(as_bytes(to), cast(from, DType::int64));
     return extend_nibbles(to);
   }
-  if (dtypes::halves.contains(to.dtype())) return cast_half(to, cast(from, DType::float32));
-  if (dtypes::halves.contains(from.dtype())) {
-    return to.dtype() == DType::float32 ? cast_half(to, from) : cast_into(to, cast(from, DType::float32));
-  }
+
+  if (holds_reals(to.form()) && holds_reals(from.form())) return cast_reals(to, from);
+  const auto is_narrow = [](const Tensor& tensor) {
+    return holds_reals(tensor.form()) && tensor.dtype() != DType::float32;
+  };
+  if (is_narrow(to) || is_narrow(from)) return cast_into(to, cast(from, DType::float32));
+
   constexpr DTypeSet native = dtypes::numbers | dtypes::booleans;
   const Tensor numbers = with_canonical_bools(from);
   dispatch<native>(to.dtype(), [&]<class To>() {

@@ -19,6 +19,7 @@ To cast_number(From value) {
 }
 
 /// Converts every stored element into `to`, which has the same layout. Floats round to nearest, ties to even.
+/// A tensor whose form is quantised counts as the real numbers that it stands for.
 void cast_into(const Tensor& to, const Tensor& from);
 
 /// The tensor in another dtype, or the tensor itself where it has that dtype.

@@ -58,7 +58,7 @@ void reorder_into(const Tensor& to, const Tensor& from) {
                    from.bytes() + box.blocked_offset * size, box.blocked_strides, box.shape, size);
     });
   } else {
-    reorder_into(to, convert(from, {from.dtype(), {}}));
+    reorder_into(to, convert(from, Form().stored_as(from.form())));
   }
 }
 
@@ -68,7 +68,7 @@ void convert_into(const Tensor& to, const Tensor& from) {
   check(to.shape() == from.shape(), "cannot convert {} into {}", from, to);
   if (to.layout() == from.layout()) return cast_into(to, from);
   if (is_on_gpu(to)) return to.copy_from(convert(from, on(Device::host, to.form())));
-  reorder_into(to, cast(on_host(from), to.dtype()));
+  reorder_into(to, convert(on_host(from), Form{.layout = from.layout()}.stored_as(to.form())));
 }
 
 Tensor convert(const Tensor& tensor, const Form& form) {

@@ -128,7 +128,10 @@ std::string format_as(const Layout& layout) {
 }
 
 std::string format_as(const Form& form) {
-  return fmt::format("{} {}{}", form.dtype, form.layout, form.device == Device::cuda ? " cuda" : "");
+  const auto [scale, zero_point] = form.quantization;
+  return fmt::format("{}{} {}{}", form.dtype,
+                     form.quantization ? fmt::format("(scale {:.3g}, zero {})", scale, zero_point) : "",
+                     form.layout, form.device == Device::cuda ? " cuda" : "");
 }
 
 }  // namespace actorflow

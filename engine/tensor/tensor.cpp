@@ -41,7 +41,8 @@ Tensor Tensor::zeros(DType dtype, Shape shape) {
 }
 
 Tensor Tensor::reshaped(Shape shape, const Layout& layout) const {
-  Tensor view({dtype(), layout, form_.device}, std::move(shape), data_, owner_);
+  Tensor view(Form{.layout = layout, .device = form_.device}.stored_as(form_), std::move(shape), data_,
+              owner_);
   check(view.count_ == count_ && view.stored_count_ <= stored_count_, "cannot view {} as {}", *this, view);
   return view;
 }

@@ -66,6 +66,19 @@ void transpose_all(float* to, int64_t to_stride, const float* from, int64_t from
   }
 }
 
+void interleave_all(uint32_t* pixels, const uint8_t* planes, int64_t plane, int64_t channels, int64_t width) {
+  const hn::RebindToUnsigned<decltype(d)> words;
+  const hn::Rebind<uint8_t, decltype(d)> bytes;
+  const auto others = hn::Set(words, static_cast<uint32_t>(~uint64_t{0} << 8 * channels));
+  for (int64_t x = 0; x < width; x += lanes) {
+    auto word = hn::LoadN(words, pixels + x, width - x) & others;
+    for (int channel = 0; channel < channels; ++channel)
+      word |= hn::ShiftLeftSame(
+          hn::PromoteTo(words, hn::LoadN(bytes, planes + channel * plane + x, width - x)), 8 * channel);
+    hn::StoreN(word, words, pixels + x, width - x);
+  }
+}
+
 }  // namespace
 }  // namespace actorflow::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -74,6 +87,13 @@ HWY_AFTER_NAMESPACE();
 namespace actorflow {
 
 HWY_EXPORT(transpose_all);
+HWY_EXPORT(interleave_all);
+
+void interleave_bytes(std::byte* pixels, const std::byte* planes, int64_t plane, int64_t channels,
+                      int64_t width) {
+  HWY_DYNAMIC_DISPATCH(interleave_all)(reinterpret_cast<uint32_t*>(pixels),
+                                       reinterpret_cast<const uint8_t*>(planes), plane, channels, width);
+}
 
 void transpose(float* to, int64_t to_stride, const float* from, int64_t from_stride, int64_t rows,
                int64_t columns) {

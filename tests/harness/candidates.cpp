@@ -73,6 +73,7 @@ class Trial {
     Site site(node_, pointers(nominal_));
     site.outputs = planned.outputs;
     site.interior = planned.interior;
+    for (const Facts& output : planned.outputs) is_rounded_.push_back(output.rounded_to.has_value());
     expected_ = evaluate(node_, plain_inputs_);
     const Bind bind = candidate.prepare(site);
     if (std::ranges::any_of(expected_, [](const Tensor& output) { return output.count() > 0; }))
@@ -85,8 +86,12 @@ class Trial {
   void check(double tolerance) const {
     const std::vector<Tensor> first = run(thread_counts[0]);
     for (size_t port = 0; port < first.size(); ++port) {
-      const Tensor plain = convert(first[port], {first[port].dtype(), {}});
-      check_close(convert(plain, expected_[port].form()), expected_[port], tolerance);
+      const Tensor plain = convert(first[port], Form().stored_as(first[port].form()));
+      const Form& declared = expected_[port].form();
+      check_close(
+          convert(plain, declared),
+          convert(is_rounded_[port] ? convert(expected_[port], plain.form()) : expected_[port], declared),
+          tolerance);
       INFO("its padding must be zero");
       REQUIRE(identical(convert(plain, first[port].form()), first[port]));
     }
@@ -153,6 +158,7 @@ class Trial {
   const Candidate& candidate_;
   std::vector<Facts> nominal_, real_;
   std::vector<Tensor> inputs_, plain_inputs_, expected_;
+  std::vector<bool> is_rounded_;
   Launch launch_;
 };
 

@@ -1,7 +1,8 @@
 #include "engine/kernels/cpu/conv_depthwise.hpp"
 
+#include "engine/kernels/cpu/line_ring.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/ops/long_sums.hpp"
-#include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
@@ -11,11 +12,8 @@ void convolve(const Sliding& sliding, const Epilogue& epilogue, const Call& call
   const Finish finish = epilogue.finish(call, channels);
   const double line_ns =
       sliding.line_ns() + epilogue.element_ns() * static_cast<double>(out_width * channels);
-  parallel_for(sliding.lines(), line_ns, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      const WindowLine line = sliding.line(index, call.input(0).data<float>(), call.output().data<float>());
-      convolve_depthwise_line(sliding, index, line, call.input(1).data<float>(), finish, epilogue);
-    }
+  for_each_line(sliding, call, line_ns, [&](int64_t index, const WindowLine& line) {
+    convolve_depthwise_line(sliding, index, line, call.input(1).data<float>(), finish, epilogue);
   });
 }
 
@@ -43,7 +41,8 @@ void offer_depthwise(Query& query) {
       element_ns * site.output().nominal_count() + traffic_ns(port_bytes(site)) / 2, prepare);
   set_layouts(candidate, site, Layout::nhwc(site.rank(0)),
               site.rank(0) == 4 ? Layout({2, 3, 1, 0}) : Layout({2, 1, 0}));
-  query.offer(std::move(candidate));
+  offer_in_each_storage(query, candidate,
+                        conv.window.dilations[0] == 1 ? std::vector<size_t>{0} : std::vector<size_t>{});
 }
 
 const KernelRegistration registration{

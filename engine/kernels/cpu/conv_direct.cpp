@@ -1,7 +1,8 @@
 // Convolution as one matrix product whose rows are the windows of a channels-last image, read in place.
 #include <algorithm>
+#include <cstring>
 
-#include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/packed_weights.hpp"
 #include "engine/kernels/product_node.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/tensor/transpose.hpp"
@@ -21,106 +22,151 @@ int64_t width_of(const ImageConvolution& conv) {
   return width;
 }
 
+// Whether its windows reach past the image, or a pixel does not fill whole words. It then works on a copy.
+bool needs_padding(const ImageConvolution& conv, Arithmetic arithmetic) {
+  return conv.window.pads_begin != Shape{0, 0} || conv.window.pads_end != Shape{0, 0} ||
+         conv.channels % word_depth(arithmetic) != 0;
+}
+
 class DirectConvolution {
  public:
-  DirectConvolution(const Site& site, std::shared_ptr<const Epilogue> epilogue, bool is_planar)
-      : conv_(site), epilogue_(std::move(epilogue)), is_planar_(is_planar), width_(width_of(conv_)) {
+  DirectConvolution(const Site& site, std::shared_ptr<const PackedWeights> weights, bool is_planar)
+      : conv_(site), weights_(std::move(weights)), is_planar_(is_planar) {
     const Window& window = conv_.window;
+    const Arithmetic arithmetic = weights_->arithmetic;
+    const int64_t words = divide_up(conv_.channels, word_depth(arithmetic));
+    channels_ = words * word_depth(arithmetic);
+    pixel_ = words * row_words(arithmetic);
     lines_ = conv_.height + window.pads_begin[0] + window.pads_end[0];
-    line_ = (conv_.width + window.pads_begin[1] + window.pads_end[1]) * conv_.channels;
+    line_ = (conv_.width + window.pads_begin[1] + window.pads_end[1]) * pixel_;
     // The taps along a line are one run, unless dilation or other groups' channels lie between them.
     const int64_t merged = conv_.groups == 1 && window.dilations[1] == 1 ? window.kernel[1] : 1;
-    run_length_ = merged * conv_.channels / conv_.groups;
+    run_length_ = merged * words / conv_.groups;
     for (int64_t y = 0; y < window.kernel[0]; ++y) {
       for (int64_t x = 0; x < window.kernel[1]; x += merged)
-        runs_.push_back(y * window.dilations[0] * line_ + x * window.dilations[1] * conv_.channels);
+        runs_.push_back(y * window.dilations[0] * line_ + x * window.dilations[1] * pixel_);
     }
     if (runs_.size() == 1) runs_.clear();
   }
 
   void operator()(const Call& call) const {
-    const float* image = call.input(0).data<float>();
-    if (!is_planar_ && lines_ == conv_.height && line_ == conv_.width * conv_.channels)
-      return convolve(call, image);
+    const Tensor& images = call.input(0);
+    const Quantization quantization = weights_->input_quantization(call);
+    if (!is_planar_ && !needs_padding(conv_, weights_->arithmetic))
+      return convolve(call, reinterpret_cast<const float*>(images.bytes()), quantization);
     const Scratch padded(conv_.batch * lines_ * line_);
-    parallel_for(conv_.batch * lines_, traffic_ns(8.0 * static_cast<double>(line_)),
+    parallel_for(conv_.batch * lines_, traffic_ns((is_planar_ ? 32.0 : 8.0) * static_cast<double>(line_)),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t line = begin; line < end; ++line)
-                     pad_line(padded.data() + line * line_, image, line);
+                     pad_line(padded.data() + line * line_, images, line, quantization.zero_point);
                  });
-    convolve(call, padded.data());
+    convolve(call, padded.data(), quantization);
   }
 
  private:
-  void pad_line(float* to, const float* images, int64_t line) const {
-    const int64_t y = line % lines_ - conv_.window.pads_begin[0], channels = conv_.channels,
-                  length = conv_.width * channels;
-    if (y < 0 || y >= conv_.height) return void(std::fill_n(to, line_, 0.F));
-    const float* image = images + line / lines_ * conv_.height * length;
-    float* inside = std::fill_n(to, conv_.window.pads_begin[1] * channels, 0.F);
-    std::fill(inside + length, to + line_, 0.F);
-    if (!is_planar_) return void(std::copy_n(image + y * length, length, inside));
-    transpose(inside, channels, image + y * conv_.width, conv_.height * conv_.width, channels, conv_.width);
+  // `zero` is the byte that stands for zero.
+  void pad_line(float* to, const Tensor& images, int64_t line, int32_t zero) const {
+    const auto clear = [zero](float* first, float* end) {
+      std::memset(first, zero, (end - first) * sizeof(float));
+    };
+    const int64_t y = line % lines_ - conv_.window.pads_begin[0];
+    if (y < 0 || y >= conv_.height) return clear(to, to + line_);
+    float *inside = to + conv_.window.pads_begin[1] * pixel_, *after = inside + conv_.width * pixel_;
+    clear(to, channels_ == conv_.channels ? inside : after);
+    clear(after, to + line_);
+    const StoredTile image =
+        StoredTile(images, conv_.channels).at(line / lines_ * conv_.height * conv_.width, 0);
+    const StoredTile target(inside, channels_, Form{row_dtype(weights_->arithmetic)});
+    if (is_planar_) return interleave(target, image.at(0, y * conv_.width));
+    copy_pixels(target, image.at(y * conv_.width, 0));
   }
 
-  void convolve(const Call& call, const float* image) const {
+  void copy_pixels(const StoredTile& to, const StoredTile& from) const {
+    if (to.dtype != from.dtype) return convert_tile(to, from, conv_.width, conv_.channels);
+    const int64_t run = channels_ == conv_.channels ? conv_.width : 1;
+    for (int64_t x = 0; x < conv_.width; x += run)
+      std::memcpy(to.at(x, 0).data, from.at(x, 0).data, run * conv_.channels * size_of(to.dtype));
+  }
+
+  // `from` is a line of the first channel's plane, in float32 or in bytes.
+  void interleave(const StoredTile& to, const StoredTile& from) const {
+    const int64_t plane = conv_.height * conv_.width, width = conv_.width;
+    if (to.is_float32())
+      return transpose(to.floats(), channels_, from.floats(), plane, conv_.channels, width);
+    if (!from.is_float32()) return interleave_bytes(to.data, from.data, plane, conv_.channels, width);
+    const Scratch pixels(width * channels_);
+    std::fill_n(pixels.data(), width * channels_, 0.F);
+    transpose(pixels.data(), channels_, from.floats(), plane, conv_.channels, width);
+    convert_tile(to, {pixels.data(), channels_}, width, channels_);
+  }
+
+  void convolve(const Call& call, const float* image, Quantization quantization) const {
     const Shape& strides = conv_.window.strides;
-    const Rows windows{
-        image,         strides[1] * conv_.channels, conv_.out_width, strides[0] * line_, conv_.out_height,
-        lines_ * line_};
-    multiply({.a = windows,
-              .rows = conv_.out_pixels(),
-              .runs = runs_,
-              .run_length = run_length_,
-              .panels = call.input(1).data<float>(),
-              .width = width_,
-              .columns = conv_.filters,
-              .group_columns = conv_.filters / conv_.groups,
-              .c = call.output().data<float>(),
-              .finish = epilogue_->finish(call, conv_.filters)},
-             *epilogue_);
+    FiringProduct product(*weights_, call, {call.output(), conv_.filters}, quantization);
+    product.a = {image,         strides[1] * pixel_, conv_.out_width, strides[0] * line_, conv_.out_height,
+                 lines_ * line_};
+    product.rows = conv_.out_pixels();
+    product.runs = runs_;
+    product.run_length = run_length_;
+    product.group_columns = conv_.filters / conv_.groups;
+    multiply(product, weights_->epilogue);
   }
 
   ImageConvolution conv_;
-  std::shared_ptr<const Epilogue> epilogue_;
+  std::shared_ptr<const PackedWeights> weights_;
   bool is_planar_;
-  int64_t width_, lines_, line_, run_length_;
+  /// Of the padded image: a pixel's channels and its words, the lines, and a line's words.
+  int64_t channels_, pixel_, lines_, line_;
+  int64_t run_length_;
   std::vector<int64_t> runs_;
 };
 
-void offer_for_input(Query& query, const ImageConvolution& conv, bool is_planar) {
+void offer_for_input(Query& query, const ImageConvolution& conv, Arithmetic arithmetic, const Form& input) {
   const Site& site = query.site;
-  const auto prepare = [is_planar](const Site& nominal) -> Bind {
-    return [is_planar, epilogue = std::make_shared<const Epilogue>(nominal)](const Site& real) -> Launch {
-      const ImageConvolution sizes(real);
-      return epilogue->fits(real, sizes.out_pixels() * sizes.filters)
-                 ? DirectConvolution(real, epilogue, is_planar)
-                 : Launch();
-    };
+  const bool is_planar = input.layout.is_default();
+  const auto bind = [is_planar](const Site& real, const std::shared_ptr<const PackedWeights>& weights) {
+    const ImageConvolution sizes(real);
+    return weights->epilogue.fits(real, sizes.out_pixels() * sizes.filters)
+               ? DirectConvolution(real, weights, is_planar)
+               : Launch();
   };
   const double copies = is_planar ? 4 : conv.taps() > 1 ? 3 : 1;
-  const double time = packed_product_ns(static_cast<double>(conv.out_pixels()),
-                                        conv.taps() * conv.channels / conv.groups, conv.filters) +
-                      traffic_ns(4 * copies * site.input(0).nominal_count()) +
-                      Epilogue(site).element_ns() * site.output().nominal_count();
-  Candidate candidate = query.in_float32(time, prepare);
-  const std::vector<int> order = site.rank(0) == 4 ? std::vector{0, 2, 3, 1} : std::vector{0, 2, 1};
-  set_layouts(candidate, site, Layout::nhwc(site.rank(0)),
-              Layout(order, {{0, static_cast<int16_t>(width_of(conv))}}));
-  if (is_planar) candidate.inputs[0].layout = {};
-  query.offer(std::move(candidate));
+  const int64_t depth = conv.taps() * round_up(conv.channels / conv.groups, word_depth(arithmetic));
+  const double time =
+      packed_product_ns(static_cast<double>(conv.out_pixels()), depth, conv.filters, arithmetic) +
+      traffic_ns(static_cast<double>(size_of(row_dtype(arithmetic))) * copies *
+                 site.input(0).nominal_count()) +
+      Epilogue(site).element_ns() * site.output().nominal_count();
+  Candidate candidate =
+      query.in_float32(time, prepares_weights(arithmetic, conv.filters, width_of(conv), bind));
+  set_layouts(candidate, site, Layout::nhwc(site.rank(0)), {});
+  candidate.inputs[0] = input;
+  candidate.inputs[1] = panel_form(
+      arithmetic, site.rank(0) == 4 ? std::vector{0, 2, 3, 1} : std::vector{0, 2, 1}, width_of(conv));
+  offer_product(query, candidate);
 }
 
 void offer_direct(Query& query) {
-  if (!require_image_convolution(query)) return;
-  const ImageConvolution conv(query.site);
+  if (!require_image_convolution(query) || !require_quantized_input(query)) return;
+  const Site& site = query.site;
+  const ImageConvolution conv(site);
   if (!query.require(width_of(conv) > 0, "its groups are not whole vectors wide")) return;
-  offer_for_input(query, conv, false);
-  if (conv.channels <= max_planar_channels) offer_for_input(query, conv, true);
+  for (Arithmetic arithmetic : arithmetics_for(query)) {
+    if (conv.groups > 1 && conv.channels / conv.groups % word_depth(arithmetic) != 0)
+      arithmetic = Arithmetic::float32;
+    const Form in_place = row_storage(arithmetic, site.input(0)),
+               pixels{.layout = Layout::nhwc(site.rank(0))};
+    offer_for_input(query, conv, arithmetic, pixels.stored_as(in_place));
+    // The copy can round to bfloat16 as it goes.
+    const bool rounds = arithmetic == Arithmetic::bfloat16;
+    if (rounds && needs_padding(conv, arithmetic)) offer_for_input(query, conv, arithmetic, pixels);
+    if (conv.channels <= max_planar_channels)
+      offer_for_input(query, conv, arithmetic, rounds ? Form() : in_place);
+  }
 }
 
 const KernelRegistration registration{
-    {.name = "conv.direct", .ops = {"Conv"}, .target = Target::cpu, .offer = offer_direct}};
+    {.name = "conv.direct", .ops = {"Conv", "QuantizedConv"}, .target = Target::cpu, .offer = offer_direct}};
 
 }  // namespace
 }  // namespace actorflow

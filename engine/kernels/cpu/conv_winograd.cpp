@@ -266,7 +266,7 @@ double winograd_ns(const ImageConvolution& conv, int m) {
                            : tiles + weight_transform * divide_up(tiles, block_tiles);
   const int64_t multiplications =
       conv.channels * filters * rows + tile_transform * tiles * (conv.channels + filters);
-  return arithmetic_ns(2.0 * (m + 2) * (m + 2) * static_cast<double>(multiplications), 0.8);
+  return arithmetic_ns(2.0 * (m + 2) * (m + 2) * static_cast<double>(multiplications), 0.6);
 }
 
 Launch bind_winograd(const Site& site, int m, const std::shared_ptr<const Epilogue>& epilogue) {

@@ -1,9 +1,10 @@
 // Graph kernels and lone element-wise nodes, tile by tile in any layout.
 #include <algorithm>
 
-#include "engine/kernels/kernel.hpp"
 #include "engine/kernels/layout_vote.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/kernels/vector/program.hpp"
+#include "engine/kernels/widened.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/strided.hpp"
 
@@ -83,37 +84,60 @@ class TiledRun {
   }
 
   void operator()(const Call& call) const {
-    std::array<Tile, max_ports> ports;
-    const size_t inputs = call.inputs().size();
-    for (size_t port = 0; port < row_strides_.size(); ++port) {
-      const Tensor* tensor = port < inputs ? call.inputs()[port] : call.outputs()[port - inputs];
-      ports[port] = {tensor == nullptr ? nullptr : reinterpret_cast<float*>(tensor->bytes()),
-                     row_strides_[port]};
-    }
-    if (tiles_ == 1) return program_.run(ports.data(), rows_, columns_);
+    if (tiles_ == 1) return run_tile(call, 0);
     const double tile_ns = static_cast<double>(height_ * width_) * (program_.element_ns() + traffic_ns(8));
     parallel_for(tiles_, tile_ns, [&](int64_t begin, int64_t end) {
-      for (int64_t tile = begin; tile < end; ++tile) run_tile(ports, tile);
+      for (int64_t tile = begin; tile < end; ++tile) run_tile(call, tile);
     });
   }
 
  private:
-  void run_tile(const std::array<Tile, max_ports>& origins, int64_t tile) const {
+  // One tile, on its way to the program.
+  struct Work {
+    std::array<int64_t, max_ports> offsets;
     std::array<Tile, max_ports> ports;
-    std::copy_n(origins.begin(), row_strides_.size(), ports.begin());
-    int64_t extent[2] = {};
-    for (size_t axis = space_.shape.size(), depth = 0; axis-- > 0; ++depth) {
+    int64_t rows, columns;
+  };
+
+  void run_tile(const Call& call, int64_t tile) const {
+    Work work;  // NOLINT(cppcoreguidelines-pro-type-member-init): a tiny node cannot afford to clear it all.
+    std::fill_n(work.offsets.begin(), row_strides_.size(), 0);
+    work.rows = height_;
+    work.columns = width_;
+    for (size_t axis = space_.shape.size(), depth = 0; tile > 0 && axis-- > 0; ++depth) {
       const int64_t step = depth == 0   ? width_
                            : depth == 1 ? height_
                                         : 1,
                     count = divide_up(space_.shape[axis], step);
       const int64_t first = tile % count * step;
       tile /= count;
-      if (depth < 2) extent[depth] = std::min(step, space_.shape[axis] - first);
+      if (depth < 2) (depth == 0 ? work.columns : work.rows) = std::min(step, space_.shape[axis] - first);
       for (size_t port = 0; port < row_strides_.size(); ++port)
-        ports[port].data += first * space_.strides[port][axis];
+        work.offsets[port] += first * space_.strides[port][axis];
     }
-    program_.run(ports.data(), extent[1], extent[0]);
+    run_from(call, work, 0);
+  }
+
+  // Locates the ports from `first` on, and runs the program. A narrow one has float32 rows for the rest of
+  // that.
+  void run_from(const Call& call, Work& work, size_t first) const {
+    const size_t inputs = call.inputs().size();
+    for (size_t port = first; port < row_strides_.size(); ++port) {
+      const Tensor* tensor = port < inputs ? call.inputs()[port] : call.outputs()[port - inputs];
+      if (tensor == nullptr || !holds_reals(tensor->form())) continue;
+      const StoredTile stored = StoredTile(*tensor, row_strides_[port]).at(0, work.offsets[port]);
+      work.ports[port] = {stored.floats(), stored.stride};
+      if (stored.is_float32()) continue;
+      const int64_t rows = stored.stride == 0 ? 1 : work.rows,
+                    columns = space_.strides[port].back() == 0 ? 1 : work.columns;
+      const auto run_with = [&](const FloatRows& wide) {
+        work.ports[port] = {wide.tile.data, stored.stride == 0 ? 0 : wide.tile.stride};
+        run_from(call, work, port + 1);
+      };
+      return port < inputs ? run_with(Widened(stored, rows, columns))
+                           : run_with(Narrowed(stored, rows, columns));
+    }
+    program_.run(work.ports.data(), work.rows, work.columns);
   }
 
   Program program_;
@@ -254,10 +278,13 @@ void offer_in_layout(Query& query, const Expression& expression, const Layout& l
       elements * Program(expression, std::vector<bool>(site.input_count())).element_ns();
   Candidate candidate = query.in_float32(arithmetic + traffic_ns(port_bytes(site) + extra_bytes),
                                          binds_with(std::bind_front(bind, kernel)));
-  for (size_t port = 0; port < site.input_count(); ++port)
+  std::vector<size_t> read;
+  for (size_t port = 0; port < site.input_count(); ++port) {
     candidate.inputs[port].layout = kernel.inputs[port].value_or(Layout());
+    if (kernel.inputs[port]) read.push_back(port);
+  }
   for (Form& output : candidate.outputs) output.layout = layout;
-  query.offer(std::move(candidate));
+  offer_in_each_storage(query, candidate, read);
 }
 
 void offer_tiled(Query& query) {

@@ -1,40 +1,57 @@
 // MatMul, Gemm and BatchedGemm.
-#include "engine/kernels/cpu/packed_product.hpp"
+#include <cstring>
+
+#include "engine/kernels/cpu/packed_weights.hpp"
 #include "engine/kernels/cpu/streamed_product.hpp"
 #include "engine/kernels/product_node.hpp"
+#include "engine/kernels/scratch.hpp"
 #include "engine/tensor/strided.hpp"
 
 namespace actorflow {
 namespace {
 
-Bind prepare_packed(const Site& nominal) {
-  return [epilogue = std::make_shared<const Epilogue>(nominal)](const Site& site) -> Launch {
-    const MatrixSizes sizes = matrix_sizes(site);
-    const Dims& result = *site.output().dims;
-    if (!epilogue->fits(site, sizes.rows * sizes.columns) || result.back() != sizes.columns) return {};
-    return [epilogue, sizes, width = panel_width(sizes.columns)](const Call& call) {
-      multiply({.a = {call.input(0).data<float>(), sizes.depth},
-                .rows = sizes.rows,
-                .run_length = sizes.depth,
-                .panels = call.input(1).data<float>(),
-                .width = width,
-                .columns = sizes.columns,
-                .c = call.output().data<float>(),
-                .finish = epilogue->finish(call, sizes.columns)},
-               *epilogue);
-    };
-  };
+void multiply_packed(const PackedWeights& weights, const MatrixSizes& sizes, const Call& call) {
+  const Quantization quantization = weights.input_quantization(call);
+  FiringProduct product(weights, call, {call.output(), sizes.columns}, quantization);
+  product.rows = sizes.rows;
+  product.run_length = divide_up(sizes.depth, word_depth(weights.arithmetic));
+  product.a = {reinterpret_cast<const float*>(call.input(0).bytes()),
+               product.run_length * row_words(weights.arithmetic)};
+  if (sizes.depth % word_depth(weights.arithmetic) == 0) return multiply(product, weights.epilogue);
+
+  // Rows must be whole words, so these are copied with zeros after them.
+  const Scratch padded(sizes.rows * product.a.stride);
+  const int64_t row_bytes = sizes.depth * size_of(call.dtype(0));
+  std::memset(padded.data(), quantization.zero_point, sizes.rows * product.a.stride * sizeof(float));
+  for (int64_t row = 0; row < sizes.rows; ++row)
+    std::memcpy(padded.data() + row * product.a.stride, call.input(0).bytes() + row * row_bytes, row_bytes);
+  product.a.data = padded.data();
+  multiply(product, weights.epilogue);
+}
+
+Launch bind_packed(const Site& site, const std::shared_ptr<const PackedWeights>& weights) {
+  const MatrixSizes sizes = matrix_sizes(site);
+  if (!weights->epilogue.fits(site, sizes.rows * sizes.columns) ||
+      site.output().dims->back() != sizes.columns)
+    return {};
+  return [weights, sizes](const Call& call) { multiply_packed(*weights, sizes, call); };
 }
 
 void offer_packed(Query& query) {
-  if (!require_plain_product(query)) return;
-  const auto [rows, depth, columns, is_transposed] = matrix_sizes(query.site);
-  const double activation_ns = Epilogue(query.site).element_ns() * query.site.output().nominal_count();
-  Candidate candidate = query.in_float32(
-      packed_product_ns(static_cast<double>(rows), depth, columns) + activation_ns, prepare_packed);
-  const int16_t axis = is_transposed ? 0 : 1;
-  candidate.inputs[1].layout = Layout({axis, 1 - axis}, {{axis, static_cast<int16_t>(panel_width(columns))}});
-  query.offer(std::move(candidate));
+  if (!require_plain_product(query) || !require_quantized_input(query)) return;
+  const Site& site = query.site;
+  const auto [rows, depth, columns, is_transposed] = matrix_sizes(site);
+  const double activation_ns = Epilogue(site).element_ns() * site.output().nominal_count();
+  const int64_t width = panel_width(columns);
+  for (const Arithmetic arithmetic : arithmetics_for(query)) {
+    Candidate candidate = query.in_float32(
+        packed_product_ns(static_cast<double>(rows), depth, columns, arithmetic) + activation_ns,
+        prepares_weights(arithmetic, columns, width, bind_packed));
+    candidate.inputs[0] = row_storage(arithmetic, site.input(0));
+    candidate.inputs[1] =
+        panel_form(arithmetic, is_transposed ? std::vector{0, 1} : std::vector{1, 0}, width);
+    offer_product(query, candidate);
+  }
 }
 
 // Input 0 or 1, as a stack of the matrices that the product sees.
@@ -118,7 +135,7 @@ void offer_streamed(Query& query) {
 
 const KernelRegistration registration{
     {.name = "matmul.packed",
-     .ops = {"MatMul", "Gemm", "BatchedGemm"},
+     .ops = {"MatMul", "Gemm", "BatchedGemm", "QuantizedMatMul"},
      .target = Target::cpu,
      .offer = offer_packed},
     {.name = "matmul.streamed",

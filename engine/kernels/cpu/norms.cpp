@@ -1,6 +1,7 @@
 // Softmax and the norms, where they run along contiguous rows.
-#include "engine/kernels/kernel.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/kernels/vector/rows.hpp"
+#include "engine/kernels/widened.hpp"
 #include "engine/ops/softmax.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -11,11 +12,14 @@ constexpr double softmax_ns = 0.45, norm_ns = 0.2;
 
 template <class Row>
 void for_each_row(const Call& call, int64_t length, double element_ns, const Row& row) {
-  const float* from = call.input(0).data<float>();
-  float* to = call.output().data<float>();
+  const StoredTile from(call.input(0), length), to(call.output(), length);
   parallel_for(call.output().count() / length, element_ns * static_cast<double>(length),
                [&](int64_t begin, int64_t end) {
-                 for (int64_t at = begin * length; at < end * length; at += length) row(to + at, from + at);
+                 for (int64_t index = begin; index < end; ++index) {
+                   const Widened input(from.at(index, 0), 1, length);
+                   const Narrowed output(to.at(index, 0), 1, length);
+                   row(output.tile.data, input.tile.data);
+                 }
                });
 }
 
@@ -32,7 +36,8 @@ void offer_softmax(Query& query) {
   if (!query.require_float32() ||
       !query.require(site.opset() < 13 || site.axis(-1) + 1 == site.rank(0), "its axis is not the last"))
     return;
-  query.offer(query.in_float32(softmax_ns * site.output().nominal_count(), binds_with(bind_softmax)));
+  offer_in_each_storage(
+      query, query.in_float32(softmax_ns * site.output().nominal_count(), binds_with(bind_softmax)), {0});
 }
 
 Launch bind_norm(const Site& site) {
@@ -61,7 +66,8 @@ void offer_norm(Query& query) {
                      "it keeps its statistics in float64")) {
     return;
   }
-  query.offer(query.in_float32(norm_ns * site.output().nominal_count(), binds_with(bind_norm)));
+  offer_in_each_storage(
+      query, query.in_float32(norm_ns * site.output().nominal_count(), binds_with(bind_norm)), {0});
 }
 
 const KernelRegistration registration{

@@ -1,9 +1,12 @@
 #include "engine/kernels/cpu/packed_product.hpp"
 
 #include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
 
 #include "engine/kernels/cost.hpp"
-#include "engine/ops/long_sums.hpp"
+#include "engine/kernels/scratch.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -15,40 +18,142 @@ int64_t slice_depth(int64_t rows) { return rows <= 64 ? 192 : 768; }
 // The floats that the cores' own caches can be expected to keep.
 constexpr int64_t cached_floats = 128 << 10;
 
-void multiply_block(const PackedProduct& whole, int64_t first_row, int64_t rows, int64_t panel) {
-  const int64_t column = panel * whole.width;
-  const Finish finish = whole.finish.at(first_row, column);
-  PanelProduct part{.a = whole.a,
-                    .first_row = first_row,
-                    .rows = rows,
+// So many rows of sums stay in the first-level cache until they are finished. Shallow products spend much of
+// their time on that, and take few enough for the result and the residual to be fetched there too.
+constexpr int64_t shallow_depth = 128;
+int64_t unfinished_rows(int64_t depth) { return (depth <= shallow_depth ? 4 : 16) * rows_per_pass; }
+
+void fetch(const StoredTile& tile, int64_t rows, int64_t columns) {
+  constexpr int64_t cache_line = 64;
+  const int64_t size = size_of(tile.dtype);
+  for (int64_t row = 0; tile && row < rows; ++row) {
+    for (int64_t at = 0; at < columns * size; at += cache_line)
+      __builtin_prefetch(tile.data + row * tile.stride * size + at);
+  }
+}
+
+// A vector of words whose bytes are all 1. As a panel with no stride, it sums the rows.
+constexpr auto byte_ones = [] {
+  std::array<float, 16> words{};
+  words.fill(std::bit_cast<float>(0x01010101));
+  return words;
+}();
+
+// Some rows of the product, and the panel that starts at a column.
+struct Block {
+  int64_t first_row, rows, column;
+};
+
+PanelProduct part_of(const PackedProduct& whole, Block block, Tile sums) {
+  PanelProduct part{.arithmetic = whole.arithmetic,
+                    .a = whole.a,
+                    .first_row = block.first_row,
+                    .rows = block.rows,
                     .runs = whole.runs,
                     .run_length = whole.run_length,
-                    .b = whole.panels + column * whole.depth(),
+                    .b = whole.panels + block.column * whole.depth(),
                     .b_stride = whole.width,
-                    .columns = std::min(whole.width, whole.columns - column),
-                    .c = {whole.c + first_row * whole.columns + column, whole.columns},
-                    .fetches_result = whole.rows * whole.columns > cached_floats};
-  part.a.data += column / whole.group_columns * whole.run_length;
-  if (whole.depth() > max_plain_terms) {
-    part.finish = finish;
-    return multiply_panel(part);  // It cuts a long sum itself, at places that do not depend on the rows.
-  }
+                    .columns = std::min(whole.width, whole.columns - block.column),
+                    .c = sums};
+  part.a.data += block.column / whole.group_columns * whole.run_length * part.a_step;
+  return part;
+}
 
+// Each slice fetches the weights that follow it.
+void multiply_slice(PanelProduct& part) {
+  const int64_t floats = part.depth() * part.b_stride;
+  part.upcoming = {part.b + floats, static_cast<size_t>(floats)};
+  multiply_panel(part);
+}
+
+void multiply_in_slices(PanelProduct& whole) {
+  // A long sum is cut by `multiply_panel`, at places that do not depend on the rows.
+  if (whole.depth() <= slice_depth(whole.rows) || whole.is_summed_pairwise()) return multiply_slice(whole);
+  PanelProduct part = whole;
   const int64_t units = whole.runs.empty() ? whole.run_length : std::ssize(whole.runs);
-  const int64_t slice = divide_up(units, divide_up(whole.depth(), slice_depth(rows)));
+  const int64_t slice = divide_up(units, divide_up(whole.depth(), slice_depth(whole.rows)));
   for (int64_t done = 0; done < units; done += slice) {
     const int64_t count = std::min(slice, units - done);
     if (whole.runs.empty()) part.run_length = count;
     if (!whole.runs.empty()) part.runs = whole.runs.subspan(done, count);
     part.continues = done > 0;
-    part.finish = done + count == units ? finish : Finish{finish.bias};
-    const int64_t floats = count * (whole.depth() / units) * whole.width;
-    part.upcoming = {part.b + floats, static_cast<size_t>(floats)};
-    multiply_panel(part);
-    part.b += floats;
-    if (whole.runs.empty()) part.a.data += count;
+    part.finish = done + count == units ? whole.finish : Finish{whole.finish.bias};
+    multiply_slice(part);
+    part.b = part.upcoming.data();
+    if (whole.runs.empty()) part.a.data += count * part.a_step;
   }
 }
+
+// Multiplies blocks of one product, and keeps what several of them share.
+class Multiplier {
+ public:
+  Multiplier(const PackedProduct& product, const Epilogue& epilogue) : whole_(product), epilogue_(epilogue) {}
+
+  void multiply(Block block) {
+    const StoredFinish& finish = whole_.finish;
+    if (!finish.has_integer_sums() && whole_.c.is_float32() && !whole_.c.quantization &&
+        finish.residual.is_float32())
+      return finish_in_registers(block);
+    finish_in_cache(block);
+  }
+
+ private:
+  void finish_in_registers(Block block) const {
+    const StoredFinish& finish = whole_.finish;
+    PanelProduct part =
+        part_of(whole_, block, {whole_.c.at(block.first_row, block.column).floats(), whole_.c.stride});
+    part.finish =
+        Finish{finish.bias, finish.residual.floats(), finish.residual.stride, finish.low, finish.high}.at(
+            block.first_row, block.column);
+    part.fetches_result = whole_.rows * whole_.columns > cached_floats;
+    multiply_in_slices(part);
+    epilogue_.activate(part.c, part.rows, part.columns);
+  }
+
+  void finish_in_cache(Block block) {
+    const int64_t height = round_up(
+        divide_up(block.rows, divide_up(block.rows, unfinished_rows(whole_.depth()))), rows_per_pass);
+    const int32_t* row_sums = whole_.zero_points == nullptr ? nullptr : sum_rows(block);
+    const bool fetches = whole_.depth() <= shallow_depth && whole_.rows * whole_.columns > cached_floats;
+    const Scratch sums(height * whole_.width);
+    StoredFinish finish = whole_.finish.at(block.first_row, block.column);
+    StoredTile result = whole_.c.at(block.first_row, block.column);
+    PanelProduct part = part_of(whole_, block, {sums.data(), whole_.width});
+    part.finish.bias = finish.bias;
+    for (int64_t done = 0; done < block.rows; done += height) {
+      part.rows = std::min(height, block.rows - done);
+      if (fetches) fetch(finish.residual, part.rows, part.columns);
+      if (fetches) fetch(result, part.rows, part.columns);
+      multiply_in_slices(part);
+      if (row_sums != nullptr)
+        subtract_zero_points(part.c, part.rows, part.columns, row_sums + done,
+                             whole_.zero_points + block.column);
+      epilogue_.store(result, part.c, part.rows, part.columns, finish);
+      part.first_row += height;
+      result.skip_rows(height);
+      finish.residual.skip_rows(height);
+    }
+  }
+
+  const int32_t* sum_rows(Block block) {
+    const std::pair key(block.first_row, block.column / whole_.group_columns);
+    if (std::exchange(summed_, key) != key) {
+      row_sums_.resize(block.rows);
+      PanelProduct part = part_of(whole_, block, {reinterpret_cast<float*>(row_sums_.data()), 1});
+      part.b = byte_ones.data();
+      part.b_stride = 0;
+      part.columns = 1;
+      multiply_panel(part);
+    }
+    return row_sums_.data();
+  }
+
+  const PackedProduct& whole_;
+  const Epilogue& epilogue_;
+  /// The first row and the group that `row_sums_` is for.
+  std::pair<int64_t, int64_t> summed_{-1, -1};
+  std::vector<int32_t> row_sums_;
+};
 
 // Threads share out the rows, which keeps each core on the part that it wrote in the kernel before. Only
 // where the weights are large, or the rows few, do they share out the weights.
@@ -72,21 +177,29 @@ int64_t block_height(const PackedProduct& product, int64_t panels) {
 void multiply(const PackedProduct& product, const Epilogue& epilogue) {
   const int64_t panels = divide_up(product.columns, product.width), height = block_height(product, panels);
 
-  const double item_ns = packed_product_ns(static_cast<double>(height), product.depth(), product.width);
+  const double item_ns =
+      packed_product_ns(static_cast<double>(height), product.depth() * word_depth(product.arithmetic),
+                        product.width, product.arithmetic);
   parallel_for(divide_up(product.rows, height) * panels, item_ns, [&](int64_t begin, int64_t end) {
+    Multiplier multiplier(product, epilogue);
     for (int64_t item = begin; item < end; ++item) {
-      const int64_t row = item / panels * height, rows = std::min(height, product.rows - row),
-                    column = item % panels * product.width;
-      multiply_block(product, row, rows, item % panels);
-      epilogue.activate({product.c + row * product.columns + column, product.columns}, rows,
-                        std::min(product.width, product.columns - column));
+      const int64_t row = item / panels * height;
+      multiplier.multiply({row, std::min(height, product.rows - row), item % panels * product.width});
     }
   });
 }
 
-double packed_product_ns(double rows, int64_t depth, int64_t columns) {
-  const auto weights = static_cast<double>(depth * round_up(columns, vector_lanes()));
-  return std::max(arithmetic_ns(2 * rows * weights, 0.9), memory_ns(4 * weights)) +
+void multiply_here(const PackedProduct& product, const Epilogue& epilogue) {
+  Multiplier multiplier(product, epilogue);
+  for (int64_t column = 0; column < product.columns; column += product.width)
+    multiplier.multiply({0, product.rows, column});
+}
+
+double packed_product_ns(double rows, int64_t depth, int64_t columns, Arithmetic arithmetic) {
+  const auto weights =
+      static_cast<double>(round_up(depth, word_depth(arithmetic)) * round_up(columns, vector_lanes()));
+  return std::max(arithmetic_ns(2 * rows * weights, 0.9 * speedup(arithmetic)),
+                  memory_ns(static_cast<double>(size_of(weights_dtype(arithmetic))) * weights)) +
          traffic_ns(4 * rows * static_cast<double>(columns));
 }
 

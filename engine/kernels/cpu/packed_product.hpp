@@ -7,17 +7,20 @@ namespace actorflow {
 /// Rows times weights that lie as one panel after another. Convolutions and matrix products both come to
 /// this.
 struct PackedProduct {
-  Rows a;
-  int64_t rows;
+  Arithmetic arithmetic = Arithmetic::float32;
+  /// As in `PanelProduct`, these count words.
+  Rows a{};
+  int64_t rows = 0;
   std::span<const int64_t> runs;
-  int64_t run_length;
+  int64_t run_length = 0;
   const float* panels;
   int64_t width, columns;
-  /// For a grouped convolution: each so many columns, the rows of A start `run_length` further on.
+  /// For a grouped convolution: each so many columns, the rows of A start one run further on.
   int64_t group_columns = INT64_MAX;
-  /// Row-major, with `columns` to a row.
-  float* c;
-  Finish finish;
+  StoredTile c;
+  StoredFinish finish;
+  /// Of int8 weights, by column. Null where they are all 0.
+  const int32_t* zero_points = nullptr;
 
   int64_t depth() const { return run_length * std::max<int64_t>(1, std::ssize(runs)); }
 };
@@ -25,7 +28,11 @@ struct PackedProduct {
 /// Computes it on the pool.
 void multiply(const PackedProduct& product, const Epilogue& epilogue);
 
-/// The estimated time for a product of these sizes, whose weights come from memory.
-double packed_product_ns(double rows, int64_t depth, int64_t columns);
+/// Computes it on this thread, for a few rows whose weights are in cache.
+void multiply_here(const PackedProduct& product, const Epilogue& epilogue);
+
+/// The estimated time for a product of these sizes, whose weights come from memory. `depth` counts elements.
+double packed_product_ns(double rows, int64_t depth, int64_t columns,
+                         Arithmetic arithmetic = Arithmetic::float32);
 
 }  // namespace actorflow

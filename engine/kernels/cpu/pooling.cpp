@@ -1,7 +1,8 @@
 #include "engine/kernels/cpu/pooling.hpp"
 
-#include "engine/kernels/cpu/sliding.hpp"
-#include "engine/kernels/scratch.hpp"
+#include "engine/kernels/cpu/line_ring.hpp"
+#include "engine/kernels/storage.hpp"
+#include "engine/kernels/widened.hpp"
 #include "engine/ops/long_sums.hpp"
 #include "engine/ops/reduction.hpp"
 #include "engine/threads/parallel.hpp"
@@ -26,7 +27,7 @@ void offer_windowed(Query& query) {
     return;
   Candidate candidate = query.in_float32(window_pooling_ns(query.site), binds_with(bind_windowed));
   candidate.inputs[0].layout = candidate.outputs[0].layout = Layout::nhwc();
-  query.offer(std::move(candidate));
+  offer_in_each_storage(query, candidate, {0});
 }
 
 // Sums runs of pixels, and then the runs. Their length follows from the shape alone.
@@ -34,20 +35,21 @@ Launch sum_images(int64_t batch, int64_t channels, int64_t pixels, float scale) 
   if (pixels == 0 || channels == 0) return {};
   const int64_t run = std::max<int64_t>(32, 16384 / channels), runs = divide_up(pixels, run);
   return [=](const Call& call) {
-    const Scratch partial(batch * runs * channels);
+    const Scratch partial(batch * runs * channels), means(batch * channels);
+    const StoredTile images(call.input(0), channels);
     parallel_for(batch * runs, traffic_ns(4.0 * static_cast<double>(std::min(run, pixels) * channels)),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t item = begin; item < end; ++item) {
-                     const int64_t first = item % runs * run;
-                     sum_rows(partial.data() + item * channels,
-                              call.input(0).data<float>() + (item / runs * pixels + first) * channels,
-                              std::min(run, pixels - first), channels, 1);
+                     const int64_t first = item % runs * run, count = std::min(run, pixels - first);
+                     const Widened part(images.at(item / runs * pixels + first, 0), count, channels);
+                     sum_rows(partial.data() + item * channels, part.tile.data, count, channels, 1);
                    }
                  });
     for (int64_t image = 0; image < batch; ++image) {
-      sum_rows(call.output().data<float>() + image * channels, partial.data() + image * runs * channels, runs,
-               channels, scale);
+      sum_rows(means.data() + image * channels, partial.data() + image * runs * channels, runs, channels,
+               scale);
     }
+    convert_tile({call.output(), 0}, {means.data(), 0}, 1, batch * channels);
   };
 }
 
@@ -61,7 +63,7 @@ void offer_by_channel(Query& query, const Bind& bind) {
     Candidate candidate = query.in_float32(traffic_ns(port_bytes(site)), binds_with(bind));
     candidate.inputs[0].layout = Layout::nhwc(site.rank(0));
     candidate.outputs[0].layout = layout;
-    query.offer(std::move(candidate));
+    offer_in_each_storage(query, candidate, {0});
   }
 }
 
@@ -121,21 +123,15 @@ double window_pooling_ns(const Site& site) {
 Launch pool_windows(const Site& site, const Shape& input) {
   return [input, sliding = Sliding(pooling_window(site), input), takes_max = site.node().op == "MaxPool",
           counts_padding = site.attributes().flag("count_include_pad")](const Call& call) {
-    parallel_for(sliding.lines(), sliding.line_ns(), [&](int64_t begin, int64_t end) {
+    for_each_line(sliding, call, sliding.line_ns(), [&](int64_t index, const WindowLine& line) {
+      if (takes_max) return max_pool_line(line);
       const Scratch scales(sliding.out_width());
-      for (int64_t index = begin; index < end; ++index) {
-        const WindowLine line = sliding.line(index, call.input(0).data<float>(), call.output().data<float>());
-        if (takes_max) {
-          max_pool_line(line);
-          continue;
-        }
-        const int64_t lines =
-            counted(sliding.window, 0, input[2], index % sliding.out_height(), counts_padding);
-        for (int64_t x = 0; x < line.out_width; ++x)
-          scales.data()[x] =
-              1 / static_cast<float>(lines * counted(sliding.window, 1, input[3], x, counts_padding));
-        sum_pool_line(line, scales.data());
-      }
+      const int64_t lines =
+          counted(sliding.window, 0, input[2], index % sliding.out_height(), counts_padding);
+      for (int64_t x = 0; x < line.out_width; ++x)
+        scales.data()[x] =
+            1 / static_cast<float>(lines * counted(sliding.window, 1, input[3], x, counts_padding));
+      sum_pool_line(line, scales.data());
     });
   };
 }

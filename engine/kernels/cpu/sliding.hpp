@@ -33,17 +33,30 @@ class Sliding {
     return std::min(divide_up(std::max<int64_t>(0, -top(line)), window.dilations[0]), window.kernel[0]);
   }
 
-  WindowLine line(int64_t line, const float* input, float* output) const {
-    const int64_t above = lines_above(line), spacing = window.dilations[0],
-                  first = std::clamp<int64_t>(top(line) + above * spacing, 0, height_);
-    return {.input = input + (line / out_height() * height_ + first) * width_ * channels_,
+  int64_t line_elements() const { return width_ * channels_; }
+  int64_t out_line_elements() const { return out_width() * channels_; }
+
+  /// The first input line that they do touch, counted over all images.
+  int64_t first_input_line(int64_t line) const { return line / out_height() * height_ + first_inside(line); }
+
+  /// One line of the result, between two whole tensors.
+  WindowLine line(int64_t index, const float* input, float* output) const {
+    WindowLine result = line(index, output + index * out_line_elements());
+    result.input = input + first_input_line(index) * line_elements();
+    return result;
+  }
+
+  /// The same, to be written at `output`, and with no input yet.
+  WindowLine line(int64_t line, float* output) const {
+    const int64_t above = lines_above(line), spacing = window.dilations[0], first = first_inside(line);
+    return {.input = nullptr,
             .lines = std::min(divide_up(height_ - first, spacing), window.kernel[0] - above),
             .width = width_,
             .channels = channels_,
             .kernel = window.kernel[1],
             .stride = window.strides[1],
             .pad = window.pads_begin[1],
-            .output = output + line * out_width() * channels_,
+            .output = output,
             .out_width = out_width(),
             .dilation = window.dilations[1],
             .line_dilation = spacing};
@@ -52,6 +65,10 @@ class Sliding {
   Window window;
 
  private:
+  int64_t first_inside(int64_t line) const {
+    return std::clamp<int64_t>(top(line) + lines_above(line) * window.dilations[0], 0, height_);
+  }
+
   int64_t batch_, channels_, height_, width_;
 };
 

@@ -52,8 +52,11 @@ void pack_and_multiply(const Product& product, const Finish& finish, const Epilo
             .panels = packed.data(),
             .width = width,
             .columns = columns,
-            .c = result.data,
-            .finish = finish},
+            .c = {result.data, result.row_stride},
+            .finish = {.bias = finish.bias,
+                       .residual = {finish.residual, finish.residual_stride},
+                       .low = finish.low,
+                       .high = finish.high}},
            epilogue);
 }
 

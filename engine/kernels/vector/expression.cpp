@@ -48,6 +48,8 @@ std::optional<Term> function_term(const Site& site) {
     return Term{Term::function, name, 0, absent, static_cast<float>(alpha), static_cast<float>(beta)};
   };
   if (op->name == "Clip") return clip_term(site);
+  if (op->name == "FakeQuantize")
+    return unary(op->name, attributes.real("scale"), static_cast<double>(attributes.integer("zero_point")));
   if (op->name == "Pow") return power_term(site);
   if (op->name == "Relu") return unary("Clip", 0, infinity);
   if (op->name == "Gelu")
@@ -148,7 +150,7 @@ Texts vector_operators() {
   return {"GraphKernel", "Abs", "Add", "Atan", "Ceil", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Floor",
           "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Max", "Min", "Mish", "Mul", "Neg", "PRelu",
           "Pow", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sin", "Softplus", "Sqrt", "Sub", "Sum",
-          "Swish", "Tanh",
+          "Swish", "Tanh", "FakeQuantize", "RoundToBFloat16",
           // The backward passes of activations.
           "GeluGradient", "GeluTanhGradient", "HardSwishGradient", "KeepWherePositive", "Relu6Gradient",
           "SigmoidGradient", "SwishGradient", "TanhGradient"};

@@ -5,7 +5,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "engine/kernels/vector/lanes-inl.hpp"
+#include "engine/tensor/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {

@@ -4,6 +4,7 @@
 #include <limits>
 #include <span>
 
+#include "engine/kernels/vector/arithmetic.hpp"
 #include "engine/kernels/vector/tiles.hpp"
 
 // The one matrix-product routine, under every tuned product and convolution: rows of A times a panel of B,
@@ -35,7 +36,10 @@ struct Rows {
   int64_t lines_per_image = INT64_MAX, image_stride = 0;
 };
 
+/// In a narrow arithmetic, each float here is a word of it, and the depth counts the words of B. Integer sums
+/// lie in the floats of `c` as they are, and take no `finish`.
 struct PanelProduct {
+  Arithmetic arithmetic = Arithmetic::float32;
   Rows a;
   int64_t first_row = 0, rows;
   /// A row of A is runs of `run_length` floats at these offsets from its start. With no offsets, it is one
@@ -44,7 +48,7 @@ struct PanelProduct {
   int64_t run_length;
   /// The distance between the floats of a run. A transposed A is read in place with its stored rows' stride
   /// here, and a `stride` of 1.
-  int64_t a_step = 1;
+  int64_t a_step = row_words(arithmetic);
   /// Each row of the panel must be readable up to a whole number of vectors.
   const float* b;
   int64_t b_stride, columns;
@@ -62,6 +66,7 @@ struct PanelProduct {
   Rows upcoming_rows{};
 
   int64_t depth() const { return run_length * (runs.empty() ? 1 : std::ssize(runs)); }
+  bool is_summed_pairwise() const;
 };
 
 /// The rows that share one pass over a panel.
@@ -77,5 +82,9 @@ void apply_finish(Tile sums, int64_t rows, int64_t columns, const Finish& finish
 /// Copies a matrix of `depth` by `columns` into a panel. One of its two strides must be 1.
 void pack_panel(float* panel, int64_t width, const float* from, int64_t depth_stride, int64_t column_stride,
                 int64_t depth, int64_t columns);
+
+namespace detail {
+void multiply_narrow_panel(const PanelProduct& product);
+}  // namespace detail
 
 }  // namespace actorflow

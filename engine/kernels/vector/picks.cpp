@@ -5,7 +5,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "engine/kernels/vector/lanes-inl.hpp"
+#include "engine/tensor/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
@@ -16,7 +16,6 @@ constexpr int64_t batch = 8;
 
 template <int64_t Height>
 HWY_INLINE void pick_rows(Tile to, std::span<const Tile> inputs, std::span<const Pick> picks, int64_t first) {
-  const hn::RebindToSigned<decltype(d)> integers;
   V rows[Height];
   HWY_UNROLL(8)
   for (V& row : rows) row = hn::Zero(d);

@@ -12,8 +12,8 @@
 // Like the next, it must follow foreach_target.h.
 #include <hwy/contrib/math/math-inl.h>
 
-#include "engine/kernels/vector/lanes-inl.hpp"
 #include "engine/tensor/halves-inl.hpp"
+#include "engine/tensor/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
@@ -166,8 +166,14 @@ HWY_INLINE V logarithm(V x) {
   return redo_unless(hn::And(x > splat(1e-37F), x < splat(1e38F)), x, hn::Log(d, x), logf);
 }
 
-HWY_INLINE V to_float16(V x) {
-  return widened(d, hn::DemoteTo(hn::Rebind<hwy::float16_t, decltype(d)>(), x));
+template <class Half>
+HWY_INLINE V rounded_to(V x) {
+  return widened(d, hn::DemoteTo(hn::Rebind<Half, decltype(d)>(), x));
+}
+
+// A NaN takes the lowest level, as in QuantizeLinear.
+HWY_INLINE V fake_quantize(V x, V scale, V zero_point) {
+  return hn::Min(hn::Max(hn::Round(x / scale), hn::Neg(zero_point)), splat(255) - zero_point) * scale;
 }
 
 TileFunction find_function(std::string_view name, Uniform uniform) {
@@ -221,7 +227,9 @@ TileFunction find_function(std::string_view name, Uniform uniform) {
       {"Floor", unary([](V x, V, V) HWY_ATTR { return hn::Floor(x); })},
       {"Ceil", unary([](V x, V, V) HWY_ATTR { return hn::Ceil(x); })},
       {"Round", unary([](V x, V, V) HWY_ATTR { return hn::Round(x); })},
-      {"RoundToFloat16", unary([](V x, V, V) HWY_ATTR { return to_float16(x); })},
+      {"RoundToFloat16", unary([](V x, V, V) HWY_ATTR { return rounded_to<hwy::float16_t>(x); })},
+      {"RoundToBFloat16", unary([](V x, V, V) HWY_ATTR { return rounded_to<hwy::bfloat16_t>(x); })},
+      {"FakeQuantize", unary([](V x, V scale, V zero) HWY_ATTR { return fake_quantize(x, scale, zero); })},
       {"ReduceSum", {reduce_tile<decltype(add)>}},
       {"ReduceMax", {reduce_tile<decltype(max)>}},
       {"ReduceMin", {reduce_tile<decltype(min)>}},

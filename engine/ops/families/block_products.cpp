@@ -3,6 +3,7 @@
 
 #include "engine/ops/matmul.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/quantized_product.hpp"
 #include "engine/ops/required_dims.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -11,9 +12,10 @@ namespace {
 
 // x is [..., depth]. The weights are uint8 [columns, blocks * block_size * bits / 8], low nibble first. The
 // optional bias is [columns]. The scales and the optional zero points, a byte each, are [columns, blocks].
-constexpr size_t weights_port = 1, bias_port = 2, scales_port = 3, zero_points_port = 4;
+constexpr size_t weights_port = 1, bias_port = product_ports::bias.port,
+                 scales_port = product_ports::weight_scales.port,
+                 zero_points_port = product_ports::weight_zero_points.port;
 
-constexpr int64_t max_block_size = 1 << 16;
 // So many columns are dequantised at a time, which keeps the floats in the cache.
 constexpr int64_t strip_columns = 32;
 

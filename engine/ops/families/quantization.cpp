@@ -5,6 +5,7 @@
 #include "engine/ops/copying.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/lines.hpp"
+#include "engine/ops/value_range.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/nibbles.hpp"
 
@@ -125,6 +126,10 @@ void quantize(const Tensor& output, const Tensor& input, const Tensor& scale, co
     quantize(as_bytes(output), input, scale, as_bytes(zero));
     return saturate_to_nibbles(output);
   }
+  if (output.dtype() == DType::uint8 && scale.count() == 1 && *scale.data<float>() != 0) {
+    const Form form{.dtype = DType::uint8, .quantization = {*scale.data<float>(), *zero.data<uint8_t>()}};
+    return cast_into(Tensor(form, output.shape(), output.bytes()), input);
+  }
   dispatch<quantized>(output.dtype(), [&]<class T>() {
     map_elements<T, float, float, T>(output, {&input, &scale, &zero}, [](float x, float step, T origin) {
       return quantize_number(x, step, origin);
@@ -180,9 +185,7 @@ void dynamic_shapes(Site& site) {
 
 // The range always holds zero, so that zero stays exact.
 void compute_dynamic(const Call& call) {
-  const std::span<const float> values = call.input(0).values<float>();
-  const float low = fold_line(values, 0.0F, [](float a, float b) { return std::min(a, b); });
-  const float high = fold_line(values, 0.0F, [](float a, float b) { return std::max(a, b); });
+  const auto [low, high] = range_with_zero(call.input(0).values<float>());
   const float scale = low == high ? 1 : (high - low) / arithmetic::highest<uint8_t>;
   *call.output(1).data<float>() = scale;
   *call.output(2).data<uint8_t>() = quantize_number<uint8_t>(-low, scale, 0);

@@ -50,6 +50,8 @@ const OperatorFamily family{"The engine's own",
                                 own("PickChannels", any, any, defined_by_body),
                                 own("TransData", one, one, conversion_shapes),
                                 own("EquivFormat", one, one, conversion_shapes),
+                                own("Quantize", one, one, conversion_shapes),
+                                own("Dequantize", one, one, conversion_shapes),
                             }};
 
 }  // namespace

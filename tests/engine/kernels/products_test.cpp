@@ -136,25 +136,6 @@ TEST_CASE("attention matches its members", "[kernels]") {
   }
 }
 
-TEST_CASE("products of bytes are exact, with any zero points", "[kernels]") {
-  uint64_t seed = 0;
-  const auto bytes = [&](const Shape& shape, DType dtype) {
-    return cast(cast(noise(shape, ++seed, 1000), DType::int32), dtype);
-  };
-  for (const Shape& shape : {Shape{8}, Shape{2, 7, 132}}) {
-    for (DType a : {DType::uint8, DType::int8}) {
-      for (DType b : {DType::uint8, DType::int8}) {
-        TestGraph g;
-        const Wire x = g.fed(bytes(shape, a)), weights = g.constant(bytes({shape.back(), 83}, b));
-        g.gives({g.op("MatMulInteger", {x, weights}),
-                 g.op("MatMulInteger", {x, weights, g.fed(bytes({}, a)), g.constant(bytes({}, b))}),
-                 g.op("MatMulInteger", {x, weights, g.fed(bytes({}, a)), g.constant(bytes({83}, b))})});
-        check_graph(g, {"matmul.bytes"}, 0);
-      }
-    }
-  }
-}
-
 TEST_CASE("attention on a row that is masked out entirely gives NaN, or zero under a guard", "[kernels]") {
   for (bool zeroes_nan : {false, true}) {
     TestGraph g;

@@ -16,6 +16,7 @@ namespace actorflow::HWY_NAMESPACE {
 
 namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr hn::ScalableTag<float> d;
+inline constexpr hn::RebindToSigned<decltype(d)> integers;
 inline constexpr int64_t lanes = hn::MaxLanes(d);
 using V = hn::Vec<decltype(d)>;
 inline constexpr float infinity = std::numeric_limits<float>::infinity();
@@ -27,6 +28,15 @@ struct Whole {
   HWY_INLINE V load(const float* from, float /*rest*/ = 0) const { return hn::LoadU(d, from); }
   HWY_INLINE void store(V value, float* to) const { hn::StoreU(value, d, to); }
   HWY_INLINE V keep(V value) const { return value; }
+  /// For elements of another type, with as many lanes.
+  template <class D>
+  HWY_INLINE auto load_as(D tag, const hn::TFromD<D>* from) const {
+    return hn::LoadU(tag, from);
+  }
+  template <class D>
+  HWY_INLINE void store_as(D tag, hn::Vec<D> value, hn::TFromD<D>* to) const {
+    hn::StoreU(value, tag, to);
+  }
 };
 
 /// Loads and stores the first lanes of a vector. They get the same arithmetic as any others, so where a row
@@ -37,6 +47,14 @@ struct Part {
   }
   HWY_INLINE void store(V value, float* to) const { hn::StoreN(value, d, to, count); }
   HWY_INLINE V keep(V value) const { return hn::IfThenElseZero(hn::FirstN(d, count), value); }
+  template <class D>
+  HWY_INLINE auto load_as(D tag, const hn::TFromD<D>* from) const {
+    return hn::LoadN(tag, from, count);
+  }
+  template <class D>
+  HWY_INLINE void store_as(D tag, hn::Vec<D> value, hn::TFromD<D>* to) const {
+    hn::StoreN(value, tag, to, count);
+  }
   int64_t count;
 };
 
@@ -84,7 +102,6 @@ HWY_INLINE V exponential(V x) {
   return hn::MulByFloorPow2(fraction, n);
 #else
   // In two steps, since 2^n alone may be out of range.
-  const hn::RebindToSigned<decltype(d)> integers;
   const auto whole = hn::ConvertInRangeTo(integers, n), half = hn::ShiftRight<1>(whole),
              bias = hn::Set(integers, 127);
   return fraction * hn::BitCast(d, hn::ShiftLeft<23>(half + bias)) *

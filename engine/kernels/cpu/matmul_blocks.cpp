@@ -1,0 +1,121 @@
+// BlockMatMul, which is what a decoder with 4-bit weights spends its time on.
+#include "engine/kernels/cpu/packed_weights.hpp"
+#include "engine/kernels/scratch.hpp"
+#include "engine/kernels/storage.hpp"
+#include "engine/kernels/vector/block_panels.hpp"
+#include "engine/ops/quantized_product.hpp"
+#include "engine/threads/parallel.hpp"
+
+namespace actorflow {
+namespace {
+
+// So many rows' sums stay in the first-level cache until they are finished.
+constexpr int64_t block_rows = 8 * rows_per_pass;
+
+class BlockMatMul {
+ public:
+  explicit BlockMatMul(const Site& site)
+      : epilogue(site),
+        scales_port(product_ports::weight_scales.find(site).value()),
+        zero_points_port(product_ports::weight_zero_points.find(site)),
+        format{site.attributes().integer("bits"), site.attributes().integer("block_size"),
+               site.dims(scales_port)[1].size(), site.attributes().flag("quantizes_input")},
+        columns(site.dims(1)[0].size()),
+        width(panel_width(columns)) {}
+
+  double nanoseconds(int64_t rows, int64_t count) const {
+    // Scaling a block's sums takes about as long as this many of its multiplications.
+    constexpr int64_t scaling_steps = 10;
+    const auto blocks = static_cast<double>(count * format.blocks);
+    const double operations = 2 * static_cast<double>(rows * (format.block_size + scaling_steps)) * blocks;
+    return std::max(arithmetic_ns(operations, 0.9 * speedup(format.quantizes_rows ? Arithmetic::int8
+                                                                                  : Arithmetic::float32)),
+                    memory_ns(4 * static_cast<double>(format.weight_words() + 1) * blocks));
+  }
+
+  void operator()(const Call& call) const {
+    const int64_t depth = call.input(0).shape().back(), rows = call.input(0).count() / depth,
+                  stride = format.row_stride();
+    const Scratch a(rows * stride);
+    parallel_for(rows, traffic_ns(16.0 * static_cast<double>(depth)), [&](int64_t begin, int64_t end) {
+      for (int64_t row = begin; row < end; ++row)
+        prepare_block_row(a.data() + row * stride, StoredTile(call.input(0), depth).at(row, 0), depth,
+                          format);
+    });
+    const int64_t panels = divide_up(columns, width), parts = divide_up(rows, block_rows),
+                  height = divide_up(rows, parts);
+    parallel_for(panels * parts, nanoseconds(height, width), [&](int64_t begin, int64_t end) {
+      for (int64_t item = begin; item < end; ++item) {
+        const int64_t row = item % parts * rows / parts;
+        multiply(call, a.data() + row * stride, row, (item % parts + 1) * rows / parts - row,
+                 item / parts * width);
+      }
+    });
+  }
+
+  Epilogue epilogue;
+  size_t scales_port;
+  std::optional<size_t> zero_points_port;
+  BlockFormat format;
+  int64_t columns, width;
+
+ private:
+  void multiply(const Call& call, const float* a, int64_t row, int64_t rows, int64_t column) const {
+    const Scratch scratch(rows * width);
+    const Tile sums{scratch.data(), width};
+    const StoredFinish finish = epilogue.stored_finish(call, columns).at(row, column);
+    const int64_t count = std::min(width, columns - column), first_block = column * format.blocks;
+    multiply_block_panel(
+        {.format = format,
+         .a = a,
+         .rows = rows,
+         .weights =
+             reinterpret_cast<const float*>(call.input(1).bytes()) + first_block * format.weight_words(),
+         .scales = call.input(scales_port).data<float>() + first_block,
+         .zero_points =
+             zero_points_port ? call.input(*zero_points_port).data<uint8_t>() + first_block : nullptr,
+         .width = width,
+         .columns = count,
+         .bias = finish.bias,
+         .c = sums});
+    epilogue.store(StoredTile(call.output(), columns).at(row, column), sums, rows, count, finish);
+  }
+};
+
+Bind prepare(const Site& nominal) {
+  return [kernel = std::make_shared<const BlockMatMul>(nominal)](const Site& site) -> Launch {
+    const Dims input = site.dims(0);
+    const int64_t rows = product(std::span(input).first(input.size() - 1)).size();
+    if (input.back() == 0 || !kernel->epilogue.fits(site, rows * kernel->columns)) return {};
+    return [kernel](const Call& call) { (*kernel)(call); };
+  };
+}
+
+void offer_blocks(Query& query) {
+  const Site& site = query.site;
+  if (!query.require_float32() ||
+      !query.require(site.input(1).has_fixed_shape() && product(site.dims(1)) != 0,
+                     "its weights have no fixed shape") ||
+      !query.require(site.attributes().integer("block_size") % block_size_step == 0,
+                     "it has no code for this block size"))
+    return;
+  const BlockMatMul kernel(site);
+  const double sums = site.output().nominal_count();
+  Candidate candidate = query.in_float32(
+      kernel.nanoseconds(static_cast<int64_t>(sums) / kernel.columns, kernel.columns) +
+          traffic_ns(4 * sums + 8 * site.input(0).nominal_count()) + kernel.epilogue.element_ns() * sums,
+      prepare);
+  candidate.inputs[1].layout = panel_form(Arithmetic::int8, {0, 1}, kernel.width).layout;
+  const Layout by_block = panel_form(Arithmetic::float32, {0, 1}, kernel.width).layout;
+  candidate.inputs[kernel.scales_port].layout = by_block;
+  if (kernel.zero_points_port) candidate.inputs[*kernel.zero_points_port].layout = by_block;
+  std::vector<size_t> computed{0};
+  if (kernel.epilogue.residual_port) computed.push_back(*kernel.epilogue.residual_port);
+  offer_in_each_storage(query, candidate, computed);
+}
+
+const KernelRegistration registration{
+    {.name = "matmul.blocks", .ops = {"BlockMatMul"}, .target = Target::cpu, .offer = offer_blocks}};
+
+}  // namespace
+}  // namespace actorflow

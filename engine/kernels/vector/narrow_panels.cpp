@@ -1,0 +1,84 @@
+// `multiply_panel` in the arithmetics other than float32.
+#include "engine/kernels/vector/bfloat16_targets.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "engine/kernels/vector/narrow_panels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "engine/kernels/vector/panels-inl.hpp"
+#include "engine/tensor/halves-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace actorflow::HWY_NAMESPACE {
+namespace {
+
+// Here a row of words is two rows of float16, one after the other, since one instruction widens a run of
+// them.
+struct Float16WeightsDot : FloatDot {
+  static constexpr int parts = 2;
+  HWY_INLINE static V load(const float* row, int64_t width, int v, int part) {
+    const auto* halves = reinterpret_cast<const hwy::float16_t*>(row) + part * width + v * lanes;
+    return widened(d, hn::LoadU(hn::Rebind<hwy::float16_t, decltype(d)>(), halves));
+  }
+};
+
+constexpr hn::Repartition<hwy::bfloat16_t, decltype(d)> pairs;
+
+struct BFloat16WeightsDot : FloatDot {
+  static constexpr int parts = 2;
+  HWY_INLINE static V load(const float* row, int64_t width, int v, int part) {
+    const auto words = hn::BitCast(pairs, FloatDot::load(row, width, v, part));
+    return part == 0 ? hn::PromoteEvenTo(d, words) : hn::PromoteOddTo(d, words);
+  }
+};
+
+#if HWY_NATIVE_DOT_BF16
+struct BFloat16Dot : FloatDot {
+  HWY_INLINE static V multiply_add(V x, V weights, V sum) {
+    V unused = hn::Zero(d);
+    return hn::ReorderWidenMulAccumulate(d, hn::BitCast(pairs, x), hn::BitCast(pairs, weights), sum, unused);
+  }
+};
+#endif
+
+void multiply_narrow(const PanelProduct& product) {
+  if (product.arithmetic == Arithmetic::int8) return multiply_rows<Int8Dot>(product);
+  if (product.arithmetic == Arithmetic::float16_weights) return multiply_rows<Float16WeightsDot>(product);
+#if HWY_NATIVE_DOT_BF16
+  if (product.arithmetic == Arithmetic::bfloat16) return multiply_rows<BFloat16Dot>(product);
+#endif
+  multiply_rows<BFloat16WeightsDot>(product);
+}
+
+double speedup_of(Arithmetic arithmetic) {
+  // Without VNNI, bytes are widened to 16 bits. Intel's cores issue half as many dot products of bfloat16 as
+  // AMD's.
+  constexpr double int8 = HWY_TARGET <= HWY_AVX3_DL ? 4 : 1.2, widened = 0.97,
+                   bfloat16 = HWY_NATIVE_DOT_BF16 == 0      ? 0
+                              : HWY_TARGET == HWY_AVX3_ZEN4 ? 2
+                                                            : 1;
+  constexpr double speedups[] = {1, widened, widened, bfloat16, int8};
+  return speedups[static_cast<size_t>(arithmetic)];
+}
+
+}  // namespace
+}  // namespace actorflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace actorflow {
+
+HWY_EXPORT(multiply_narrow);
+HWY_EXPORT(speedup_of);
+
+void detail::multiply_narrow_panel(const PanelProduct& product) {
+  HWY_DYNAMIC_DISPATCH(multiply_narrow)(product);
+}
+
+double speedup(Arithmetic arithmetic) { return HWY_DYNAMIC_DISPATCH(speedup_of)(arithmetic); }
+
+bool has_bfloat16_dot() { return speedup(Arithmetic::bfloat16) > 0; }
+
+}  // namespace actorflow
+#endif

@@ -1,0 +1,264 @@
+// The routine behind `multiply_panel`, for any arithmetic. It is included once for each instruction set.
+#if defined(ACTORFLOW_PANELS_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef ACTORFLOW_PANELS_INL
+#undef ACTORFLOW_PANELS_INL
+#else
+#define ACTORFLOW_PANELS_INL
+#endif
+
+#include <array>
+#include <utility>
+
+#include "engine/kernels/vector/panels.hpp"
+#include "engine/tensor/lanes-inl.hpp"
+#include "engine/tensor/shape.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace actorflow::HWY_NAMESPACE {
+
+// With six rows, as many sums as leave room in the register file for a row of the panel.
+inline constexpr int64_t max_vectors = lanes >= 16 ? 4 : 2;
+inline constexpr int64_t cache_line = 64;
+
+/// The arithmetic of float32. The others derive from it, and replace what differs.
+struct FloatDot {
+  /// The words of a row of A that meet one word of the panel.
+  static constexpr int parts = 1;
+  static constexpr bool has_integer_sums = false;
+
+  /// Vector `v` of a row of the panel, which is `width` words long, as it meets one of those words.
+  HWY_INLINE static V load(const float* row, int64_t /*width*/, int v, int /*part*/) {
+    return hn::LoadU(d, row + v * lanes);
+  }
+  HWY_INLINE static V multiply_add(V x, V weights, V sum) { return hn::MulAdd(x, weights, sum); }
+};
+
+/// Adds four products of bytes to each int32. All three vectors hold their words in the lanes of floats.
+HWY_INLINE V dot_bytes(V unsigned_bytes, V signed_bytes, V sum) {
+  return hn::BitCast(
+      d, hn::SumOfMulQuadAccumulate(
+             integers, hn::BitCast(hn::Repartition<uint8_t, decltype(d)>(), unsigned_bytes),
+             hn::BitCast(hn::Repartition<int8_t, decltype(d)>(), signed_bytes), hn::BitCast(integers, sum)));
+}
+
+struct Int8Dot : FloatDot {
+  static constexpr bool has_integer_sums = true;
+  HWY_INLINE static V multiply_add(V x, V weights, V sum) { return dot_bytes(x, weights, sum); }
+};
+
+/// Adds word `k` of each row of A, times one row of the panel, to the sums.
+template <class Dot, int Height, int Vectors>
+HWY_INLINE void accumulate(V (&sums)[Height][Vectors], const float* const* a, int64_t k, const float* b,
+                           int64_t width) {
+  HWY_UNROLL(8)
+  for (int part = 0; part < Dot::parts; ++part) {
+    V panel[Vectors];
+    HWY_UNROLL(4)
+    for (int v = 0; v < Vectors; ++v) panel[v] = Dot::load(b, width, v, part);
+    HWY_UNROLL(8)
+    for (int row = 0; row < Height; ++row) {
+      float word = 0;
+      hwy::CopyBytes<sizeof(word)>(a[row] + k + part, &word);
+      const V x = splat(word);
+      HWY_UNROLL(4)
+      for (int v = 0; v < Vectors; ++v) sums[row][v] = Dot::multiply_add(x, panel[v], sums[row][v]);
+    }
+  }
+}
+
+/// Cuts rows into passes of even heights, since one of a row or two cannot keep the multipliers busy.
+struct PassHeights {
+  explicit PassHeights(int64_t rows)
+      : count(divide_up(rows, rows_per_pass)),
+        tallest(divide_up(rows, count)),
+        tall(rows - count * (tallest - 1)) {}
+  int64_t operator[](int64_t index) const { return index < tall ? tallest : tallest - 1; }
+
+  int64_t count, tallest, tall;
+};
+
+/// `Kernel::run<Height, Vectors>`, for a pass of so many rows and columns.
+template <class Kernel>
+HWY_INLINE auto kernel_for(int64_t height, int64_t columns) {
+  static constexpr auto kernels = []<size_t... Index>(std::index_sequence<Index...>) {
+    return std::array{Kernel::template run<Index % rows_per_pass + 1, Index / rows_per_pass + 1>...};
+  }(std::make_index_sequence<rows_per_pass * max_vectors>());
+  return kernels[(columns - 1) / lanes * rows_per_pass + height - 1];
+}
+
+// One pass over the panel.
+struct Pass {
+  const float* a[rows_per_pass];
+  float* c;
+  const float* residual;
+  const char* upcoming;
+  int64_t upcoming_step;
+};
+
+template <int Height, int Vectors>
+HWY_INLINE void start_sums(V (&sums)[Height][Vectors], const PanelProduct& product, const Pass& pass,
+                           Part last) {
+  const auto load = [&](const float* from, int v) HWY_ATTR {
+    return v + 1 < Vectors ? hn::LoadU(d, from + v * lanes) : last.load(from + v * lanes);
+  };
+  if (product.continues) {
+    HWY_UNROLL(8)
+    for (int row = 0; row < Height; ++row) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < Vectors; ++v) sums[row][v] = load(pass.c + row * product.c.stride, v);
+    }
+    return;
+  }
+  HWY_UNROLL(4)
+  for (int v = 0; v < Vectors; ++v) {
+    const V bias = product.finish.bias == nullptr ? hn::Zero(d) : load(product.finish.bias, v);
+    HWY_UNROLL(8)
+    for (int row = 0; row < Height; ++row) sums[row][v] = bias;
+  }
+}
+
+// So that these lines are there by the time that the sums are.
+template <int Height, int Vectors>
+HWY_INLINE void fetch_rows(const float* rows, int64_t stride) {
+  constexpr int64_t line = cache_line / sizeof(float);
+  HWY_UNROLL(8)
+  for (int row = 0; row < Height; ++row) {
+    HWY_UNROLL(4)
+    for (int64_t at = 0; at < Vectors * lanes; at += line) __builtin_prefetch(rows + row * stride + at);
+  }
+}
+
+template <class Dot, int Height, int Vectors, class Last>
+HWY_INLINE void store_sums(V (&sums)[Height][Vectors], const PanelProduct& product, const Pass& pass,
+                           Last last) {
+  const V low = splat(product.finish.low), high = splat(product.finish.high);
+  const int64_t c_stride = product.c.stride, residual_stride = product.finish.residual_stride;
+  float* const c = pass.c;
+  if (const float* residual = Dot::has_integer_sums ? nullptr : pass.residual) {
+    HWY_UNROLL(8)
+    for (int row = 0; row < Height; ++row) {
+      HWY_UNROLL(4)
+      for (int v = 0; v < Vectors; ++v) {
+        const float* from = residual + row * residual_stride + v * lanes;
+        sums[row][v] += v + 1 < Vectors ? hn::LoadU(d, from) : last.load(from);
+      }
+    }
+  }
+  HWY_UNROLL(8)
+  for (int row = 0; row < Height; ++row) {
+    HWY_UNROLL(4)
+    for (int v = 0; v < Vectors; ++v) {
+      float* to = c + row * c_stride + v * lanes;
+      const V sum = Dot::has_integer_sums ? sums[row][v] : clamp(sums[row][v], low, high);
+      if (v + 1 < Vectors) {
+        hn::StoreU(sum, d, to);
+      } else {
+        last.store(sum, to);
+      }
+    }
+  }
+}
+
+template <class Dot, int Height, int Vectors>
+HWY_INLINE void multiply_pass(const PanelProduct& product, const Pass& pass) {
+  const Part last{product.columns - (Vectors - 1) * lanes};
+  V sums[Height][Vectors];
+  start_sums(sums, product, pass, last);
+  if (product.fetches_result) fetch_rows<Height, Vectors>(pass.c, product.c.stride);
+  if (pass.residual != nullptr) fetch_rows<Height, Vectors>(pass.residual, product.finish.residual_stride);
+
+  const float* b = product.b;
+  const char* upcoming = pass.upcoming;
+  const int64_t a_step = product.a_step, b_stride = product.b_stride, upcoming_step = pass.upcoming_step;
+  const int64_t only_run[] = {0};
+  for (const int64_t offset : product.runs.empty() ? std::span(only_run) : product.runs) {
+    for (int64_t k = offset, end = offset + product.run_length * a_step; k < end;
+         k += a_step, b += b_stride, upcoming += upcoming_step) {
+      __builtin_prefetch(upcoming, 0, 2);
+      if (Vectors > 2) __builtin_prefetch(upcoming + cache_line, 0, 2);
+      accumulate<Dot>(sums, pass.a, k, b, b_stride);
+    }
+  }
+  if (last.count == lanes) return store_sums<Dot>(sums, product, pass, Whole{});
+  store_sums<Dot>(sums, product, pass, last);
+}
+
+template <class Dot>
+struct PanelPass {
+  template <int Height, int Vectors>
+  static void run(const PanelProduct& product, const Pass& pass) {
+    multiply_pass<Dot, Height, Vectors>(product, pass);
+  }
+};
+
+class RowWalk {
+ public:
+  RowWalk(const Rows& rows, int64_t first)
+      : rows_(rows), place_(first), line_start_(rows.data), image_start_(rows.data) {
+    if (first < rows.per_line) return;
+    place_ = first % rows.per_line;
+    line_ = first / rows.per_line % rows.lines_per_image;
+    image_start_ += first / rows.per_line / rows.lines_per_image * rows.image_stride;
+    line_start_ = image_start_ + line_ * rows.line_stride;
+  }
+
+  const float* next() {
+    const float* row = line_start_ + place_ * rows_.stride;
+    if (++place_ < rows_.per_line) return row;
+    place_ = 0;
+    line_start_ += rows_.line_stride;
+    if (++line_ < rows_.lines_per_image) return row;
+    line_ = 0;
+    line_start_ = image_start_ += rows_.image_stride;
+    return row;
+  }
+
+ private:
+  Rows rows_;
+  int64_t place_, line_ = 0;
+  const float *line_start_, *image_start_;
+};
+
+// The cache lines that a pass fetches for each row of the panel.
+inline int64_t fetched_lines(const PanelProduct& product) { return product.columns > 2 * lanes ? 2 : 1; }
+
+// Matrices that were not packed ahead are walked down their columns, which the processor does not foresee.
+// The first passes fetch the next panel, and the others what later passes read of a transposed A.
+inline void fetch_columns(Pass& pass, const PanelProduct& product, int64_t index) {
+  constexpr int64_t line = cache_line / sizeof(float);
+  const int64_t column = index * fetched_lines(product) * line;
+  const bool fetches_panel = product.upcoming_rows.data != nullptr && column < product.columns;
+  pass.upcoming =
+      reinterpret_cast<const char*>(fetches_panel ? product.upcoming_rows.data + column : pass.a[0] + line);
+  pass.upcoming_step =
+      (fetches_panel ? product.upcoming_rows.stride : product.a_step) * int64_t{sizeof(float)};
+}
+
+template <class Dot>
+void multiply_rows(const PanelProduct& product) {
+  const PassHeights heights(product.rows);
+  const int64_t passes = heights.count, depth = std::max<int64_t>(product.depth(), 1);
+  // The passes share out the fetching, at up to two cache lines for each row of the panel.
+  Pass pass{.c = product.c.data,
+            .residual = product.finish.residual,
+            .upcoming =
+                reinterpret_cast<const char*>(product.upcoming.empty() ? product.b : product.upcoming.data()),
+            .upcoming_step = std::min(fetched_lines(product) * cache_line,
+                                      divide_up(product.upcoming.size_bytes(), passes * depth))};
+  RowWalk walk(product.a, product.first_row);
+  for (int64_t index = 0; index < passes; ++index) {
+    const int64_t height = heights[index];
+    for (int64_t row = 0; row < height; ++row) pass.a[row] = walk.next();
+    if (product.a_step != Dot::parts || product.upcoming_rows.data != nullptr)
+      fetch_columns(pass, product, index);
+    kernel_for<PanelPass<Dot>>(height, product.columns)(product, pass);
+    pass.c += height * product.c.stride;
+    if (pass.residual != nullptr) pass.residual += height * product.finish.residual_stride;
+    pass.upcoming += depth * pass.upcoming_step;
+  }
+}
+
+}  // namespace actorflow::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,188 @@
+#include <algorithm>
+#include <cmath>
+
+#include "engine/ops/inference.hpp"
+#include "engine/ops/operator.hpp"
+#include "engine/ops/quantised_operands.hpp"
+#include "engine/ops/rounding.hpp"
+#include "engine/passes/quantization.hpp"
+#include "engine/passes/rewriting.hpp"
+
+namespace actorflow {
+namespace {
+
+ValueId input_at(const Node& node, size_t port) {
+  return port < node.inputs.size() ? node.inputs[port] : absent;
+}
+
+// For a QuantizeLinear or a DequantizeLinear between float32 and bytes, with one constant scale. Signed bytes
+// are moved up by 128, since the kernels take unsigned ones.
+std::optional<Quantization> quantization_of(const Graph& graph, const Node& node) {
+  const bool quantizes = node.op == "QuantizeLinear";
+  if (!quantizes && node.op != "DequantizeLinear") return std::nullopt;
+  const auto dtype = [&](ValueId id) { return graph.value(id).facts.dtype; };
+  const DType real = dtype(quantizes ? node.inputs[0] : node.outputs[0]),
+              stored = dtype(quantizes ? node.outputs[0] : node.inputs[0]);
+  const auto scale = scalar_of(graph, node.inputs[1]);
+  const auto zero_point = input_at(node, 2) == absent ? 0 : scalar_of(graph, node.inputs[2]);
+  if (real != DType::float32 || dtype(node.inputs[1]) != real || !quantised::bytes.contains(stored) ||
+      !scale || !zero_point || *scale <= 0 || !std::isnormal(static_cast<float>(*scale)) ||
+      node.attributes.integer("precision", 0) != 0)
+    return std::nullopt;
+  return Quantization{static_cast<float>(*scale),
+                      static_cast<int32_t>(*zero_point) + (stored == DType::int8 ? 128 : 0)};
+}
+
+Attributes attributes_for(Quantization quantization) {
+  return {{"scale", double{quantization.scale}}, {"zero_point", int64_t{quantization.zero_point}}};
+}
+
+// Turns a node with an integer result into `real`, under its own name, and a QuantizeLinear after that.
+bool quantize_after(Graph& graph, NodeId id, Node real, Node quantize) {
+  const Node old = graph.node(id);
+  real.name = old.name;
+  real.outputs = {graph.add_value(graph.value(old.outputs[0]).name + "/real")};
+  quantize.name = old.name + "/quantize";
+  quantize.inputs[0] = real.outputs[0];
+  quantize.outputs = old.outputs;
+  graph.replace_node(id, std::move(quantize));
+  refresh_facts(graph, graph.add_node(std::move(real)));
+  return true;
+}
+
+bool expand_qlinear(Graph& graph, NodeId id) {
+  const Node node = graph.node(id);
+  const bool convolves = node.op == "QLinearConv";
+  if (!convolves && node.op != "QLinearMatMul") return false;
+  constexpr quantised::Ports ports = quantised::qlinear_ports;
+  const auto facts = [&](size_t port) -> const Facts& { return graph.value(node.inputs[port]).facts; };
+  const auto is_scalar = [&](size_t port) { return scalar_of(graph, node.inputs[port]).has_value(); };
+  if (!std::ranges::all_of(
+          std::array{ports.first.scale, ports.first.zero_point, ports.output_scale, ports.output_zero_point},
+          is_scalar) ||
+      !facts(ports.second.values).is_constant() || !facts(ports.second.scale).is_constant() ||
+      facts(ports.second.scale).dims != facts(ports.second.zero_point).dims ||
+      facts(ports.second.scale).value.rank() > 1 || facts(ports.first.scale).dtype != DType::float32)
+    return false;
+
+  const auto dequantized = [&](std::vector<ValueId> inputs, int64_t axis) {
+    return add_inferred(graph, node.name + "/dequantize", "DequantizeLinear", std::move(inputs),
+                        {{"axis", axis}});
+  };
+  const auto operand = [&](quantised::QuantisedPorts own) {
+    return dequantized({node.inputs[own.values], node.inputs[own.scale], node.inputs[own.zero_point]},
+                       convolves ? 0 : -1);
+  };
+  Node real{.op = convolves ? "Conv" : "MatMul",
+            .inputs = {operand(ports.first), operand(ports.second)},
+            .attributes = node.attributes};
+  if (const ValueId bias = input_at(node, ports.bias); bias != absent) {
+    const ValueId scale = add_inferred(graph, node.name + "/bias_scale", "Mul",
+                                       {node.inputs[ports.first.scale], node.inputs[ports.second.scale]});
+    real.inputs.push_back(dequantized({bias, scale}, 0));
+  }
+  return quantize_after(
+      graph, id, std::move(real),
+      {.op = "QuantizeLinear",
+       .inputs = {absent, node.inputs[ports.output_scale], node.inputs[ports.output_zero_point]}});
+}
+
+// Files of QLinear operators pool, reshape and join the bytes themselves. Moving the QuantizeLinear past such
+// a node brings it beside the DequantizeLinear that it pairs with.
+bool sink_quantize(Graph& graph, NodeId id) {
+  Node node = graph.node(id);
+  if (!selects_elements(node) || node.outputs.size() != 1) return false;
+  const auto data = std::span(node.inputs).first(data_input_count(node));
+  const auto quantization = [&](ValueId input) {
+    const NodeId source = producer_if(graph, input, "QuantizeLinear");
+    return source == absent ? std::nullopt : quantization_of(graph, graph.node(source));
+  };
+  const auto shared = quantization(data[0]);
+  if (!shared || !std::ranges::all_of(data, [&](ValueId input) { return quantization(input) == shared; }))
+    return false;
+  const Node quantize = *graph.producer(data[0]);
+  for (ValueId& input : data)
+    input = add_inferred(graph, graph.producer(input)->name, "FakeQuantize",
+                         {graph.producer(input)->inputs[0]}, attributes_for(*shared));
+  return quantize_after(graph, id, node, quantize);
+}
+
+bool pair_quantize(Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  if (node.op != "DequantizeLinear") return false;
+  const NodeId first = producer_if(graph, node.inputs[0], "QuantizeLinear");
+  const auto quantization = quantization_of(graph, node);
+  if (first == absent || !quantization || quantization_of(graph, graph.node(first)) != quantization)
+    return false;
+  const ValueId source = graph.node(first).inputs[0];
+  // Weights keep the pair, from which `quantize_products` reads their integers.
+  return !graph.value(source).is_constant() &&
+         rewrite(graph, id, "FakeQuantize", {source}, attributes_for(*quantization));
+}
+
+bool pair_casts(Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  const NodeId first = node.op == "Cast" ? producer_if(graph, node.inputs[0], "Cast") : absent;
+  if (first == absent) return false;
+  const auto dtype = [&](ValueId value) { return graph.value(value).facts.dtype; };
+  const ValueId source = graph.node(first).inputs[0];
+  return dtype(source) == DType::float32 && dtype(node.inputs[0]) == DType::bfloat16 &&
+         dtype(node.outputs[0]) == DType::float32 && rewrite(graph, id, "RoundToBFloat16", {source});
+}
+
+// Rounding keeps the order of values, so the same rounding on both sides of a clamp does what the second does
+// alone.
+bool skip_rounding_before_clamp(Graph& graph, NodeId id) {
+  const auto rounding = rounding_of(graph.node(id));
+  if (!rounding) return false;
+  const Value& clamped = graph.value(graph.node(id).inputs[0]);
+  if (clamped.uses.size() != 1 || clamped.is_constant() || !is_rewritable(graph, clamped.producer) ||
+      !is_one_of(graph.node(clamped.producer), {"Relu", "Clip"}))
+    return false;
+  const Value& rounded = graph.value(graph.node(clamped.producer).inputs[0]);
+  if (rounded.uses.size() != 1 || rounded.is_constant() || !is_rewritable(graph, rounded.producer) ||
+      rounding_of(graph.node(rounded.producer)) != rounding)
+    return false;
+  return bypass(graph, rounded.producer, graph.node(rounded.producer).inputs[0]);
+}
+
+bool remove_repeated_roundings(Graph& graph) {
+  const auto exact = exact_storage(graph);
+  return sweep(graph, [&](NodeId id) {
+    const Node& node = graph.node(id);
+    const auto rounding = rounding_of(node);
+    return rounding && exact[node.inputs[0]] == rounding && bypass(graph, id, node.inputs[0]);
+  });
+}
+
+}  // namespace
+
+bool pair_roundings(Graph& graph, const ModelOptions& options) {
+  if (!reads_quantization(options)) return false;
+  bool changed = sweep(graph, std::bind_front(expand_qlinear, std::ref(graph)));
+  changed |= sweep(graph, [&](NodeId id) {
+    return sink_quantize(graph, id) || pair_quantize(graph, id) || pair_casts(graph, id);
+  });
+  changed |= remove_repeated_roundings(graph);
+  changed |= sweep(graph, std::bind_front(skip_rounding_before_clamp, std::ref(graph)));
+  return changed;
+}
+
+std::vector<std::optional<Form>> exact_storage(const Graph& graph) {
+  std::vector<std::optional<Form>> exact(graph.value_limit());
+  for (NodeId id : graph.order()) {
+    const Node& node = graph.node(id);
+    std::optional<Form> form = rounding_of(node);
+    if (selects_elements(node)) {
+      const auto data = std::span(node.inputs).first(data_input_count(node));
+      if (std::ranges::all_of(data, [&](ValueId input) { return exact[input] == exact[data[0]]; }))
+        form = exact[data[0]];
+    }
+    for (ValueId output : node.outputs) {
+      if (output != absent) exact[output] = form;
+    }
+  }
+  return exact;
+}
+
+}  // namespace actorflow

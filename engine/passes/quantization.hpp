@@ -1,0 +1,28 @@
+#pragma once
+
+#include "engine/graph/graph.hpp"
+#include "engine/options.hpp"
+
+// The passes that let a quantised model run on integers. They only act on inference for the CPU.
+namespace actorflow {
+
+/// Replaces each QuantizeLinear and DequantizeLinear pair by one FakeQuantize, and each pair of Casts through
+/// bfloat16 by a RoundToBFloat16. QLinearConv and QLinearMatMul are first written as such pairs around
+/// floats.
+bool pair_roundings(Graph& graph, const ModelOptions& options);
+
+/// Keeps a product's weights as integers, where the model would dequantise them for it.
+bool quantize_products(Graph& graph, const ModelOptions& options);
+
+/// Removes the roundings that fusion has left, and records them in `Facts::rounded_to`. From there on,
+/// quantising and dequantising are conversions like any other.
+bool store_rounded(Graph& graph, const ModelOptions& options);
+
+inline bool reads_quantization(const ModelOptions& options) {
+  return options.target == Target::cpu && !options.training;
+}
+
+/// For each value, the narrower type that holds it exactly, if the graph shows one.
+std::vector<std::optional<Form>> exact_storage(const Graph& graph);
+
+}  // namespace actorflow
