@@ -64,7 +64,7 @@ ARGUMENTS = {
     "each sample's likelihood": (PLAIN, lambda x: functional.nll_loss(*labelled(x), reduction="none").sum()),
     "each squared error": (PLAIN, lambda x: functional.mse_loss(*both(x), reduction="none").sum()),
     "selected rows": (PLAIN, lambda x: functional.cross_entropy(*selected(*labelled(x)))),
-    "no bias": (PLAIN, lambda x: functional.conv3d(x[:, None, None], x[:1, None, None, :2, :2])),
+    "no bias": (PLAIN, lambda x: functional.conv3d(x[:, None, None], x.mean(0)[None, None, None, :2, :2])),
     "smoothed classes": (PLAIN, lambda x: cross_entropy(x, weight=WEIGHTS, label_smoothing=0.2)),
     "soft classes": (
         PLAIN,

@@ -55,7 +55,7 @@ def summary(error: BaseException) -> str:
     """An exception's first sentences, and where the model's code raised it."""
     if isinstance(error, torch.fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode):
         return f"its Python code depends on the values in a tensor{_place_of(error)}"
-    line = str(error).strip().partition("\n")[0]
+    line = str(error).strip().replace(":\n- ", ": ", 1).partition("\n")[0]
     return f"{line[:240] or type(error).__name__}{_place_of(error)}"
 
 

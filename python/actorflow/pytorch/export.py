@@ -13,10 +13,13 @@ from .graph import Axes, Exporter
 from .state import Tensors, restored, stored_tensors, trained_names
 from .tracing import refuse_hooks
 
+OLDEST_TORCH = "2.9"
 OpenAxes = int | Sequence[int] | Mapping[str, int | Sequence[int]]
 
 
 def export(module: torch.nn.Module, example: object, open_axes: OpenAxes) -> onnx.ModelProto:
+    if torch.__version__ < OLDEST_TORCH:
+        raise Error(f"from_torch needs torch {OLDEST_TORCH} or later, and this is {torch.__version__}")
     refuse_hooks(module)
     with torch.inference_mode(False), torch.enable_grad(), torch.random.fork_rng([]), restored(module):
         if not module.training:  # One that is in training mode keeps the modes of its parts.

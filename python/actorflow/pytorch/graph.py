@@ -78,6 +78,7 @@ def _finish(model: onnx.ModelProto, module: torch.nn.Module, axes: Axes, trains:
     graph = model.graph
     _use_own_names(graph, first_names(module))
     _name_open_axes(graph, axes)
+    _use_onnx_batch_norms(graph)
     _drop_steering(graph, {name for name, _ in module.named_parameters() if trains})
     _bypass_identities(graph)
     new_values = [entry.name for entry in graph.output if entry.name.startswith(NEW_VALUE)]
@@ -145,6 +146,14 @@ def _name_open_axes(graph: onnx.GraphProto, axes: Axes) -> None:
         for size in entry.type.tensor_type.shape.dim:
             if size.dim_param in names:
                 size.dim_param = names[size.dim_param]
+
+
+def _use_onnx_batch_norms(graph: onnx.GraphProto) -> None:
+    for node in _all_nodes(graph):
+        if (node.domain, node.op_type) == (OWN_DOMAIN, "BatchNormalization"):
+            node.domain = ""
+            node.attribute.append(onnx.helper.make_attribute("training_mode", 1))
+            node.output.extend([f"{node.output[0]}~mean", f"{node.output[0]}~variance"])
 
 
 def _drop_steering(graph: onnx.GraphProto, parameters: set[str]) -> None:

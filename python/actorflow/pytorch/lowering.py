@@ -40,12 +40,8 @@ def node(op: str, *inputs: Tensor | None, **attributes: float) -> Tensor:
     result = torch.onnx.ops.symbolic(
         op, plain, attributes, dtype=like.dtype, shape=like.shape, version=version
     )
-    return _as_ordinary_result(result)
-
-
-def _as_ordinary_result(symbolic: Tensor) -> Tensor:
-    """The exporter's translations use Python's operators, which the output of a symbolic node lacks."""
-    return symbolic.clone()
+    # The exporter's translations use Python's operators, which the output of a symbolic node lacks.
+    return result.clone()
 
 
 def stop_gradient(x: Tensor) -> Tensor:
@@ -184,6 +180,9 @@ def _clip(x: Tensor, low: Any, high: Any, passes_at_bounds: bool) -> Any:
 @lowers(aten.hardtanh.default)
 def hardtanh(x: Tensor, min_val: float = -1, max_val: float = 1) -> Any:
     return _clip(x, min_val, max_val, False)
+
+
+lowers(aten.relu6.default)(lambda x: hardtanh(x, 0, 6))
 
 
 @lowers(aten.clamp.default, aten.clamp_min.default)
@@ -346,15 +345,9 @@ def _batch_norm(x: Tensor, tensors: Sequence[Any], momentum: float, eps: float) 
         x.new_full(channels, default) if tensor is None else tensor
         for tensor, default in zip(tensors, (1, 0, 0, 1), strict=True)
     ]
-    result = torch.onnx.ops.symbolic_multi_out(
-        "BatchNormalization",
-        [tensor.detach() for tensor in (x, *inputs)],
-        {"epsilon": eps, "momentum": 1.0 - momentum, "training_mode": 1},
-        dtypes=[x.dtype] * 3,
-        shapes=[x.shape, channels, channels],
-    )[0]
-    # The last two serve only PyTorch's backward.
-    return _as_ordinary_result(result), x.new_zeros(channels), x.new_zeros(channels)
+    # Under ONNX's own domain, some exporters would switch it to inference mode.
+    result = node("actorflow::BatchNormalization", x, *inputs, epsilon=eps, momentum=1.0 - momentum)
+    return result, x.new_zeros(channels), x.new_zeros(channels)  # The last two serve only PyTorch's backward.
 
 
 @lowers(aten._native_batch_norm_legit_functional.default)
@@ -396,7 +389,7 @@ def attention(
         mask = query.new_full(scores.shape[-2:], -math.inf).triu(1)
     if mask is not None:
         scores = scores + (
-            mask if mask.is_floating_point() else torch.where(mask, 0, -math.inf).to(scores.dtype)
+            mask if mask.is_floating_point() else torch.where(mask, 0.0, -math.inf).to(scores.dtype)
         )
     weights = scores.softmax(-1)
     if attn_mask is not None:
