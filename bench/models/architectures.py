@@ -153,6 +153,9 @@ ARCHITECTURES = {
     "phi": language("PhiForCausalLM"),
     "mistral": language("MistralForCausalLM", num_key_value_heads=1, sliding_window=3),
     "mixtral": language("MixtralForCausalLM", num_key_value_heads=1, num_local_experts=4),
+    "mixtral-batched": language(
+        "MixtralForCausalLM", num_key_value_heads=1, num_local_experts=4, experts_implementation="batched_mm"
+    ),
     "bloom": language("BloomForCausalLM"),
     "mpnet": language("MPNetForMaskedLM"),
     "roformer": language("RoFormerForMaskedLM", embedding_size=16, max_position_embeddings=32),

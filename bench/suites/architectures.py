@@ -77,8 +77,10 @@ def compare(name: str, table: Table) -> dict[str, float]:
         verbose=False,
     )
     trainer = new_trainer()
-    twin, batch = copy.deepcopy(module).train(), architecture.draw(5)
-    (loss := forward(architecture, twin, batch)[0]).backward()
+    # In float64, so that only the engine's own rounding counts.
+    twin, batch = copy.deepcopy(module).double().train(), architecture.draw(5)
+    widened = {key: one.double() if one.is_floating_point() else one for key, one in batch.items()}
+    (loss := forward(architecture, twin, widened)[0]).backward()
     errors = {"loss": error([trainer.step(batch).loss], [loss])}
     weights = trainer.weights()
     gradients = {key: one.grad for key, one in twin.named_parameters() if one.grad is not None}
