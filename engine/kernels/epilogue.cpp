@@ -18,6 +18,8 @@ Epilogue::Epilogue(const Site& site) {
   }
   if (node.attributes.has("bias")) bias_port = node.attributes.integer("bias");
   if (node.attributes.has("residual")) residual_port = node.attributes.integer("residual");
+  repeats_residual_ = node.op == "QuantizedMatMul" && residual_port &&
+                      site.input(*residual_port).is_constant() && site.rank(*residual_port) == 1;
   if (node.attributes.has("rounded_by"))
     rounding_ = rounding_of(node.body->node(node.body->find_node(node.attributes.text("rounded_by"))))
                     .value()
@@ -35,7 +37,7 @@ Epilogue::Epilogue(const Site& site) {
 
 bool Epilogue::fits(const Site& site, int64_t sums) const {
   return product(*site.output().dims) == sums &&
-         (!residual_port || site.input(*residual_port).dims == site.output().dims);
+         (!residual_port || repeats_residual_ || site.input(*residual_port).dims == site.output().dims);
 }
 
 Finish Epilogue::finish(const Call& call, int64_t stride) const {
@@ -48,7 +50,8 @@ Finish Epilogue::finish(const Call& call, int64_t stride) const {
 StoredFinish Epilogue::stored_finish(const Call& call, int64_t stride) const {
   return {.bias = bias_port ? call.input(*bias_port).data<float>() : nullptr,
           .rounding = rounding_,
-          .residual = residual_port ? StoredTile(call.input(*residual_port), stride) : StoredTile(),
+          .residual = residual_port ? StoredTile(call.input(*residual_port), repeats_residual_ ? 0 : stride)
+                                    : StoredTile(),
           .low = bounds_.low,
           .high = bounds_.high};
 }

@@ -36,6 +36,8 @@ class Epilogue {
  private:
   Finish bounds_;
   Quantization rounding_;
+  /// The residual is one row, which all rows take.
+  bool repeats_residual_ = false;
   std::optional<Program> program_;
 };
 

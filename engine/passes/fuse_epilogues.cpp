@@ -32,7 +32,7 @@ class Chain {
       take_addend("bias", std::bind_front(&Chain::is_bias, this));
     if (!convolves()) take_reshape();
     if (is_quantized_product(head_)) take_rounding();
-    take_addend("residual", [&](const Facts& residual) { return has_shape_of_tip(residual); });
+    take_addend("residual", std::bind_front(&Chain::is_residual, this));
     take_activation();
     if (graph_.node(members_.back()).op == "Reshape") members_.pop_back();
     if (members_.size() == 1) return false;
@@ -63,16 +63,29 @@ class Chain {
     return addend.dims == by_column;
   }
 
-  // A quantised model rounds the sums before it adds the residual.
+  // A quantised model rounds the sums before it adds the residual, or rounds them again for a Concat.
   void take_rounding() {
     const NodeId rounding = sole_user_if(graph_, tip_, "FakeQuantize");
     if (rounding == absent) return;
     const ValueId rounded = graph_.node(rounding).outputs[0];
     const NodeId add = sole_user_if(graph_, rounded, "Add");
-    if (add == absent || !has_shape_of_tip(graph_.value(other_input(graph_.node(add), rounded)).facts))
+    if (add == absent ? ends_in_storage(rounding)
+                      : !is_residual(graph_.value(other_input(graph_.node(add), rounded)).facts))
       return;
     head_.attributes.set("rounded_by", graph_.node(rounding).name);
     take(rounding);
+  }
+
+  // Whether a node is a last rounding, which storing the result does for nothing.
+  bool ends_in_storage(NodeId id) const {
+    const Node& node = graph_.node(id);
+    return rounding_of(node) && sole_user_if(graph_, node.outputs[0], "FakeQuantize") == absent;
+  }
+
+  // After a rounding, a matmul's bias is added as a residual whose rows are all the same.
+  bool is_residual(const Facts& addend) const {
+    return has_shape_of_tip(addend) ||
+           (head_.op == "QuantizedMatMul" && addend.is_constant() && is_bias(addend));
   }
 
   bool has_shape_of_tip(const Facts& other) const {
@@ -98,7 +111,7 @@ class Chain {
   }
 
   // Any function of the tip alone, such as GELU written out in five nodes. It ends at the last point where
-  // one tensor carries everything. It never ends with a rounding, which the result's storage does.
+  // one tensor carries everything.
   void take_activation() {
     std::vector<ValueId> inside{tip_};
     std::vector<NodeId> found;
@@ -121,7 +134,7 @@ class Chain {
       std::erase_if(open, [&](Use use) { return use.node == id; });
       found.push_back(id);
       inside.push_back(graph_.node(id).outputs[0]);
-      while (open.empty() && !rounding_of(graph_.node(id)) && taken < found.size()) take(found[taken++]);
+      while (open.empty() && !ends_in_storage(id) && taken < found.size()) take(found[taken++]);
     }
     if (tip_ != inside[0]) head_.attributes.set("activation_of", graph_.value(inside[0]).name);
   }

@@ -146,6 +146,22 @@ bool skip_rounding_before_clamp(Graph& graph, NodeId id) {
   return bypass(graph, rounded.producer, graph.node(rounded.producer).inputs[0]);
 }
 
+// A Concat's inputs each have a scale of their own. Rounding them as its result is rounded, before it, lets
+// their producers write the bytes that it needs.
+bool round_before_concat(Graph& graph, NodeId id) {
+  const auto rounding = rounding_of(graph.node(id));
+  const ValueId joined = rounding ? graph.node(id).inputs[0] : absent;
+  if (!rounding || producer_if(graph, joined, "Concat") == absent || graph.value(joined).uses.size() != 1)
+    return false;
+  const NodeId concat = graph.value(joined).producer;
+  for (int32_t port = 0; port < std::ssize(graph.node(concat).inputs); ++port) {
+    const ValueId part = graph.node(concat).inputs[port];
+    const Node& node = graph.node(id);
+    graph.set_input({concat, port}, add_inferred(graph, node.name, node.op, {part}, node.attributes));
+  }
+  return bypass(graph, id, joined);
+}
+
 bool remove_repeated_roundings(Graph& graph) {
   const auto exact = exact_storage(graph);
   return sweep(graph, [&](NodeId id) {
@@ -163,15 +179,27 @@ bool pair_roundings(Graph& graph, const ModelOptions& options) {
   changed |= sweep(graph, [&](NodeId id) {
     return sink_quantize(graph, id) || pair_quantize(graph, id) || pair_casts(graph, id);
   });
+  changed |= sweep(graph, std::bind_front(round_before_concat, std::ref(graph)));
   changed |= remove_repeated_roundings(graph);
   changed |= sweep(graph, std::bind_front(skip_rounding_before_clamp, std::ref(graph)));
   return changed;
 }
 
-std::vector<std::optional<Form>> exact_storage(const Graph& graph) {
+std::vector<std::optional<Form>> exact_storage(const Graph& graph,
+                                               const std::vector<std::optional<Form>>& inputs) {
   std::vector<std::optional<Form>> exact(graph.value_limit());
+  for (size_t port = 0; port < inputs.size(); ++port) exact[graph.inputs()[port]] = inputs[port];
   for (NodeId id : graph.order()) {
     const Node& node = graph.node(id);
+    if (id == graph.input_node()) continue;
+    if (node.op == "PickChannels" && node.body) {
+      std::vector<std::optional<Form>> given;
+      for (ValueId input : node.inputs) given.push_back(exact[input]);
+      const auto inner = exact_storage(*node.body, given);
+      for (size_t port = 0; port < node.outputs.size(); ++port)
+        exact[node.outputs[port]] = inner[node.body->outputs()[port]];
+      continue;
+    }
     std::optional<Form> form = rounding_of(node);
     if (selects_elements(node)) {
       const auto data = std::span(node.inputs).first(data_input_count(node));

@@ -22,7 +22,9 @@ inline bool reads_quantization(const ModelOptions& options) {
   return options.target == Target::cpu && !options.training;
 }
 
-/// For each value, the narrower type that holds it exactly, if the graph shows one.
-std::vector<std::optional<Form>> exact_storage(const Graph& graph);
+/// For each value, the narrower type that holds it exactly, if the graph shows one. `inputs` gives the same
+/// for the graph's inputs.
+std::vector<std::optional<Form>> exact_storage(const Graph& graph,
+                                               const std::vector<std::optional<Form>>& inputs = {});
 
 }  // namespace actorflow

@@ -15,9 +15,6 @@ namespace {
 
 using namespace product_ports;
 
-// A group's filters must fill whole vectors on any processor, and its channels whole words.
-constexpr int64_t group_filter_step = 16, group_channel_step = 4;
-
 ValueId input_at(const Node& node, size_t port) {
   return port < node.inputs.size() ? node.inputs[port] : absent;
 }
@@ -112,12 +109,15 @@ class Product {
     const auto is_by_column = [&](const Tensor& list) {
       return list.count() <= 1 || (list.rank() == 1 && weights.axis == column_axis(weights));
     };
-    const int64_t groups = node_.attributes.integer("group", 1);
     return weights.block_size == 0 && is_by_column(weights.scales) && is_by_column(weights.zero_points) &&
-           values.count() / columns(weights) <= max_quantized_depth &&
-           (groups == 1 || is_plain_depthwise(weights) ||
-            (columns(weights) / groups % group_filter_step == 0 &&
-             values.shape()[1] % group_channel_step == 0));
+           values.count() / columns(weights) <= max_quantized_depth;
+  }
+
+  /// The kernel for a depthwise convolution takes no zero points, and floats are faster than the general one.
+  bool is_faster_in_floats(const Weights& weights) const {
+    return node_.attributes.integer("group", 1) > 1 && weights.values.shape()[1] == 1 &&
+           std::ranges::any_of(signed_zero_points(weights, columns(weights)).values<int8_t>(),
+                               std::identity{});
   }
 
   bool has_block_kernel(const Weights& weights) const {
@@ -183,13 +183,6 @@ class Product {
     return weights.values.dtype() == DType::uint8 ? -128 : 0;
   }
 
-  bool is_plain_depthwise(const Weights& weights) const {
-    const int64_t filters = columns(weights);
-    return node_.attributes.integer("group", 1) == filters && weights.values.shape()[1] == 1 &&
-           filters >= group_filter_step &&
-           std::ranges::none_of(signed_zero_points(weights, filters).values<int8_t>(), std::identity{});
-  }
-
   static Tensor packed(const Tensor& levels, int64_t padded_depth, int bits) {
     const int64_t columns = levels.shape()[0], depth = levels.shape()[1], per_byte = 8 / bits;
     Tensor result = Tensor::zeros(DType::uint8, {columns, padded_depth / per_byte});
@@ -240,7 +233,7 @@ bool read_dequantized(Graph& graph, NodeId id, bool has_quantized_input) {
       !product.has_rank_for(*weights) || !product.take_bias(*weights))
     return false;
   if (product.has_block_kernel(*weights)) return product.replace_with_blocks(id, *weights);
-  if (!product.has_byte_kernel(*weights)) return false;
+  if (!product.has_byte_kernel(*weights) || product.is_faster_in_floats(*weights)) return false;
   if (has_quantized_input) return product.replace_with_bytes(id, *weights);
 
   // The scale of the input may be one that each run works out.

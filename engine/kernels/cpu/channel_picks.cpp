@@ -1,8 +1,9 @@
 // Joining, shuffling and splitting the channels of channels-last images, in one pass.
 #include <algorithm>
 
-#include "engine/kernels/kernel.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/kernels/vector/picks.hpp"
+#include "engine/kernels/widened.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/threads/parallel.hpp"
@@ -51,22 +52,44 @@ std::vector<Pick> picks_for(const Integers& addresses) {
   return picks;
 }
 
-Tile pixels_of(const Tensor& tensor) {
-  return tensor.rank() == 4 ? Tile{tensor.data<float>(), tensor.shape()[1]} : Tile{};
+using Picks = std::vector<std::vector<Pick>>;
+
+StoredTile pixels_of(const Tensor& image, int64_t first) {
+  return StoredTile(image, image.shape()[1]).at(first, 0);
+}
+
+// Adds the rest of the inputs to `tiles`, as float32, and then picks from them.
+void pick_pixels(const Picks& picks, const Call& call, std::vector<Tile>& tiles, int64_t first,
+                 int64_t count) {
+  while (tiles.size() < call.input_count() && call.input(tiles.size()).rank() != 4) tiles.emplace_back();
+  if (tiles.size() < call.input_count()) {
+    const StoredTile pixels = pixels_of(call.input(tiles.size()), first);
+    const Widened input(pixels, count, pixels.stride);
+    tiles.push_back(input.tile);
+    return pick_pixels(picks, call, tiles, first, count);
+  }
+  for (size_t port = 0; port < picks.size(); ++port) {
+    const StoredTile pixels = pixels_of(call.output(port), first);
+    pick_columns(Narrowed(pixels, count, pixels.stride).tile, tiles, picks[port], 0, count);
+  }
 }
 
 Bind prepare(const Site& site) {
-  std::vector<std::vector<Pick>> picks;
+  Picks picks;
   for (const Tensor& output : trace_channels(site)) picks.push_back(picks_for(to_integers(output)));
-  const auto launch = [picks = std::make_shared<const decltype(picks)>(std::move(picks))](const Call& call) {
-    std::vector<Tile> inputs;
-    for (const Tensor* input : call.inputs()) inputs.push_back(pixels_of(*input));
+  const auto launch = [picks = std::make_shared<const Picks>(std::move(picks))](const Call& call) {
+    // So many pixels stay in the first-level cache, if they have to be widened.
+    constexpr int64_t step = 16;
     const Shape& shape = call.output().shape();
-    parallel_for(shape[0] * shape[2] * shape[3],
-                 traffic_ns(8.0 * static_cast<double>(shape[1] * call.output_count())),
+    const int64_t pixels = shape[0] * shape[2] * shape[3];
+    parallel_for(divide_up(pixels, step),
+                 traffic_ns(8.0 * static_cast<double>(step * shape[1] * call.output_count())),
                  [&](int64_t begin, int64_t end) {
-                   for (size_t port = 0; port < picks->size(); ++port)
-                     pick_columns(pixels_of(call.output(port)), inputs, (*picks)[port], begin, end);
+                   std::vector<Tile> tiles;
+                   for (int64_t first = begin * step; first < end * step; first += step) {
+                     tiles.clear();
+                     pick_pixels(*picks, call, tiles, first, std::min(step, pixels - first));
+                   }
                  });
   };
   return launches(launch)(site);
@@ -76,11 +99,12 @@ void offer_picks(Query& query) {
   const Site& site = query.site;
   if (!query.require_float32()) return;
   Candidate candidate = query.in_float32(traffic_ns(port_bytes(site)), prepare);
+  std::vector<size_t> images;
   for (size_t port = 0; port < site.input_count(); ++port) {
-    if (is_image(site.input(port))) candidate.inputs[port].layout = Layout::nhwc();
+    if (is_image(site.input(port))) candidate.inputs[images.emplace_back(port)].layout = Layout::nhwc();
   }
   for (Form& output : candidate.outputs) output.layout = Layout::nhwc();
-  query.offer(std::move(candidate));
+  offer_in_each_storage(query, candidate, images);
 }
 
 const KernelRegistration registration{

@@ -8,6 +8,7 @@
 #include "engine/kernels/cpu/packed_weights.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/ops/inference.hpp"
+#include "engine/ops/quantized_product.hpp"
 
 namespace actorflow {
 namespace {
@@ -225,6 +226,10 @@ void offer_chain(Query& query) {
       !query.require(middle.channels >= vector_lanes(), "it has less than a vector of channels")) {
     return;
   }
+  if (!query.require(
+          !product_ports::weight_zero_points.find(*std::ranges::find_if(members.sites, is_depthwise)),
+          "its depthwise weights have zero points"))
+    return;
   Links links;
   Candidate candidate = query.in_float32(traffic_ns(port_bytes(site)) / 2, {});
   candidate.inputs[0].layout = candidate.outputs[0].layout = Layout::nhwc();

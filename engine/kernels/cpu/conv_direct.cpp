@@ -2,9 +2,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/kernels/cpu/group_panels.hpp"
 #include "engine/kernels/cpu/packed_weights.hpp"
 #include "engine/kernels/product_node.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/ops/quantized_product.hpp"
+#include "engine/tensor/convert.hpp"
 #include "engine/tensor/transpose.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -13,14 +16,6 @@ namespace {
 
 // An image with so few channels is the model's own input, and is turned channels-last while it is padded.
 constexpr int64_t max_planar_channels = 4;
-
-// A panel must not straddle two groups.
-int64_t width_of(const ImageConvolution& conv) {
-  if (conv.groups == 1) return panel_width(conv.filters);
-  int64_t width = max_panel_width();
-  while (width > 0 && conv.filters / conv.groups % width != 0) width -= vector_lanes();
-  return width;
-}
 
 // Whether its windows reach past the image, or a pixel does not fill whole words. It then works on a copy.
 bool needs_padding(const ImageConvolution& conv, Arithmetic arithmetic) {
@@ -41,7 +36,10 @@ class DirectConvolution {
     line_ = (conv_.width + window.pads_begin[1] + window.pads_end[1]) * pixel_;
     // The taps along a line are one run, unless dilation or other groups' channels lie between them.
     const int64_t merged = conv_.groups == 1 && window.dilations[1] == 1 ? window.kernel[1] : 1;
-    run_length_ = merged * words / conv_.groups;
+    const GroupPanels panels(conv_, arithmetic);
+    run_length_ = merged * panels.channels / word_depth(arithmetic);
+    for (int64_t first : panels.first_channels)
+      panel_offsets_.push_back(first / word_depth(arithmetic) * row_words(arithmetic));
     for (int64_t y = 0; y < window.kernel[0]; ++y) {
       for (int64_t x = 0; x < window.kernel[1]; x += merged)
         runs_.push_back(y * window.dilations[0] * line_ + x * window.dilations[1] * pixel_);
@@ -108,7 +106,7 @@ class DirectConvolution {
     product.rows = conv_.out_pixels();
     product.runs = runs_;
     product.run_length = run_length_;
-    product.group_columns = conv_.filters / conv_.groups;
+    product.panel_offsets = panel_offsets_;
     multiply(product, weights_->epilogue);
   }
 
@@ -118,7 +116,7 @@ class DirectConvolution {
   /// Of the padded image: a pixel's channels and its words, the lines, and a line's words.
   int64_t channels_, pixel_, lines_, line_;
   int64_t run_length_;
-  std::vector<int64_t> runs_;
+  Integers runs_, panel_offsets_;
 };
 
 void offer_for_input(Query& query, const ImageConvolution& conv, Arithmetic arithmetic, const Form& input) {
@@ -131,18 +129,23 @@ void offer_for_input(Query& query, const ImageConvolution& conv, Arithmetic arit
                : Launch();
   };
   const double copies = is_planar ? 4 : conv.taps() > 1 ? 3 : 1;
-  const int64_t depth = conv.taps() * round_up(conv.channels / conv.groups, word_depth(arithmetic));
+  const GroupPanels panels(conv, arithmetic);
+  const int64_t depth = conv.taps() * panels.channels;
   const double time =
       packed_product_ns(static_cast<double>(conv.out_pixels()), depth, conv.filters, arithmetic) +
       traffic_ns(static_cast<double>(size_of(row_dtype(arithmetic))) * copies *
                  site.input(0).nominal_count()) +
       Epilogue(site).element_ns() * site.output().nominal_count();
+  const Form packed = panel_form(
+      arithmetic, site.rank(0) == 4 ? std::vector{0, 2, 3, 1} : std::vector{0, 2, 1}, panels.width);
+  std::function<Tensor(const Site&)> repack;
+  if (panels.spans_groups)
+    repack = [panels, packed](const Site& nominal) { return convert(panels.spread(nominal), packed); };
   Candidate candidate =
-      query.in_float32(time, prepares_weights(arithmetic, conv.filters, width_of(conv), bind));
+      query.in_float32(time, prepares_weights(arithmetic, conv.filters, panels.width, bind, repack));
   set_layouts(candidate, site, Layout::nhwc(site.rank(0)), {});
   candidate.inputs[0] = input;
-  candidate.inputs[1] = panel_form(
-      arithmetic, site.rank(0) == 4 ? std::vector{0, 2, 3, 1} : std::vector{0, 2, 1}, width_of(conv));
+  if (!repack) candidate.inputs[1] = packed;
   offer_product(query, candidate);
 }
 
@@ -150,9 +153,12 @@ void offer_direct(Query& query) {
   if (!require_image_convolution(query) || !require_quantized_input(query)) return;
   const Site& site = query.site;
   const ImageConvolution conv(site);
-  if (!query.require(width_of(conv) > 0, "its groups are not whole vectors wide")) return;
+  if (!query.require(
+          is_quantized_product(site.node()) || !GroupPanels(conv, Arithmetic::float32).spans_groups,
+          "its groups are not whole vectors wide"))
+    return;
   for (Arithmetic arithmetic : arithmetics_for(query)) {
-    if (conv.groups > 1 && conv.channels / conv.groups % word_depth(arithmetic) != 0)
+    if (arithmetic != Arithmetic::int8 && GroupPanels(conv, arithmetic).spans_groups)
       arithmetic = Arithmetic::float32;
     const Form in_place = row_storage(arithmetic, site.input(0)),
                pixels{.layout = Layout::nhwc(site.rank(0))};

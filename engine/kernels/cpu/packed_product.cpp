@@ -55,7 +55,7 @@ PanelProduct part_of(const PackedProduct& whole, Block block, Tile sums) {
                     .b_stride = whole.width,
                     .columns = std::min(whole.width, whole.columns - block.column),
                     .c = sums};
-  part.a.data += block.column / whole.group_columns * whole.run_length * part.a_step;
+  part.a.data += whole.offset_for(block.column);
   return part;
 }
 
@@ -136,7 +136,7 @@ class Multiplier {
   }
 
   const int32_t* sum_rows(Block block) {
-    const std::pair key(block.first_row, block.column / whole_.group_columns);
+    const std::pair key(block.first_row, whole_.offset_for(block.column));
     if (std::exchange(summed_, key) != key) {
       row_sums_.resize(block.rows);
       PanelProduct part = part_of(whole_, block, {reinterpret_cast<float*>(row_sums_.data()), 1});
@@ -150,7 +150,7 @@ class Multiplier {
 
   const PackedProduct& whole_;
   const Epilogue& epilogue_;
-  /// The first row and the group that `row_sums_` is for.
+  /// The first row and the offset that `row_sums_` is for.
   std::pair<int64_t, int64_t> summed_{-1, -1};
   std::vector<int32_t> row_sums_;
 };

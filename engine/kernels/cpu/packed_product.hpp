@@ -15,13 +15,16 @@ struct PackedProduct {
   int64_t run_length = 0;
   const float* panels;
   int64_t width, columns;
-  /// For a grouped convolution: each so many columns, the rows of A start one run further on.
-  int64_t group_columns = INT64_MAX;
+  /// For a grouped convolution: how much further on the rows of A start, for each panel.
+  std::span<const int64_t> panel_offsets;
   StoredTile c;
   StoredFinish finish;
   /// Of int8 weights, by column. Null where they are all 0.
   const int32_t* zero_points = nullptr;
 
+  int64_t offset_for(int64_t column) const {
+    return panel_offsets.empty() ? 0 : panel_offsets[column / width];
+  }
   int64_t depth() const { return run_length * std::max<int64_t>(1, std::ssize(runs)); }
 };
 

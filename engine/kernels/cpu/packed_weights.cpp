@@ -59,9 +59,10 @@ void PackedWeights::renumber_ports(const std::function<size_t(size_t)>& outer) {
   }
 }
 
-void PackedWeights::prepare(const Site& site) {
+void PackedWeights::prepare(const Site& site, Tensor panels) {
+  own_panels_ = panels;
   if (arithmetic != Arithmetic::int8) return;
-  const Tensor& panels = site.value(port);
+  if (!panels) panels = site.value(port);
   const int64_t depth = panels.stored_count() / round_up(columns, width);
   constexpr int64_t word = word_depth(Arithmetic::int8);
   std::vector<int32_t> sums(width * word);
@@ -88,7 +89,8 @@ Quantization PackedWeights::input_quantization(const Call& call) const {
 FiringProduct::FiringProduct(const PackedWeights& weights, const Call& call, const StoredTile& result,
                              Quantization input)
     : PackedProduct{.arithmetic = weights.arithmetic,
-                    .panels = reinterpret_cast<const float*>(call.input(weights.port).bytes()),
+                    .panels = reinterpret_cast<const float*>(
+                        (weights.own_panels_ ? weights.own_panels_ : call.input(weights.port)).bytes()),
                     .width = weights.width,
                     .columns = weights.columns,
                     .c = result,
@@ -103,12 +105,12 @@ FiringProduct::FiringProduct(const PackedWeights& weights, const Call& call, con
                 finish.unit(weights.epilogue.has_program() ? StoredTile() : result));
 }
 
-Prepare prepares_weights(
-    Arithmetic arithmetic, int64_t columns, int64_t width,
-    std::function<Launch(const Site&, const std::shared_ptr<const PackedWeights>&)> bind) {
-  return [=, bind = std::move(bind)](const Site& nominal) -> Bind {
+Prepare prepares_weights(Arithmetic arithmetic, int64_t columns, int64_t width,
+                         std::function<Launch(const Site&, const std::shared_ptr<const PackedWeights>&)> bind,
+                         std::function<Tensor(const Site&)> repack) {
+  return [=, bind = std::move(bind), repack = std::move(repack)](const Site& nominal) -> Bind {
     const auto weights = std::make_shared<PackedWeights>(nominal, arithmetic, columns, width);
-    weights->prepare(nominal);
+    weights->prepare(nominal, repack ? repack(nominal) : Tensor());
     return [bind, weights](const Site& site) { return bind(site, weights); };
   };
 }

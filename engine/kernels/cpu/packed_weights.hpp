@@ -27,8 +27,8 @@ class PackedWeights {
 
   /// For a member of a fused node, which is called with that node's ports.
   void renumber_ports(const std::function<size_t(size_t)>& outer);
-  /// Reads the constants, in the forms that were asked for.
-  void prepare(const Site& site);
+  /// Reads the constants, in the forms that were asked for. `panels` replaces the weights, if it is given.
+  void prepare(const Site& site, Tensor panels = {});
 
   /// What the bytes of input 0 stand for.
   Quantization input_quantization(const Call& call) const;
@@ -42,6 +42,7 @@ class PackedWeights {
   friend class FiringProduct;
 
   std::optional<size_t> scales_port_, zero_points_port_, input_scale_port_, input_zero_point_port_;
+  Tensor own_panels_;
   std::vector<int32_t> zero_points_, column_sums_;
 };
 
@@ -55,10 +56,10 @@ class FiringProduct : public PackedProduct {
   Scratch scaling_;
 };
 
-/// Prepares a node's weights, and then binds with them.
-Prepare prepares_weights(
-    Arithmetic arithmetic, int64_t columns, int64_t width,
-    std::function<Launch(const Site&, const std::shared_ptr<const PackedWeights>&)> bind);
+/// Prepares a node's weights, and then binds with them. `repack` is for weights that no layout can arrange.
+Prepare prepares_weights(Arithmetic arithmetic, int64_t columns, int64_t width,
+                         std::function<Launch(const Site&, const std::shared_ptr<const PackedWeights>&)> bind,
+                         std::function<Tensor(const Site&)> repack = {});
 
 /// Offers a product with its result and its residual in each storage.
 void offer_product(Query& query, const Candidate& candidate);

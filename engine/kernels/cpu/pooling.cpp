@@ -19,6 +19,19 @@ int64_t counted(const Window& window, size_t axis, int64_t size, int64_t output,
 
 Launch bind_windowed(const Site& site) { return pool_windows(site, site.input(0).nominal_shape()); }
 
+// Bytes keep the order of the values that they stand for, so their maximum needs no widening.
+Launch bind_byte_maxima(const Site& site) {
+  Shape words = site.input(0).nominal_shape();
+  words[1] /= word_depth(Arithmetic::int8);
+  return [sliding = Sliding(pooling_window(site), words)](const Call& call) {
+    parallel_for(sliding.lines(), 2 * sliding.line_ns(), [&](int64_t begin, int64_t end) {
+      for (int64_t index = begin; index < end; ++index)
+        max_pool_byte_line(sliding.line(index, StoredTile(call.input(0), 0).floats(),
+                                        StoredTile(call.output(), 0).floats()));
+    });
+  };
+}
+
 void offer_windowed(Query& query) {
   if (!require_window_pooling(query)) return;
   const Dim channels = query.site.dims(0)[1];
@@ -28,6 +41,15 @@ void offer_windowed(Query& query) {
   Candidate candidate = query.in_float32(window_pooling_ns(query.site), binds_with(bind_windowed));
   candidate.inputs[0].layout = candidate.outputs[0].layout = Layout::nhwc();
   offer_in_each_storage(query, candidate, {0});
+
+  constexpr int64_t word = word_depth(Arithmetic::int8);
+  const Form bytes = candidate.outputs[0].stored_as(output_storages(query).back());
+  if (query.site.node().op != "MaxPool" || !bytes.quantization || channels.size() % word != 0 ||
+      channels.size() < word * vector_lanes())
+    return;
+  candidate = query.declared(window_pooling_ns(query.site) / word, binds_with(bind_byte_maxima));
+  candidate.inputs[0] = candidate.outputs[0] = bytes;
+  query.offer(std::move(candidate));
 }
 
 // Sums runs of pixels, and then the runs. Their length follows from the shape alone.

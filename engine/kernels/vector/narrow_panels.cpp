@@ -54,11 +54,10 @@ void multiply_narrow(const PanelProduct& product) {
 double speedup_of(Arithmetic arithmetic) {
   // Without VNNI, bytes are widened to 16 bits. Intel's cores issue half as many dot products of bfloat16 as
   // AMD's.
-  constexpr double int8 = HWY_TARGET <= HWY_AVX3_DL ? 4 : 1.2, widened = 0.97,
-                   bfloat16 = HWY_NATIVE_DOT_BF16 == 0      ? 0
-                              : HWY_TARGET == HWY_AVX3_ZEN4 ? 2
-                                                            : 1;
-  constexpr double speedups[] = {1, widened, widened, bfloat16, int8};
+  constexpr double int8 = HWY_TARGET <= HWY_AVX3_DL ? 4 : 1.2, bfloat16 = HWY_NATIVE_DOT_BF16 == 0      ? 0
+                                                                          : HWY_TARGET == HWY_AVX3_ZEN4 ? 2
+                                                                                                        : 1;
+  constexpr double speedups[] = {1, 1, 1, bfloat16, int8};
   return speedups[static_cast<size_t>(arithmetic)];
 }
 

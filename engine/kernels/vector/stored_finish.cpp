@@ -94,18 +94,20 @@ HWY_INLINE void store_rows(const Result& result, Tile sums, int64_t rows, int64_
 template <class Result, class Reader>
 HWY_INLINE void finish_as(const Result result, const Reader read, Tile sums, int64_t rows, int64_t columns,
                           const StoredFinish& finish) {
-  if (!finish.residual)
+  const bool rounds = static_cast<bool>(finish.rounding);
+  if (!finish.residual && !rounds)
     return store_rows(result, sums, rows, columns, finish,
                       [&](V sum, int v, auto...) HWY_ATTR { return read(sum, v); });
-  const bool rounds = static_cast<bool>(finish.rounding);
   const V lowest = splat(static_cast<float>(-finish.rounding.zero_point)), highest = lowest + splat(255);
   const V step = splat(finish.rounding.scale / result.unit);
+  const auto rounded = [&](V sum, int v, auto...)
+                           HWY_ATTR { return hn::Round(clamp(read(sum, v), lowest, highest)) * step; };
+  if (!finish.residual) return store_rows(result, sums, rows, columns, finish, rounded);
   with_stored(finish.residual, [&](const auto residual) HWY_ATTR {
     const V factor = splat(residual.unit / result.unit);
     store_rows(result, sums, rows, columns, finish,
                [&](V sum, int v, int64_t row, int64_t at, auto access) HWY_ATTR {
-                 const V value =
-                     rounds ? hn::Round(clamp(read(sum, v), lowest, highest)) * step : read(sum, v);
+                 const V value = rounds ? rounded(sum, v) : read(sum, v);
                  return hn::MulAdd(residual.load(row, at, access), factor, value);
                });
   });

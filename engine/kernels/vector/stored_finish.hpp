@@ -12,7 +12,7 @@ struct StoredFinish {
   /// Only for integer sums, which stand for sum * factor + addend. `scale_columns` makes all three.
   const float* factors = nullptr;
   const float* addends = nullptr;
-  /// Where the model quantises the sums before it adds the residual.
+  /// Where the model quantises the sums, and then goes on.
   Quantization rounding;
   StoredTile residual;
   float low = Finish().low, high = Finish().high;

@@ -37,6 +37,15 @@ void pool_maxima(const WindowLine& line) {
       [](V most, int64_t) HWY_ATTR { return most; });
 }
 
+void pool_byte_maxima(const WindowLine& line) {
+  const hn::Repartition<uint8_t, decltype(d)> bytes;
+  pool(
+      line, 0,
+      [&](V most, V x)
+          HWY_ATTR { return hn::BitCast(d, hn::Max(hn::BitCast(bytes, x), hn::BitCast(bytes, most))); },
+      [](V most, int64_t) HWY_ATTR { return most; });
+}
+
 void pool_sums(const WindowLine& line, const float* scales) {
   pool(
       line, 0, [](V sum, V x) HWY_ATTR { return sum + x; },
@@ -66,6 +75,7 @@ namespace actorflow {
 
 HWY_EXPORT(depthwise_floats);
 HWY_EXPORT(pool_maxima);
+HWY_EXPORT(pool_byte_maxima);
 HWY_EXPORT(pool_sums);
 HWY_EXPORT(add_up_rows);
 
@@ -78,6 +88,8 @@ void depthwise_line(const WindowLine& line, const float* weights, const Finish& 
 }
 
 void max_pool_line(const WindowLine& line) { HWY_DYNAMIC_DISPATCH(pool_maxima)(line); }
+
+void max_pool_byte_line(const WindowLine& line) { HWY_DYNAMIC_DISPATCH(pool_byte_maxima)(line); }
 
 void sum_pool_line(const WindowLine& line, const float* scales) {
   HWY_DYNAMIC_DISPATCH(pool_sums)(line, scales);

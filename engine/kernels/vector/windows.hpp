@@ -31,6 +31,8 @@ bool has_unrolled_depthwise(int64_t kernel, int64_t stride);
 void depthwise_line(const WindowLine& line, const float* weights, const Finish& finish);
 
 void max_pool_line(const WindowLine& line);
+/// The same where each float is a word of four uint8.
+void max_pool_byte_line(const WindowLine& line);
 /// `scales` holds a factor for each output pixel.
 void sum_pool_line(const WindowLine& line, const float* scales);
 

@@ -110,6 +110,8 @@ TEST_CASE("a quantised convolution is exact, for any window", "[kernels]") {
       {{2, 10, 7, 9}, {70, 10, 3, 3}, {{"dilations", Integers{2, 2}}, {"pads", Integers{2, 2, 2, 2}}}},
       {{1, 24, 12, 11}, {33, 24, 1, 1}, {}},
       {{1, 16, 5, 5}, {32, 8, 3, 3}, {{"group", 2}, {"pads", Integers{1, 1, 1, 1}}}},
+      {{1, 52, 6, 5}, {52, 4, 3, 3}, {{"group", 13}, {"pads", Integers{1, 1, 1, 1}}}},
+      {{2, 15, 4, 4}, {72, 5, 1, 1}, {{"group", 3}}},
       {{2, 6, 30}, {17, 6, 4}, {{"pads", Integers{3, 0}}}},
   };
   for (const auto& [image, filters, attributes] : cases) {
@@ -153,14 +155,14 @@ TEST_CASE("a quantised depthwise convolution is exact, for any window", "[kernel
 
 TEST_CASE("tensors stay bytes through residuals, pools, Concat and activations", "[kernels]") {
   QuantizedGraph g;
-  const Wire x = g.rounded(g.conv(g.rounded(g.random({2, 3, 12, 12}), 0x1p-5F), {16, 3, 3, 3}, padded));
-  const Wire branch = g.rounded(g.conv(x, {16, 16, 1, 1}, {}, "branch"), 0x1p-6F, 30);
+  const Wire x = g.rounded(g.conv(g.rounded(g.random({2, 3, 12, 12}), 0x1p-5F), {64, 3, 3, 3}, padded));
+  const Wire branch = g.rounded(g.conv(x, {64, 64, 1, 1}, {}, "branch"), 0x1p-6F, 30);
   const Wire sum = g.rounded(g.op("Relu", {g.rounded(g.op("Add", {branch, x}), 0x1p-4F, 3)}), 0x1p-4F, 3);
   const Attributes window{{"kernel_shape", Integers{2, 2}}, {"strides", Integers{2, 2}}};
   const Wire most = g.op("MaxPool", {sum}, window), mean = g.rounded(g.op("AveragePool", {sum}, window));
   const Wire joined = g.rounded(g.op("Concat", {most, mean}, {{"axis", 1}}), 0x1p-2F, 7);
   const Wire leaky = g.rounded(g.op("LeakyRelu", {joined}, {{"alpha", 0.25}}));
-  g.gives({g.rounded(g.conv(leaky, {8, 32, 1, 1}))});
+  g.gives({g.rounded(g.conv(leaky, {8, 128, 1, 1}))});
   check_exactly(g, {"conv.direct", "pool.window", "move.channels_last", "tiles"});
 
   const Planned planned(g);
@@ -170,6 +172,29 @@ TEST_CASE("tensors stay bytes through residuals, pools, Concat and activations",
     INFO(node.name);
     if (node.provider != "runtime") CHECK(node.outputs[0].quantization);
   }
+}
+
+TEST_CASE("products write the bytes that a Concat and a shuffle after them need", "[kernels]") {
+  QuantizedGraph g;
+  const Wire x = g.rounded(g.random({1, 8, 5, 5}), 0x1p-5F);
+  const Wire left = g.rounded(g.conv(x, {10, 8, 1, 1}), 0x1p-6F, 200),
+             right = g.rounded(g.op("Relu", {g.conv(x, {10, 8, 1, 1})}), 0x1p-7F, 9);
+  const Wire joined = g.rounded(g.op("Concat", {left, right}, {{"axis", 1}}), 0x1p-5F);
+  const Wire shuffled = g.op("Gather", {joined, g.list({0, 10, 1, 11, 2, 12, 3, 13})}, {{"axis", 1}});
+  g.gives({g.conv(shuffled, {4, 8, 1, 1}, {}, "last")});
+  check_exactly(g, {"conv.direct", "move.channel_picks"});
+  const Planned planned(g);
+  CHECK(planned.count("Quantize") == 1);
+  CHECK(planned.count("FakeQuantize") == 0);
+  CHECK(planned.node("last").kernel == "conv.direct");
+}
+
+TEST_CASE("a quantised matmul takes a bias that follows its rounding", "[kernels]") {
+  QuantizedGraph g;
+  const Wire product = g.op("MatMul", {g.rounded(g.random({2, 9, 24})), g.weights({24, 70}, 1)});
+  g.gives({g.rounded(g.op("Add", {g.rounded(product), g.bias(70)}), 0x1p-4F)});
+  check_exactly(g, {"matmul.packed"});
+  CHECK(Planned(g).count("Add") == 0);
 }
 
 TEST_CASE("a chain of quantised convolutions rounds between its links", "[kernels]") {

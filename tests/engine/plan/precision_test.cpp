@@ -34,8 +34,17 @@ TEST_CASE("a reduced precision really rounds, and overflows, on each target") {
     };
     CHECK(identical(at(Precision::keep), floats({2, 1}, {2049, 70000})));
     CHECK(identical(at(Precision::fp16), floats({2, 1}, {2048, INFINITY})));
-    CHECK(identical(at(Precision::bf16), floats({2, 1}, {2048, 70144})));
+    if (target == Target::cube) CHECK(identical(at(Precision::bf16), floats({2, 1}, {2048, 70144})));
   }
+}
+
+TEST_CASE("on the CPU, bf16 rounds what makes a matmul faster, and leaves the rest") {
+  TestGraph g;
+  const Wire x = g.fed(floats({1, 2}, {1, 0}));
+  g.gives({g.op("MatMul", {x, g.constant(floats({2, 1}, {2049, 5}))}), g.op("Add", {x, g.scalar(2048)})});
+  const Planned planned(g, {.precision = Precision::bf16});
+  CHECK(first(planned, 0) == 2048);
+  CHECK(first(planned, 1) == 2049);
 }
 
 TEST_CASE("sums, norms and softmax accumulate in float32 under a reduced precision") {
@@ -52,7 +61,9 @@ TEST_CASE("sums, norms and softmax accumulate in float32 under a reduced precisi
       CHECK(first(planned, 0) == length);
       CHECK(first(planned, 1) == length);
       CHECK(first(planned, 2) == 1.F / length);
-      CHECK(first(planned, 3) == 1);
+      // Epsilon takes 5e-6 off, which only a half type rounds away.
+      CHECK(first(planned, 3) ==
+            (target == Target::cpu && precision == Precision::bf16 ? first(Planned(g), 3) : 1));
     }
   }
 }
