@@ -16,6 +16,8 @@ class Collectives;
 struct LoadedGraph {
   int graph_id = 0;
   Plan plan;
+  /// `Loading::candidates`.
+  CandidateTable given_candidates;
   BindingCache bindings;
   TracedPlan traced;
   /// The supervisor of each subgraph, by node and attribute.

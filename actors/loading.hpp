@@ -8,6 +8,7 @@
 namespace actorflow {
 
 class Collectives;
+struct Candidates;
 struct LoadedGraph;
 struct Placement;
 
@@ -20,6 +21,10 @@ enum class Itinerary : uint8_t {
   training,
   /// The same with no kernels, for virtual time. It cannot be run.
   sketching,
+  /// Until its nodes have agreed on kernels, for their costs. It cannot be run.
+  costing,
+  /// Only a round of negotiation, on the candidates that are given. It cannot be run.
+  negotiating,
   /// None: it runs another rank's plan.
   adopting,
 };
@@ -36,6 +41,8 @@ struct Loading {
   std::shared_ptr<const Placement> placement;
   /// The global step of its first run.
   uint64_t first_step = 0;
+  /// By node, where the nodes negotiate on these and query no kernels.
+  std::vector<std::shared_ptr<const Candidates>> candidates;
 };
 
 }  // namespace actorflow

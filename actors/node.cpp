@@ -43,6 +43,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
 
   void on(Begin /*begin*/) {
     negotiate([&](Negotiator& negotiator) {
+      if (const auto& given = lane_->loaded->given_candidates; !given.empty())
+        return negotiator.begin(*given[id_]);
       return plan_.placing ? negotiator.begin(plan_.placing->candidates(id_))
                            : negotiator.begin(QueryContext{plan_.options, plan_.variables});
     });

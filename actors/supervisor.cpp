@@ -29,6 +29,9 @@ std::span<const std::string_view> stage_names(Itinerary itinerary) {
        {"import", "differentiate", "simplify", "insert-global-step", "propose-fusions", "negotiate",
         "insert-conversions", "order", "plan-memory", "prepare", "load-subgraphs"}},
       {Itinerary::sketching, {"import", "differentiate", "simplify", "propose-fusions", "order"}},
+      {Itinerary::costing,
+       {"import", "infer-shapes", "simplify", "insert-global-step", "propose-fusions", "negotiate"}},
+      {Itinerary::negotiating, {"import", "negotiate"}},
       {Itinerary::adopting, {"adopt"}},
   };
   return names.at(itinerary);
@@ -44,6 +47,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
         loaded_(loading_.adopted ? loading_.adopted : std::make_shared<LoadedGraph>()) {
     if (loading_.adopted) return;
     loaded_->graph_id = graph_id;
+    loaded_->given_candidates = std::move(loading_.candidates);
     plan().options = loading_.options;
     plan().placement = loading_.placement;
   }

@@ -8,6 +8,7 @@
 #include "api/profiler.hpp"
 #include "api/simulator.hpp"
 #include "api/trainer.hpp"
+#include "api/tuner.hpp"
 #include "engine/cluster/link_fit.hpp"
 #include "engine/dump/diff.hpp"
 #include "engine/dump/options.hpp"

@@ -48,6 +48,7 @@ int parse_and_run(std::vector<std::string> arguments) {
   add_run_command(app);
   add_explain_command(app);
   add_bench_command(app);
+  add_tune_command(app);
   add_train_command(app);
   add_simulate_command(app);
   add_cluster_command(app);

@@ -8,6 +8,7 @@ namespace actorflow::cli {
 void add_run_command(CLI::App& app);
 void add_explain_command(CLI::App& app);
 void add_bench_command(CLI::App& app);
+void add_tune_command(CLI::App& app);
 void add_train_command(CLI::App& app);
 void add_simulate_command(CLI::App& app);
 void add_cluster_command(CLI::App& app);

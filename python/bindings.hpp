@@ -21,5 +21,6 @@ void bind_simulator(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_trainer_options(nb::module_& module);
 void bind_traces(nb::module_& module);
+void bind_tuner(nb::module_& module);
 
 }  // namespace actorflow::python

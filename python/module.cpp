@@ -58,6 +58,7 @@ NB_MODULE(_native, module) {  // NOLINT(*-unnecessary-value-param): the macro's 
   bind_trainer(module);
   bind_simulator(module);
   bind_traces(module);
+  bind_tuner(module);
   module.def("version", actorflow::version);
   module.def("run_command_line", run_command_line);
 }

@@ -52,7 +52,7 @@ void bind_simulator(nb::module_& module) {
       .def("json", [](const Cluster& self) { return format_as(self); })
       .def("collective_us", collective_us);
   nb::class_<BoundSimulator>(module, "Simulator")
-      .def("__init__", construct_from_source<BoundSimulator, Simulator>)
+      .def("__init__", construct_from_source<BoundSimulator, Simulator, TrainerOptions>)
       .def("_predict", predict_step, "cluster"_a, "batch"_a, "stragglers"_a, "trace"_a.none(), Unlocked())
       .def("_search", search, Unlocked());
 }

@@ -7,19 +7,19 @@
 
 namespace actorflow::python {
 
-/// Makes a trainer or a simulator from a built graph, from bytes or from a path.
-template <class Bound, class Made>
+/// Makes a trainer, a simulator or a tuner from a built graph, from bytes or from a path.
+template <class Bound, class Made, class... Options>
 void construct_from_source(Bound* self, const BoundEngine& engine, nb::handle source,
-                           const TrainerOptions& options) {
+                           const Options&... options) {
   if (nb::isinstance<GraphBuilder>(source)) {
     const auto& builder = nb::cast<const GraphBuilder&>(source);
-    new (self) Bound(unlocked([&] { return Made(*engine, builder, options); }));
+    new (self) Bound(unlocked([&] { return Made(*engine, builder, options...); }));
   } else if (nb::bytes bytes; nb::try_cast(source, bytes)) {
     const std::string_view onnx(bytes.c_str(), bytes.size());
-    new (self) Bound(unlocked([&] { return Made::from_bytes(*engine, onnx, options); }));
+    new (self) Bound(unlocked([&] { return Made::from_bytes(*engine, onnx, options...); }));
   } else {
     const auto path = nb::cast<std::filesystem::path>(source);
-    new (self) Bound(unlocked([&] { return Made(*engine, path, options); }));
+    new (self) Bound(unlocked([&] { return Made(*engine, path, options...); }));
   }
 }
 

@@ -193,7 +193,7 @@ void bind_trainer(nb::module_& module) {
   bind_data(module);
   using Rank = std::optional<int>;
   nb::class_<BoundTrainer>(module, "Trainer")
-      .def("__init__", construct_from_source<BoundTrainer, Trainer>)
+      .def("__init__", construct_from_source<BoundTrainer, Trainer, TrainerOptions>)
       .def_prop_ro("array_names", forward<&Trainer::array_names>)
       .def_prop_ro("trained_names", forward<&Trainer::trained_names>)
       .def_prop_ro("global_step", forward<&Trainer::next_step>)

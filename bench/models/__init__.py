@@ -25,6 +25,11 @@ class Model:
         return self.folder / "model.onnx"
 
     @property
+    def samples_file(self) -> Path:
+        """Only a model to tune has it."""
+        return self.folder / "samples.npz"
+
+    @property
     def input_files(self) -> dict[str, Path]:
         return {file.stem: file for file in sorted(self.folder.glob("inputs/*.npy"))}
 

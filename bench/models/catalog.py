@@ -8,6 +8,7 @@ from torch import nn
 from .export import Network, Recipe, dynamo, make, torchscript
 from .quantized import QUANTIZED
 from .transformer import decoder, detector, encoder, image_classifier, ready_file, transcriber, translator
+from .tunable import TUNABLE
 from .vision import calibrated, pretrained
 
 
@@ -58,4 +59,4 @@ CATALOG = {
     "whisper-tiny": Recipe(partial(transcriber, "openai/whisper-tiny"), dynamo),
 }
 # Each fills an empty model folder.
-MAKERS = {name: partial(make, recipe) for name, recipe in CATALOG.items()} | QUANTIZED
+MAKERS = {name: partial(make, recipe) for name, recipe in CATALOG.items()} | QUANTIZED | TUNABLE

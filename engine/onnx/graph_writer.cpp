@@ -2,6 +2,7 @@
 
 #include <onnx/defs/attr_proto_util.h>
 
+#include <algorithm>
 #include <set>
 
 #include "engine/check.hpp"
@@ -82,6 +83,21 @@ void collect_domains(const onnx::GraphProto& graph, std::set<std::string>& domai
   }
 }
 
+void restore_header(onnx::ModelProto& model, const std::string& bytes) {
+  onnx::ModelProto header;
+  check(header.ParseFromString(bytes), "the model's header is damaged");
+  onnx::GraphProto &written = *model.mutable_graph(), &declared = *header.mutable_graph();
+  for (const auto& [ports, originals] : {std::pair(written.mutable_input(), declared.mutable_input()),
+                                         std::pair(written.mutable_output(), declared.mutable_output())}) {
+    for (onnx::ValueInfoProto& port : *ports) {
+      const auto original = std::ranges::find(*originals, port.name(), &onnx::ValueInfoProto::name);
+      if (original != originals->end() && original->type().tensor_type().has_shape()) port = *original;
+    }
+    originals->Clear();
+  }
+  model.MergeFrom(header);
+}
+
 }  // namespace
 
 void write_type(onnx::TypeProto& proto, const Facts& facts) {
@@ -125,11 +141,12 @@ void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node, co
 }
 
 onnx::ModelProto write_model(const OnnxModel& source, const StoreTensor& store) {
-  const auto& [graph, opset] = source;
+  const auto& [graph, opset, header] = source;
   onnx::ModelProto model;
   model.set_ir_version(ir_version);
   model.set_producer_name("actorflow");
   write_graph(*model.mutable_graph(), graph, store);
+  restore_header(model, header);
   for (const auto& [key, value] : graph.metadata) {
     auto& entry = *model.add_metadata_props();
     entry.set_key(key);

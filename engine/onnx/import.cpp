@@ -3,6 +3,8 @@
 #include <onnx/shape_inference/implementation.h>
 #include <onnx/version_converter/convert.h>
 
+#include <utility>
+
 #include "engine/check.hpp"
 #include "engine/files/file.hpp"
 #include "engine/files/inputs.hpp"
@@ -77,24 +79,36 @@ void check_nodes(const onnx::ModelProto& model) {
     check(names.this_graph_has(output.name()), "nothing produces the output '{}'", output.name());
 }
 
-void upgrade(onnx::ModelProto& model, int64_t opset) {
+void upgrade(onnx::ModelProto& model, int64_t opset, int target) {
   try {
     check_nodes(model);
     onnx::shape_inference::InferShapes(model);  // The converter needs shapes to rewrite broadcasting.
-    model = onnx::version_conversion::ConvertVersion(model, oldest_opset);
-    align_slopes(*model.mutable_graph());
+    model = onnx::version_conversion::ConvertVersion(model, target);
+    if (opset < oldest_opset) align_slopes(*model.mutable_graph());
   } catch (const std::exception& error) {
     // The converter's assertions start with a place in its source.
     constexpr std::string_view marker = "failed: ";
     std::string_view cause = error.what();
     if (const size_t place = cause.find(marker); place != std::string_view::npos)
       cause.remove_prefix(place + marker.size());
-    fail<Unsupported>("opset {} is not supported, and could not be upgraded to {}: {}", opset, oldest_opset,
-                      cause);
+    fail<Unsupported>("opset {} is not supported, and could not be upgraded to {}: {}", opset, target, cause);
   }
 }
 
-Graph read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::path& path) {
+std::string header_of(const onnx::ModelProto& model) {
+  onnx::ModelProto header;
+  if (model.has_domain()) header.set_domain(model.domain());
+  if (model.has_model_version()) header.set_model_version(model.model_version());
+  if (model.has_doc_string()) header.set_doc_string(model.doc_string());
+  onnx::GraphProto& graph = *header.mutable_graph();
+  if (model.graph().has_doc_string()) graph.set_doc_string(model.graph().doc_string());
+  *graph.mutable_input() = model.graph().input();
+  *graph.mutable_output() = model.graph().output();
+  return header.SerializeAsString();
+}
+
+OnnxModel read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::path& path,
+                     int least_opset) {
   // Protobuf gives no reason, and has a limit of its own on nesting, a little above ours.
   check(parsed && model.has_graph(), "it is truncated, or not an ONNX model, or nested past the limit of {}",
         max_nesting);
@@ -103,9 +117,9 @@ Graph read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::pa
   int64_t opset = default_opset(model);
   check<Unsupported>(opset <= newest_opset, "opset {} is not supported; the newest is {}", opset,
                      newest_opset);
-  if (opset < oldest_opset) {
-    upgrade(model, opset);
-    opset = oldest_opset;
+  std::string header = header_of(model);
+  for (int target : {oldest_opset, least_opset}) {
+    if (opset < target) upgrade(model, std::exchange(opset, target), target);
   }
   replace_split_sequences(*model.mutable_graph(), opset);
   GraphReader reader(static_cast<int>(opset), path);
@@ -114,7 +128,7 @@ Graph read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::pa
   for (const auto* entries : {&model.graph().metadata_props(), &model.metadata_props()}) {
     for (const auto& entry : *entries) graph.metadata[entry.key()] = entry.value();
   }
-  return graph;
+  return {std::move(graph), static_cast<int>(opset), std::move(header)};
 }
 
 // Leaves each as a list of no elements, and returns its zeros by name. A short one may be a size or a scale.
@@ -142,7 +156,7 @@ std::map<std::string, Tensor> take_external_weights(onnx::GraphProto& graph,
   return zeros;
 }
 
-Graph read_file(const std::filesystem::path& path, bool reads_weights) {
+OnnxModel read_file(const std::filesystem::path& path, bool reads_weights, int least_opset) {
   const File file = File::open(path);
   return in_context([&] { return fmt::format("cannot load '{}'", path.string()); },
                     [&] {
@@ -152,25 +166,32 @@ Graph read_file(const std::filesystem::path& path, bool reads_weights) {
                       std::map<std::string, Tensor> zeros;
                       if (parsed && !reads_weights)
                         zeros = take_external_weights(*model.mutable_graph(), path);
-                      Graph graph = read_model(model, parsed, path);
+                      OnnxModel read = read_model(model, parsed, path, least_opset);
                       for (const auto& [name, tensor] : zeros) {
-                        if (const ValueId id = graph.find_value(name); id != absent)
-                          graph.value(id).facts = Facts::of(tensor);
+                        if (const ValueId id = read.graph.find_value(name); id != absent)
+                          read.graph.value(id).facts = Facts::of(tensor);
                       }
-                      return graph;
+                      return read;
                     });
 }
 
 }  // namespace
 
-Graph import_onnx_file(const std::filesystem::path& path) { return read_file(path, true); }
-Graph import_onnx_outline(const std::filesystem::path& path) { return read_file(path, false); }
+Graph import_onnx_file(const std::filesystem::path& path) { return read_onnx_file(path).graph; }
+Graph import_onnx_bytes(std::string_view bytes) { return read_onnx_bytes(bytes).graph; }
+Graph import_onnx_outline(const std::filesystem::path& path) {
+  return read_file(path, false, oldest_opset).graph;
+}
 
-Graph import_onnx_bytes(std::string_view bytes) {
+OnnxModel read_onnx_file(const std::filesystem::path& path, int least_opset) {
+  return read_file(path, true, least_opset);
+}
+
+OnnxModel read_onnx_bytes(std::string_view bytes, int least_opset) {
   return in_context([] { return "cannot load the model"; },
                     [&] {
                       onnx::ModelProto model;
-                      return read_model(model, model.ParseFromString(bytes), {});
+                      return read_model(model, model.ParseFromString(bytes), {}, least_opset);
                     });
 }
 

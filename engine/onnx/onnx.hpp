@@ -17,7 +17,14 @@ Graph import_onnx_bytes(std::string_view bytes);
 struct OnnxModel {
   Graph graph;
   int opset;
+  /// For a model that was read from a file: that file without its nodes and weights. The model is written
+  /// with its description, and with its inputs and outputs as they were declared, named axes included.
+  std::string header;
 };
+
+/// Read a model that is to be changed and written again. One older than `least_opset` is upgraded to it.
+OnnxModel read_onnx_file(const std::filesystem::path& path, int least_opset = oldest_opset);
+OnnxModel read_onnx_bytes(std::string_view bytes, int least_opset = oldest_opset);
 
 /// The most that protobuf allows.
 inline constexpr int64_t max_onnx_bytes = INT32_MAX;

@@ -1,6 +1,7 @@
 #include "engine/ops/expansion.hpp"
 
 #include <map>
+#include <utility>
 
 #include "engine/check.hpp"
 #include "engine/ops/inference.hpp"
@@ -13,7 +14,7 @@ std::map<std::string, Expansion::Formula>& formulas() {
   return instance;
 }
 
-// The node stays as an Identity of its first result, and so keeps its name and its control edges.
+// The node stays as an Identity of its first result, and so keeps its control edges.
 void connect_outputs(Expander& expander, NodeId id, const Node& node, const std::vector<Symbol>& results) {
   Graph& graph = expander.graph();
   check(!node.outputs.empty() && node.outputs[0] != absent, "output 0 is missing");
@@ -29,6 +30,14 @@ void connect_outputs(Expander& expander, NodeId id, const Node& node, const std:
       refresh_facts(graph, graph.add_node({node.name, "Identity", {results[port].id}, {output}}));
     }
   }
+}
+
+// Identities are removed, so the node that computes the result takes the name that the user knows.
+void pass_name_on(Graph& graph, NodeId identity, NodeId heir) {
+  Node giver = graph.node(identity), taker = graph.node(heir);
+  taker.name = std::exchange(giver.name, giver.name + "/Identity");
+  graph.replace_node(identity, std::move(giver));
+  graph.replace_node(heir, std::move(taker));
 }
 
 }  // namespace
@@ -113,6 +122,8 @@ void expand(Graph& graph, NodeId id) {
                    graph.attributes(member).set("fix_precision", *precision);
                }
                connect_outputs(expander, id, node, results);
+               if (const NodeId last = graph.value(results[0].id).producer; last >= first)
+                 pass_name_on(graph, id, last);
              });
 }
 

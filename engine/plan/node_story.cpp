@@ -9,6 +9,7 @@
 #include "engine/plan/origin.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/plan/routes.hpp"
+#include "engine/plan/tuning_notes.hpp"
 
 namespace actorflow {
 namespace {
@@ -168,10 +169,11 @@ std::string placing_story(const Plan& plan, const std::string& name) {
 }  // namespace
 
 std::string explain_node(const Plan& plan, const std::string& name) {
-  std::string placing = placing_story(plan, name);
-  if (const NodeId id = node_holding(plan, name); id != absent)
-    return placing + (placing.empty() ? "" : "\n") + Story(plan, id).text();
-  if (!placing.empty()) return placing;
+  const NodeId id = node_holding(plan, name);
+  Texts parts{tuning_note(plan.graph, name), placing_story(plan, name),
+              id == absent ? "" : Story(plan, id).text()};
+  std::erase(parts, "");
+  if (!parts.empty()) return fmt::format("{}", fmt::join(parts, "\n"));
   fail(
       "the plan has no node '{}'; it may have been folded away, and the table of the plan lists those that "
       "remain",

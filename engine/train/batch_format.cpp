@@ -12,21 +12,6 @@
 namespace actorflow {
 namespace {
 
-// A float may round, but an index, a class or a flag must stay what it is.
-Tensor in_dtype(const std::string& name, const Tensor& array, DType dtype) {
-  if (array.dtype() == dtype) return array;
-  Tensor converted = cast(array, dtype);
-  if (dtypes::floats.contains(dtype) && array.dtype() != DType::float64) return converted;
-  const bool is_real = (dtypes::floats | dtypes::halves).contains(dtype);
-  const auto is_kept = [&](double given, double kept) {
-    return is_real ? std::isfinite(kept) || !std::isfinite(given) : given == kept;
-  };
-  const Reals given = to_reals(array), kept = to_reals(converted);
-  if (const auto lost = std::ranges::mismatch(given, kept, is_kept).in1; lost != given.end())
-    fail("'{}' holds {}, which the model's {} cannot hold", name, *lost, dtype);
-  return converted;
-}
-
 Tensor in_shape(const std::string& name, const Tensor& array, const Dims& dims) {
   Shape shape = array.shape();
   if (shape.size() == dims.size() + 1 && shape.back() == 1) {
@@ -42,6 +27,20 @@ Tensor in_shape(const std::string& name, const Tensor& array, const Dims& dims) 
 }
 
 }  // namespace
+
+Tensor in_dtype(const std::string& name, const Tensor& array, DType dtype) {
+  if (array.dtype() == dtype) return array;
+  Tensor converted = cast(array, dtype);
+  if (dtypes::floats.contains(dtype) && array.dtype() != DType::float64) return converted;
+  const bool is_real = (dtypes::floats | dtypes::halves).contains(dtype);
+  const auto is_kept = [&](double given, double kept) {
+    return is_real ? std::isfinite(kept) || !std::isfinite(given) : given == kept;
+  };
+  const Reals given = to_reals(array), kept = to_reals(converted);
+  if (const auto lost = std::ranges::mismatch(given, kept, is_kept).in1; lost != given.end())
+    fail("'{}' holds {}, which the model's {} cannot hold", name, *lost, dtype);
+  return converted;
+}
 
 BatchFormat::BatchFormat(Graph model, const TrainOptions& options) {
   infer_shapes(model);

@@ -5,6 +5,10 @@
 
 namespace actorflow {
 
+/// An array in the dtype of the input that it feeds. A float may round, but an index, a class or a flag must
+/// stay what it is.
+Tensor in_dtype(const std::string& name, const Tensor& array, DType dtype);
+
 /// The arrays that a model and its loss take.
 class BatchFormat {
  public:

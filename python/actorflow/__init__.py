@@ -15,6 +15,7 @@ from .simulator import Prediction, Simulator, collective_us, measure_machine
 from .trace import Trace, read_trace
 from .train_options import Fault, TrainOptions
 from .trainer import Evaluation, FitResult, StepReport, Trainer
+from .tuning import TunedModel, TuningReport, tune
 
 __version__ = _native.version()
 
@@ -46,6 +47,8 @@ __all__ = [
     "Trace",
     "TrainOptions",
     "Trainer",
+    "TunedModel",
+    "TuningReport",
     "Unsupported",
     "Wire",
     "benchmark",
@@ -57,6 +60,7 @@ __all__ = [
     "open_dump",
     "profile",
     "read_trace",
+    "tune",
     "write_reference_dump",
 ]
 
