@@ -33,6 +33,11 @@ bool fits_bfloat16(const Facts& constant) {
                              [](float x) { return std::bit_cast<uint32_t>(x) << 16 == 0; });
 }
 
+bool may_round_factors(const Query& query) {
+  const std::vector<DType> wanted = wanted_dtypes(query.site, query.context.options.precision).inputs;
+  return has_bfloat16_dot() && wanted[0] == DType::bfloat16 && wanted[1] == DType::bfloat16;
+}
+
 std::vector<Form> input_storages(const Query& query, size_t port) {
   const ModelOptions& options = query.context.options;
   return storages(options, query.site.input(port), wanted_dtypes(query.site, options.precision).inputs[port]);

@@ -19,6 +19,9 @@ inline Precision required_precision(const ModelOptions& options) {
 /// Whether bfloat16 holds each of a float32 constant's values exactly.
 bool fits_bfloat16(const Facts& constant);
 
+/// Whether a node may multiply inputs 0 and 1 in bfloat16, however they are stored, and this processor can.
+bool may_round_factors(const Query& query);
+
 /// The dtypes, with their quantization, that are worth offering at a port of floats. The narrowest is last.
 std::vector<Form> input_storages(const Query& query, size_t port);
 std::vector<Form> output_storages(const Query& query, size_t port = 0);

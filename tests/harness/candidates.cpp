@@ -56,7 +56,8 @@ std::vector<Candidate> all_candidates(const Graph& graph, NodeId id, const Model
   }
   for (const Candidate& candidate : offered.usable) {
     const auto is_same = [&](const Candidate& other) {
-      return other.kernel == candidate.kernel && signature_text(other) == signature_text(candidate);
+      return other.kernel == candidate.kernel && other.cost == candidate.cost &&
+             signature_text(other) == signature_text(candidate);
     };
     if (std::ranges::none_of(all, is_same)) all.push_back(candidate);
   }

@@ -3,16 +3,17 @@
 
 #include "engine/kernels/cpu/attention_heads.hpp"
 #include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow::fused_attention {
 namespace {
 
-void attend(const Heads& heads, const Dropping& dropping, const Call& call, int64_t head,
-            const Integers& reaches, int64_t first_block, int64_t end_block) {
+void attend(const Heads& heads, Arithmetic arithmetic, const Dropping& dropping, const Call& call,
+            int64_t head, const Integers& reaches, int64_t first_block, int64_t end_block) {
   const auto input = [&](Port port) { return heads.matrix(call.input(port), port, head); };
-  const Panels key_panels(input(keys), heads.key_size, heads.key_count),
-      value_panels(input(values), heads.key_count, heads.value_size);
+  const Panels key_panels(input(keys), heads.key_size, heads.key_count, arithmetic),
+      value_panels(input(values), heads.key_count, heads.value_size, arithmetic);
   const Matrix<float> asking = input(queries), attended = heads.matrix(call.output(), result, head);
   const int64_t size = heads.block_size(), stride = round_up(heads.key_count, vector_lanes());
   const Scratch scratch(size * stride);
@@ -27,7 +28,7 @@ void attend(const Heads& heads, const Dropping& dropping, const Call& call, int6
   }
 }
 
-void attend_all(const Heads& heads, const Call& call) {
+void attend_all(const Heads& heads, Arithmetic arithmetic, const Call& call) {
   const Dropping dropping(heads, call);
   // Each part packs its head's keys, so a head is only cut where there are too few to go round.
   const int64_t blocks = divide_up(heads.query_count, heads.block_size()),
@@ -39,8 +40,8 @@ void attend_all(const Heads& heads, const Call& call) {
                  Reach reach(heads);
                  for (int64_t item = begin; item < end; ++item) {
                    const int64_t head = item / parts, part = item % parts;
-                   attend(heads, dropping, call, head, reach.of(call, head), part * blocks / parts,
-                          (part + 1) * blocks / parts);
+                   attend(heads, arithmetic, dropping, call, head, reach.of(call, head),
+                          part * blocks / parts, (part + 1) * blocks / parts);
                  }
                });
 }
@@ -48,11 +49,15 @@ void attend_all(const Heads& heads, const Call& call) {
 void offer_attention(Query& query) {
   const Site& site = query.site;
   if (!require_heads(query, site.output())) return;
+  // The backward pass works the weights out again in float32, and must find the same.
+  const Arithmetic arithmetic = may_round_factors(query) && !site.attributes().flag("trains")
+                                    ? Arithmetic::bfloat16
+                                    : Arithmetic::float32;
   for (const Layouts& layouts : layout_choices(site.rank(queries))) {
     Candidate candidate =
-        query.in_float32(attention_ns(site, 2), binds_with([layouts](const Site& real) -> Launch {
+        query.in_float32(attention_ns(site, 2), binds_with([layouts, arithmetic](const Site& real) -> Launch {
                            const Heads heads(real, real.output(), layouts);
-                           return heads.is_valid ? std::bind_front(attend_all, heads) : Launch();
+                           return heads.is_valid ? std::bind_front(attend_all, heads, arithmetic) : Launch();
                          }));
     for (size_t port : {queries, keys, values}) candidate.inputs[port].layout = layouts[port];
     candidate.outputs[0].layout = layouts[result];

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "engine/graph/graph.hpp"
+#include "engine/kernels/cpu/streamed_product.hpp"
+#include "engine/kernels/vector/bfloat16_words.hpp"
 #include "engine/kernels/vector/masks.hpp"
 #include "engine/kernels/vector/rows.hpp"
 
@@ -163,21 +165,32 @@ void Dropping::apply(Tile block, int64_t head, int64_t first, int64_t rows, int6
   }
 }
 
-Panels::Panels(Matrix<float> from, int64_t depth, int64_t columns)
-    : depth_(depth), width_(panel_width(columns)), packed_(depth * round_up(columns, width_)) {
+Panels::Panels(Matrix<float> from, int64_t depth, int64_t columns, Arithmetic arithmetic)
+    : arithmetic_(arithmetic),
+      words_(divide_up(depth, word_depth(arithmetic))),
+      width_(panel_width(columns)),
+      packed_(words_ * round_up(columns, width_)) {
   for (int64_t at = 0; at < columns; at += width_) {
-    pack_panel(packed_.data() + at * depth, width_, &from(0, at), from.row_stride, from.column_stride, depth,
-               std::min(width_, columns - at));
+    pack_panel(arithmetic, packed_.data() + at * words_, width_,
+               {&from(0, at), from.row_stride, from.column_stride}, depth, std::min(width_, columns - at));
   }
 }
 
 void Panels::multiply(Matrix<float> to, Matrix<float> from, int64_t rows, int64_t depth,
                       int64_t columns) const {
+  const int64_t words = divide_up(depth, word_depth(arithmetic_));
+  std::optional<Scratch> rounded;
+  if (arithmetic_ == Arithmetic::bfloat16) {
+    round_to_words({rounded.emplace(rows * words).data(), 1, words}, {from.data, 1, from.row_stride}, depth,
+                   rows);
+    from = {rounded->data(), words};
+  }
   for (int64_t at = 0; at < columns; at += width_) {
-    multiply_panel({.a = {from.data, from.row_stride},
+    multiply_panel({.arithmetic = arithmetic_,
+                    .a = {from.data, from.row_stride},
                     .rows = rows,
-                    .run_length = depth,
-                    .b = packed_.data() + at * depth_,
+                    .run_length = words,
+                    .b = packed_.data() + at * words_,
                     .b_stride = width_,
                     .columns = std::min(width_, columns - at),
                     .c = {to.data + at, to.row_stride}});

@@ -101,13 +101,14 @@ class Dropping {
 /// A matrix as panels, one after another.
 class Panels {
  public:
-  Panels(Matrix<float> from, int64_t depth, int64_t columns);
+  Panels(Matrix<float> from, int64_t depth, int64_t columns, Arithmetic arithmetic = Arithmetic::float32);
 
-  /// Multiplies by a top left part of the matrix.
+  /// Multiplies by a top left part of the matrix. Its depth is whole words, or all.
   void multiply(Matrix<float> to, Matrix<float> from, int64_t rows, int64_t depth, int64_t columns) const;
 
  private:
-  int64_t depth_, width_;
+  Arithmetic arithmetic_;
+  int64_t words_, width_;
   Scratch packed_;
 };
 

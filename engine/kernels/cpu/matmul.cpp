@@ -5,6 +5,7 @@
 #include "engine/kernels/cpu/streamed_product.hpp"
 #include "engine/kernels/product_node.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/tensor/strided.hpp"
 
 namespace actorflow {
@@ -84,8 +85,8 @@ std::pair<Stack, Stack> stacks_of(const Site& site) {
   return {a, b};
 }
 
-Bind prepare_streamed(const Site& nominal) {
-  return [epilogue = std::make_shared<const Epilogue>(nominal)](const Site& site) -> Launch {
+Bind prepare_streamed(Arithmetic arithmetic, const Site& nominal) {
+  return [arithmetic, epilogue = std::make_shared<const Epilogue>(nominal)](const Site& site) -> Launch {
     const auto [a, b] = stacks_of(site);
     const Shape batch = to_shape(broadcast(to_dims(a.batch), to_dims(b.batch)));
     if (a.columns == 0 || !epilogue->fits(site, count_of(batch) * a.rows * b.columns) ||
@@ -95,19 +96,22 @@ Bind prepare_streamed(const Site& nominal) {
     const StridedLoop<2> pairs(batch, {broadcast_strides(a.batch, batch), broadcast_strides(b.batch, batch)});
     return [=](const Call& call) {
       const Finish finish = epilogue->finish(call, b.columns);
-      parallel_for(
-          pairs.count(), packed_product_ns(static_cast<double>(a.rows), a.columns, b.columns),
-          [&](int64_t begin, int64_t end) {
-            for (int64_t item = begin; item < end; ++item) {
-              pairs.run(item, item + 1, [&](auto at, int64_t) {
-                const Matrix<float> result{call.output().data<float>() + item * a.rows * b.columns,
-                                           b.columns};
-                multiply_streamed(
-                    {a.rows, b.columns, a.columns, a.matrix(call, at[0]), b.matrix(call, at[1]), result},
-                    finish.at(item * a.rows, 0), *epilogue, divide_up(parallel_width(), pairs.count()));
-              });
-            }
-          });
+      parallel_for(pairs.count(), packed_product_ns(static_cast<double>(a.rows), a.columns, b.columns),
+                   [&](int64_t begin, int64_t end) {
+                     for (int64_t item = begin; item < end; ++item) {
+                       pairs.run(item, item + 1, [&](auto at, int64_t) {
+                         const Matrix<float> result{call.output().data<float>() + item * a.rows * b.columns,
+                                                    b.columns};
+                         const MatrixProduct<float> product{
+                             a.rows, b.columns, a.columns, a.matrix(call, at[0]), b.matrix(call, at[1]),
+                             result};
+                         if (arithmetic == Arithmetic::bfloat16)
+                           return multiply_rounded(product, finish.at(item * a.rows, 0), *epilogue);
+                         multiply_streamed(product, finish.at(item * a.rows, 0), *epilogue,
+                                           divide_up(parallel_width(), pairs.count()));
+                       });
+                     }
+                   });
     };
   };
 }
@@ -128,9 +132,15 @@ void offer_streamed(Query& query) {
   const Stack b(site, 1);
   const double sums = site.output().nominal_count(),
                rows = sums / static_cast<double>(std::max<int64_t>(b.columns, 1));
-  query.offer(query.in_float32(packed_product_ns(rows, b.rows, b.columns) + epilogue.element_ns() * sums +
-                                   traffic_ns(4 * site.input(1).nominal_count()),
-                               prepare_streamed));
+  const auto offer = [&](Arithmetic arithmetic, double copied) {
+    query.offer(query.in_float32(packed_product_ns(rows, b.rows, b.columns, arithmetic) +
+                                     epilogue.element_ns() * sums + traffic_ns(4 * copied),
+                                 std::bind_front(prepare_streamed, arithmetic)));
+  };
+  offer(Arithmetic::float32, site.input(1).nominal_count());
+  // Rounding reads all of both factors before the product does.
+  if (may_round_factors(query))
+    offer(Arithmetic::bfloat16, 2 * (site.input(0).nominal_count() + site.input(1).nominal_count()));
 }
 
 const KernelRegistration registration{

@@ -3,6 +3,7 @@
 #include "engine/kernels/cost.hpp"
 #include "engine/kernels/cpu/packed_product.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/kernels/vector/bfloat16_words.hpp"
 #include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -36,19 +37,22 @@ void fetch_next_panel(PanelProduct& part, const Product& whole, int64_t done, in
   }
 }
 
-// Many rows share the cost of packing all of B first, and then run as they would on constant weights.
-void pack_and_multiply(const Product& product, const Finish& finish, const Epilogue& epilogue) {
-  const auto [rows, columns, depth, a, b, result, accumulates] = product;
-  const int64_t width = panel_width(columns), panels = divide_up(columns, width);
-  const Scratch packed(panels * depth * width);
+// Packs all of B, and then runs as on constant weights. `a` is in the words of the arithmetic.
+void pack_and_multiply(const Product& product, Arithmetic arithmetic, const Rows& a, const Finish& finish,
+                       const Epilogue& epilogue) {
+  const auto [rows, columns, depth, unpacked, b, result, accumulates] = product;
+  const int64_t width = panel_width(columns), panels = divide_up(columns, width),
+                words = divide_up(depth, word_depth(arithmetic));
+  const Scratch packed(panels * words * width);
   parallel_for(panels, traffic_ns(8.0 * static_cast<double>(depth * width)), [&](int64_t begin, int64_t end) {
     for (int64_t at = begin * width; at < end * width; at += width)
-      pack_panel(packed.data() + at * depth, width, &b(0, at), b.row_stride, b.column_stride, depth,
+      pack_panel(arithmetic, packed.data() + at * words, width, b.from(0, at), depth,
                  std::min(width, columns - at));
   });
-  multiply({.a = {a.data, a.row_stride},
+  multiply({.arithmetic = arithmetic,
+            .a = a,
             .rows = rows,
-            .run_length = depth,
+            .run_length = words,
             .panels = packed.data(),
             .width = width,
             .columns = columns,
@@ -116,11 +120,34 @@ void multiply_here(const Product& product, const Finish& finish) {
   }
 }
 
+void pack_panel(Arithmetic arithmetic, float* panel, int64_t width, Matrix<const float> from, int64_t depth,
+                int64_t columns) {
+  if (arithmetic == Arithmetic::float32)
+    return pack_panel(panel, width, from.data, from.row_stride, from.column_stride, depth, columns);
+  if (columns < width) std::fill_n(panel, divide_up(depth, 2) * width, 0.F);
+  round_to_words({panel, width}, from, depth, columns);
+}
+
+void multiply_rounded(const Product& product, const Finish& finish, const Epilogue& epilogue) {
+  constexpr int64_t strip = 64;
+  const int64_t words = divide_up(product.depth, 2);
+  const Scratch a(product.rows * words);
+  parallel_for(divide_up(product.rows, strip), traffic_ns(8.0 * static_cast<double>(strip * product.depth)),
+               [&](int64_t begin, int64_t end) {
+                 for (int64_t row = begin * strip; row < end * strip; row += strip) {
+                   round_to_words({a.data() + row * words, 1, words}, product.a.from(row, 0).transposed(),
+                                  product.depth, std::min(strip, product.rows - row));
+                 }
+               });
+  pack_and_multiply(product, Arithmetic::bfloat16, {a.data(), words}, finish, epilogue);
+}
+
 void multiply_streamed(const Product& product, const Finish& finish, const Epilogue& epilogue,
                        int64_t threads) {
   const auto [rows, columns, depth, a, b, result, accumulates] = product;
+  // Many rows share the cost of packing all of B first.
   if (rows > max_tile_rows && a.column_stride == 1 && depth * columns <= max_packed_floats)
-    return pack_and_multiply(product, finish, epilogue);
+    return pack_and_multiply(product, Arithmetic::float32, {a.data, a.row_stride}, finish, epilogue);
   const auto [height, width] = tile_size(product, threads);
   const int64_t across = divide_up(columns, width);
   parallel_for(divide_up(rows, height) * across, packed_product_ns(static_cast<double>(height), depth, width),

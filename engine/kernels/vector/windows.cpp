@@ -15,20 +15,38 @@ void depthwise_floats(const WindowLine& line, const float* weights, const Finish
   any_depthwise<FloatDot>(line, weights, finish);
 }
 
-template <class Combine, class Scale>
-HWY_INLINE void pool(WindowLine line, float identity, const Combine& combine, const Scale& scale) {
+// Several vectors of channels at a time, which share the loops over the window.
+template <int Vectors, class Combine, class Scale>
+HWY_INLINE void pool_vectors(const WindowLine& line, float identity, const Combine& combine,
+                             const Scale& scale) {
+  constexpr int64_t step = Vectors * lanes;
   for (int64_t pixel = 0; pixel < line.out_width; ++pixel) {
     const int64_t left = pixel * line.stride - line.pad, begin = std::max<int64_t>(left, 0),
                   end = std::min(left + line.kernel, line.width);
-    for (int64_t at = 0; at < line.channels; at = next_vector(at, line.channels)) {
-      V result = splat(identity);
+    for (int64_t next = 0; next < line.channels; next += step) {
+      const int64_t at = std::min(next, line.channels - step);  // The last step overlaps the one before it.
+      V results[Vectors];
+      HWY_UNROLL(4)
+      for (V& result : results) result = splat(identity);
       for (int64_t y = 0; y < line.lines; ++y) {
-        for (int64_t x = begin; x < end; ++x)
-          result = combine(result, hn::LoadU(d, line.start_of(y) + x * line.channels + at));
+        const float* from = line.start_of(y) + begin * line.channels + at;
+        for (int64_t x = begin; x < end; ++x, from += line.channels) {
+          HWY_UNROLL(4)
+          for (int v = 0; v < Vectors; ++v) results[v] = combine(results[v], hn::LoadU(d, from + v * lanes));
+        }
       }
-      hn::StoreU(scale(result, pixel), d, line.output + pixel * line.channels + at);
+      HWY_UNROLL(4)
+      for (int v = 0; v < Vectors; ++v)
+        hn::StoreU(scale(results[v], pixel), d, line.output + pixel * line.channels + at + v * lanes);
     }
   }
+}
+
+template <class Combine, class Scale>
+HWY_INLINE void pool(WindowLine line, float identity, const Combine& combine, const Scale& scale) {
+  if (line.channels >= 4 * lanes) return pool_vectors<4>(line, identity, combine, scale);
+  if (line.channels >= 2 * lanes) return pool_vectors<2>(line, identity, combine, scale);
+  pool_vectors<1>(line, identity, combine, scale);
 }
 
 void pool_maxima(const WindowLine& line) {

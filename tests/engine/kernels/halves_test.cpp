@@ -5,6 +5,7 @@
 
 #include "engine/kernels/vector/arithmetic.hpp"
 #include "engine/tensor/cast.hpp"
+#include "harness/candidates.hpp"
 #include "harness/plans.hpp"
 #include "harness/targets.hpp"
 
@@ -28,6 +29,32 @@ TEST_CASE("a matmul multiplies half-precision weights as they are stored", "[ker
                 {g.op("Add", {g.op("Add", {product, g.weight({columns})}), g.random({rows, columns})})})});
   check_ran({"matmul.packed"}, check_target(g, {.precision = precision}, tolerance));
   CHECK(size_of(Planned(g, {.precision = precision}).node("layer").inputs[1].dtype) == 2);
+}
+
+TEST_CASE("a matmul of two computed factors rounds both to bfloat16", "[kernels]") {
+  const int64_t transposes_a = GENERATE(0, 1), transposes_b = GENERATE(0, 1);
+  const auto [rows, depth, columns] = GENERATE(
+      std::array<int64_t, 3>{70, 135, 83}, std::array<int64_t, 3>{1, 1, 5}, std::array<int64_t, 3>{3, 2, 1});
+  // These are exact in bfloat16, so only a result that is stored in it is rounded.
+  const auto factor = [](const Shape& shape) {
+    return cast(cast(noise(shape, shape[0]), DType::bfloat16), DType::float32);
+  };
+  TestGraph g;
+  g.gives({g.op("Gemm",
+                {g.fed(factor(transposes_a != 0 ? Shape{depth, rows} : Shape{rows, depth})),
+                 g.fed(factor(transposes_b != 0 ? Shape{columns, depth} : Shape{depth, columns}))},
+                {{"transA", transposes_a}, {"transB", transposes_b}})});
+  check_ran({"matmul.streamed"},
+            check_candidates(proposed(g), inputs_in_order(g), {.precision = Precision::bf16}, 1e-2));
+}
+
+TEST_CASE("attention multiplies in bfloat16", "[kernels]") {
+  TestGraph g;
+  const Wire scores = g.op("MatMul", {g.random({2, 3, 51, 9}), g.random({2, 3, 9, 71})});
+  g.gives(
+      {g.op("MatMul", {g.op("Softmax", {g.op("Mul", {scores, g.scalar(0.3F)})}), g.random({2, 3, 71, 20})})});
+  check_ran({"attention.blocked"},
+            check_candidates(proposed(g), inputs_in_order(g), {.precision = Precision::bf16}, tolerance));
 }
 
 TEST_CASE("convolutions, pools and norms read and write half precision", "[kernels]") {
