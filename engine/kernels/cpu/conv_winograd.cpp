@@ -8,6 +8,7 @@
 #include "engine/kernels/cpu/packed_product.hpp"
 #include "engine/kernels/cpu/winograd_repair.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/kernels/storage.hpp"
 #include "engine/kernels/vector/winograd.hpp"
 #include "engine/ops/long_sums.hpp"
 #include "engine/threads/loop_meter.hpp"
@@ -228,8 +229,10 @@ void offer_winograd(Query& query, int m) {
       return bind_winograd(real, m, epilogue);
     };
   };
+  // Where the multipliers are fast enough for bfloat16 to compete, the transforms take a larger share.
+  const double slowdown = may_round_factors(query) ? 1.5 : 1;
   Candidate candidate = query.in_float32(
-      winograd_ns(conv, m) + Epilogue(site).element_ns() * site.output().nominal_count(), prepare);
+      slowdown * winograd_ns(conv, m) + Epilogue(site).element_ns() * site.output().nominal_count(), prepare);
   set_layouts(candidate, site, Layout::nhwc(),
               Layout({0, 1, 2, 3}, {{0, static_cast<int16_t>(vector_lanes())}}));
   query.offer(std::move(candidate));
@@ -266,7 +269,7 @@ double winograd_ns(const ImageConvolution& conv, int m) {
                            : tiles + weight_transform * divide_up(tiles, block_tiles);
   const int64_t multiplications =
       conv.channels * filters * rows + tile_transform * tiles * (conv.channels + filters);
-  return arithmetic_ns(2.0 * (m + 2) * (m + 2) * static_cast<double>(multiplications), 0.6);
+  return arithmetic_ns(2.0 * (m + 2) * (m + 2) * static_cast<double>(multiplications), 0.8);
 }
 
 Launch bind_winograd(const Site& site, int m, const std::shared_ptr<const Epilogue>& epilogue) {
