@@ -9,9 +9,10 @@
 namespace actorflow {
 namespace {
 
-std::vector<Form> storages(const ModelOptions& options, const Facts& facts, DType wanted) {
+std::vector<Form> storages(const Query& query, const Facts& facts, DType wanted) {
+  const ModelOptions& options = query.context.options;
   if (options.target != Target::cpu || facts.value) return {Form()};
-  if (facts.rounded_to && wanted != DType::float16) return {*facts.rounded_to};
+  if (facts.rounded_to && !pinned_dtype(query.site.node())) return {*facts.rounded_to};
   if (!dtypes::halves.contains(wanted)) return {Form()};
   if (facts.dtype != DType::float32 || wanted != DType::bfloat16) return {Form{wanted}};
   // Only a product gains from it, and in training those round their factors themselves.
@@ -40,13 +41,12 @@ bool may_round_factors(const Query& query) {
 
 std::vector<Form> input_storages(const Query& query, size_t port) {
   const ModelOptions& options = query.context.options;
-  return storages(options, query.site.input(port), wanted_dtypes(query.site, options.precision).inputs[port]);
+  return storages(query, query.site.input(port), wanted_dtypes(query.site, options.precision).inputs[port]);
 }
 
 std::vector<Form> output_storages(const Query& query, size_t port) {
   const ModelOptions& options = query.context.options;
-  return storages(options, query.site.output(port),
-                  wanted_dtypes(query.site, options.precision).outputs[port]);
+  return storages(query, query.site.output(port), wanted_dtypes(query.site, options.precision).outputs[port]);
 }
 
 void offer_in_each_storage(Query& query, const Candidate& candidate, const std::vector<size_t>& input_ports) {

@@ -3,7 +3,8 @@
 #include "engine/graph/graph.hpp"
 #include "engine/options.hpp"
 
-// The passes that let a quantised model run on integers. They only act on inference for the CPU.
+// The passes that let a quantised model run on integers. They only act on inference for the CPU, and not
+// under float16, which would round the scales.
 namespace actorflow {
 
 /// Replaces each QuantizeLinear and DequantizeLinear pair by one FakeQuantize, and each pair of Casts through
@@ -19,7 +20,7 @@ bool quantize_products(Graph& graph, const ModelOptions& options);
 bool store_rounded(Graph& graph, const ModelOptions& options);
 
 inline bool reads_quantization(const ModelOptions& options) {
-  return options.target == Target::cpu && !options.training;
+  return options.target == Target::cpu && !options.training && options.precision != Precision::fp16;
 }
 
 /// For each value, the narrower type that holds it exactly, if the graph shows one. `inputs` gives the same

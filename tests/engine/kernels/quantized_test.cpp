@@ -241,6 +241,19 @@ TEST_CASE("a rounding that no integer kernel uses still rounds", "[kernels]") {
   check_exactly(g, {"tiles"});
 }
 
+TEST_CASE("a quantised model takes a precision, and a pin") {
+  QuantizedGraph g;
+  const Wire first = g.rounded(g.conv(g.rounded(g.random({1, 16, 6, 6})), {16, 16, 1, 1}, {}, "first"));
+  g.gives({g.rounded(g.conv(first, {16, 16, 1, 1}, {}, "second"))});
+  const Tensor expected = Planned(g).outputs[0];
+  const Planned pinned(g, {.fix_precision = {{"first", "float32"}}});
+  CHECK(identical(pinned.outputs[0], expected));
+  CHECK(pinned.node("first").provider == "tuned");
+  CHECK(pinned.node("second").op == "QuantizedConv");
+  CHECK(identical(Planned(g, {.precision = Precision::bf16}).outputs[0], expected));
+  CHECK(relative_error(Planned(g, {.precision = Precision::fp16}).outputs[0], expected) < 0.05);
+}
+
 TEST_CASE("weights in blocks stay packed", "[kernels]") {
   const DType dtype = GENERATE(DType::int4, DType::uint4, DType::int8);
   const auto [rows, depth, columns, block] =
