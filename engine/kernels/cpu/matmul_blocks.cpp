@@ -65,6 +65,8 @@ class BlockMatMul {
     const Tile sums{scratch.data(), width};
     const StoredFinish finish = epilogue.stored_finish(call, columns).at(row, column);
     const int64_t count = std::min(width, columns - column), first_block = column * format.blocks;
+    const StoredTile result = StoredTile(call.output(), columns).at(row, column);
+    finish.fetch(result, rows, count);
     multiply_block_panel(
         {.format = format,
          .a = a,
@@ -78,7 +80,7 @@ class BlockMatMul {
          .columns = count,
          .bias = finish.bias,
          .c = sums});
-    epilogue.store(StoredTile(call.output(), columns).at(row, column), sums, rows, count, finish);
+    epilogue.store(result, sums, rows, count, finish);
   }
 };
 

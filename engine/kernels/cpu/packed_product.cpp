@@ -23,15 +23,6 @@ constexpr int64_t cached_floats = 128 << 10;
 constexpr int64_t shallow_depth = 128;
 int64_t unfinished_rows(int64_t depth) { return (depth <= shallow_depth ? 4 : 16) * rows_per_pass; }
 
-void fetch(const StoredTile& tile, int64_t rows, int64_t columns) {
-  constexpr int64_t cache_line = 64;
-  const int64_t size = size_of(tile.dtype);
-  for (int64_t row = 0; tile && row < rows; ++row) {
-    for (int64_t at = 0; at < columns * size; at += cache_line)
-      __builtin_prefetch(tile.data + row * tile.stride * size + at);
-  }
-}
-
 // A vector of words whose bytes are all 1. As a panel with no stride, it sums the rows.
 constexpr auto byte_ones = [] {
   std::array<float, 16> words{};
@@ -114,7 +105,7 @@ class Multiplier {
     const int64_t height = round_up(
         divide_up(block.rows, divide_up(block.rows, unfinished_rows(whole_.depth()))), rows_per_pass);
     const int32_t* row_sums = whole_.zero_points == nullptr ? nullptr : sum_rows(block);
-    const bool fetches = whole_.depth() <= shallow_depth && whole_.rows * whole_.columns > cached_floats;
+    const bool fetches = whole_.rows * whole_.columns * size_of(whole_.c.dtype) > cached_floats;
     const Scratch sums(height * whole_.width);
     StoredFinish finish = whole_.finish.at(block.first_row, block.column);
     StoredTile result = whole_.c.at(block.first_row, block.column);
@@ -122,8 +113,7 @@ class Multiplier {
     part.finish.bias = finish.bias;
     for (int64_t done = 0; done < block.rows; done += height) {
       part.rows = std::min(height, block.rows - done);
-      if (fetches) fetch(finish.residual, part.rows, part.columns);
-      if (fetches) fetch(result, part.rows, part.columns);
+      if (fetches) finish.fetch(result, part.rows, part.columns);
       multiply_in_slices(part);
       if (row_sums != nullptr)
         subtract_zero_points(part.c, part.rows, part.columns, row_sums + done,

@@ -170,6 +170,17 @@ HWY_EXPORT(finish_tile);
 HWY_EXPORT(scale_all);
 HWY_EXPORT(subtract_products);
 
+void StoredFinish::fetch(const StoredTile& result, int64_t rows, int64_t columns) const {
+  constexpr int64_t cache_line = 64;
+  for (const StoredTile* tile : {&residual, &result}) {
+    const int64_t size = size_of(tile->dtype);
+    for (int64_t row = 0; *tile && row < rows; ++row) {
+      for (int64_t at = 0; at < columns * size; at += cache_line)
+        __builtin_prefetch(tile->data + row * tile->stride * size + at);
+    }
+  }
+}
+
 void scale_columns(StoredFinish& finish, float* memory, const ColumnScaling& scaling, float unit) {
   float *factors = memory + scaling.columns, *addends = factors + scaling.columns;
   HWY_DYNAMIC_DISPATCH(scale_all)(memory, factors, addends, scaling, unit);

@@ -24,6 +24,10 @@ struct StoredFinish {
     return result.quantization ? result.quantization.scale : 1;
   }
 
+  /// Asks for the cache lines of the residual and the result, so that they are there by the time that the
+  /// sums are.
+  void fetch(const StoredTile& result, int64_t rows, int64_t columns) const;
+
   /// The same for the part of the result that starts at a row and a column.
   StoredFinish at(int64_t row, int64_t column) const {
     const auto from_column = [column](const float* list) { return list == nullptr ? list : list + column; };
