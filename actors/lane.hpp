@@ -22,6 +22,8 @@ struct LoadedGraph {
   TracedPlan traced;
   /// The supervisor of each subgraph, by node and attribute.
   std::map<std::pair<NodeId, std::string>, SupervisorActor> subgraphs;
+  /// The highest global step of the runs that have finished. It is not kept in training.
+  std::atomic<uint64_t> finished_step = 0;
 };
 
 /// One set of node actors and one arena, for one run at a time. The supervisor changes it only while its

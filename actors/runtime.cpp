@@ -213,6 +213,13 @@ void SupervisedGraph::submit(std::vector<Tensor> inputs, const RunOptions& optio
                    Submit{std::move(inputs), options, std::move(hand_over)});
 }
 
+Tensor SupervisedGraph::variable(const std::string& name) const {
+  // Runs overlap, each with a step of its own, so the global step is not stored with the other variables.
+  if (name == global_step_name && plan_->graph.find_node(name) != absent)
+    return Tensor::list(std::vector{loaded_->finished_step.load()});
+  return plan_->variables->read(name).clone();
+}
+
 uint64_t SupervisedGraph::set_dump(std::shared_ptr<Dumping> dumping) const {
   Latch is_set;
   uint64_t next_step = 0;

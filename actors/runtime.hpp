@@ -74,6 +74,9 @@ class SupervisedGraph {
   /// `done` is called on the pool, and must not throw.
   void submit(std::vector<Tensor> inputs, const RunOptions& options, std::function<void(Outcome)> done) const;
 
+  /// A copy of a variable's value after the last run that finished.
+  Tensor variable(const std::string& name) const;
+
   /// Ends the dump in progress, if any, and begins the one that `change` makes of its options.
   void change_dump(const std::function<void(DumpOptions&)>& change, std::string_view engine_version) const;
   void flush_dump() const;

@@ -106,6 +106,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   void on(Finished finished) {
     Lane& lane = *lanes_[finished.lane];
     if (assigns_variables_) plan().variables->settle(!finished.outcome.error);
+    if (lane.moment.rank == nullptr && lane.moment.step > loaded_->finished_step)
+      loaded_->finished_step.store(lane.moment.step, std::memory_order_release);
     if (lane.moment.rank != nullptr && !lane.request.parent) turns_.end_backward(finished.outcome.error);
     idle_lanes_.push_back(finished.lane);
     reply(std::exchange(lane.request, {}), std::move(finished.outcome));

@@ -133,7 +133,7 @@ Inputs Model::with_random_inputs(Inputs given, uint64_t seed) const {
   return given;
 }
 
-Tensor Model::variable(const std::string& name) const { return graph_->plan().variables->read(name).clone(); }
+Tensor Model::variable(const std::string& name) const { return graph_->variable(name); }
 
 void Model::start_dump(const DumpOptions& options) const {
   graph_->change_dump([&](DumpOptions& current) { current = options; }, version());

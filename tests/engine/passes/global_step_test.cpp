@@ -74,6 +74,25 @@ TEST_CASE("each graph counts its own steps from 0, and a result carries the grap
   CHECK(first.run(one).global_step == 3);
 }
 
+TEST_CASE("the global step variable holds the step of the last run") {
+  const Engine engine({.threads = 2});
+  const Model model = engine.load(negation());
+  const auto step = [&] { return *model.variable("ge_global_step").data<uint64_t>(); };
+  CHECK(format_as(model.variable("ge_global_step")) == "uint64[1]");
+  CHECK(step() == 0);
+  for (uint64_t run = 0; run < 3; ++run) {
+    model.run(one);
+    CHECK(step() == run);
+  }
+  std::vector<std::future<Result>> overlapping(8);
+  for (auto& run : overlapping) run = model.submit(one);
+  for (auto& run : overlapping) run.get();
+  CHECK(step() == 10);
+
+  const Model offline = engine.load(negation(), {.graph_options = {{"ge.runFlag", "0"}}});
+  CHECK_THROWS_WITH(offline.variable("ge_global_step"), ContainsSubstring("no variable 'ge_global_step'"));
+}
+
 TEST_CASE("a graph can read the global step, and random numbers follow it") {
   GraphBuilder b;
   b.output("step", b.variable("ge_global_step", Tensor::zeros(DType::uint64, {1})));
