@@ -1,4 +1,4 @@
-// The trace format, which docs/traces.md describes.
+// The trace format, which docs/formats.md describes.
 #pragma once
 
 #include <span>

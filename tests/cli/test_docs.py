@@ -1,7 +1,8 @@
-"""The examples in the README and the docs run as they are written, on a small model and its data."""
+"""The examples in the README and the docs run as they are written, on the digits sample or a small model."""
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,20 +15,36 @@ from training_harness import Network, job_of
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These need PyTorch, a GPU, ONNX Runtime or a file of the reader's own, or only show a command's form.
-LEFT_OUT = re.compile(r"torch|cuda|reference_dump|--fit|\[--|MODEL|TRACE|DUMP_A")
+LEFT_OUT = re.compile(r"torch|cuda|reference_dump|resnet|--fit|\[--|MODEL|TRACE|DUMP_A")
+# What these print depends on the processor.
+NOT_COMPARED = {"explain", "profile"}
+# A command, with its continuation lines, and the indented lines that follow it up to the next one.
+EXAMPLE = re.compile(
+    r"^ {4}(\$ )?(?:build/)?actorflow ((?:.*\\\n)*.*)\n((?:\n? {4}(?!\$ |(?:build/)?actorflow ).*\n)*)", re.M
+)
 PRELUDE = """
 import actorflow, numpy as np, onnx
 engine = actorflow.Engine()
-x = images = np.load("x.npy")
-classes, inputs = np.zeros(len(x), np.int64), {"x": x}
+x = np.load("x.npy")
 """
 
 
 def commands_in(text):
-    lines = re.findall(r"^ {4}(?:build/)?actorflow ((?:.*\\\n)*.*)", text, re.M)
+    """Each command's words, and the output that the page shows for it."""
     return [
-        shlex.split(line.replace("\\\n", ""), comments=True) for line in lines if not LEFT_OUT.search(line)
+        (shlex.split(line.replace("\\\n", ""), comments=True), shown if prompt else "")
+        for prompt, line, shown in EXAMPLE.findall(text)
+        if not LEFT_OUT.search(line)
     ]
+
+
+def status_of(shown):
+    return 2 if "actorflow: " in shown else 1 if "First difference" in shown else 0
+
+
+def without_numbers(text):
+    number = r"\b[0-9a-f]{16}\b|-?\d[\d.]*(e[-+]\d+)?"
+    return [" ".join(re.sub(number, "#", line).split()) for line in text.splitlines()]
 
 
 def programs_in(text):
@@ -50,6 +67,7 @@ def folder(tmp_path):
     np.save(tmp_path / "x.npy", samples)
     for trace in "run", "after":
         call("run", job.model, "--trace", tmp_path / f"{trace}.trace")
+    shutil.copytree(ROOT / "samples/digits", tmp_path, dirs_exist_ok=True)
     (tmp_path / "samples").symlink_to(ROOT / "samples")
     return tmp_path
 
@@ -58,8 +76,11 @@ def folder(tmp_path):
     "page", [page for page in PAGES if commands_in(page.read_text())], ids=lambda page: page.name
 )
 def test_commands(folder, page):
-    for words in commands_in(page.read_text()):
-        call(*words, cwd=folder)
+    for words, shown in commands_in(page.read_text()):
+        process = call(*words, cwd=folder, status=status_of(shown))
+        if words[0] not in NOT_COMPARED:
+            printed = without_numbers(process.stdout + process.stderr)
+            assert set(without_numbers(shown)) - {"", "..."} <= set(printed), words
 
 
 @pytest.mark.parametrize(
@@ -77,7 +98,14 @@ def test_the_sample_of_many_models():
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def anchors_of(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\(([\w./]+)[#)]", page.read_text()):
-        assert (page.parent / target).exists(), target
+    for path, anchor in re.findall(r"\]\(([\w./]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors_of(target), f"{path}#{anchor}"

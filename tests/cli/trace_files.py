@@ -1,4 +1,4 @@
-"""Writes traces with known times, byte by byte as docs/traces.md gives the format."""
+"""Writes traces with known times, byte by byte as docs/formats.md gives the format."""
 
 import struct
 
