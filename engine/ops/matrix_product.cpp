@@ -7,6 +7,7 @@
 #include "engine/ops/arithmetic.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/long_sums.hpp"
+#include "engine/ops/onednn_isa.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -87,15 +88,9 @@ void multiply_bytes_in_library(const ByteProduct& block) {
                                  result.row_stride, &no_offset));
 }
 
-bool has_vnni() {
-  static const dnnl_cpu_isa_t isa = dnnl_get_effective_cpu_isa();
-  const auto includes = [](dnnl_cpu_isa_t wanted) { return (isa & wanted) == wanted; };
-  return includes(dnnl_cpu_isa_avx512_core_vnni) || includes(dnnl_cpu_isa_avx2_vnni);
-}
-
 void multiply_block(const ByteProduct& block) {
   if (block.rows * block.columns * block.depth < min_library_work) return multiply_plainly(block);
-  if (has_vnni()) return multiply_bytes_in_library(block);
+  if (onednn_uses_vnni()) return multiply_bytes_in_library(block);
   // Other processors add pairs of products in 16 bits, which only suffice if the top bit goes separately.
   std::vector<uint8_t> bits(block.rows * block.depth);
   ByteProduct part = block;

@@ -1,149 +1,78 @@
-// Any other convolution, transposed ones too, on oneDNN. It runs on the engine's pool.
-#include <oneapi/dnnl/dnnl_threadpool.h>
+// Convolution on oneDNN: any in float32, transposed ones too, and those of images in int8 and bfloat16.
+#include <algorithm>
 
-#include <map>
-#include <mutex>
-#include <oneapi/dnnl/dnnl.hpp>
-#include <oneapi/dnnl/dnnl_threadpool.hpp>
-
-#include "engine/kernels/epilogue.hpp"
+#include "engine/kernels/cpu/onednn_product.hpp"
 #include "engine/kernels/product_node.hpp"
-#include "engine/kernels/scratch.hpp"
-#include "engine/ops/long_sums.hpp"
-#include "engine/threads/parallel.hpp"
 
 namespace actorflow {
 namespace {
 
 using dnnl::memory;
 
-// oneDNN cuts its work, and sometimes its sums, by the thread count. So it is always told the machine's
-// cores, and its bits do not depend on how many threads really work.
-class SharedPool final : public dnnl::threadpool_interop::threadpool_iface {
- public:
-  SharedPool() { dnnl_threadpool_interop_set_max_concurrency(available_cores()); }
-
-  int get_num_threads() const override { return available_cores(); }
-  bool get_in_parallel() const override { return is_inside; }
-  uint64_t get_flags() const override { return 0; }
-  void wait() override {}
-  void parallel_for(int count, const std::function<void(int, int)>& body) override {
-    actorflow::parallel_for(count, detail::min_fork_ns, [&](int64_t begin, int64_t end) {
-      is_inside = true;
-      for (auto part = static_cast<int>(begin); part < end; ++part) body(part, count);
-      is_inside = false;
-    });
-  }
-
- private:
-  static inline thread_local bool is_inside = false;
-};
-
-const dnnl::engine& cpu() {
-  static const auto* engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return *engine;
+memory::desc channels_last(const Shape& shape, DType dtype) {
+  return onednn::strided(shape, dtype, Layout::nhwc(shape.size()).strides(shape));
 }
 
-memory::desc floats(const Shape& shape, const Strides& strides) {
-  return {shape, memory::data_type::f32, strides};
-}
-memory::desc channels_last(const Shape& shape) {
-  return floats(shape, Layout::nhwc(shape.size()).strides(shape));
+// The filters first and the channels last.
+std::vector<int> filter_order(const Site& site) {
+  return site.rank(1) == 4 ? std::vector{0, 2, 3, 1} : std::vector{0, 2, 1};
 }
 
 // As groups, filters, channels and taps. ONNX stores a transposed convolution's channels before its filters.
-memory::desc stored_weights(const Site& site) {
+memory::desc stored_weights(const Site& site, Arithmetic arithmetic) {
   Shape shape = site.input(1).nominal_shape();
+  Strides strides = arithmetic == Arithmetic::float32
+                        ? row_major_strides(shape)
+                        : onednn::weight_strides(arithmetic, shape, filter_order(site));
   const int64_t groups = site.attributes().integer("group", 1);
   if (groups > 1) {
     shape[0] /= groups;
+    strides.insert(strides.begin(), shape[0] * strides[0]);
     shape.insert(shape.begin(), groups);
   }
-  Strides strides = row_major_strides(shape);
   if (const size_t first = groups > 1 ? 1 : 0; site.node().op == "ConvTranspose") {
     std::swap(shape[first], shape[first + 1]);
     std::swap(strides[first], strides[first + 1]);
   }
-  return floats(shape, strides);
+  return onednn::strided(shape, weights_dtype(arithmetic), strides);
 }
 
-// Empty where oneDNN has only its reference code, which is slower than the portable kernel by far.
-dnnl::primitive_desc describe(const Site& site, bool has_bias) {
-  const SharedPool pool;
+dnnl::primitive_desc describe(const Site& site, Arithmetic arithmetic, bool has_bias) {
   const bool is_transposed = site.node().op == "ConvTranspose";
   Window window = is_transposed ? transposed_window(site) : convolution_window(site);
   for (int64_t& dilation : window.dilations) --dilation;
   const Shape input = site.input(0).nominal_shape(), output = site.output().nominal_shape();
-  const memory::desc weights(stored_weights(site).get_dims(), memory::data_type::f32,
-                             memory::format_tag::any);
-  const memory::desc bias = has_bias ? floats({output[1]}, {1}) : memory::desc();
-  dnnl::primitive_attr attributes;
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  const memory::desc bias = has_bias ? onednn::strided({output[1]}, DType::float32, {1}) : memory::desc();
+  dnnl::primitive_attr attributes = onednn::base_attributes();
+  // The padding stands for zero, so oneDNN must know which byte does.
+  if (arithmetic == Arithmetic::int8) attributes.set_zero_points_mask(DNNL_ARG_SRC, 0);
   const auto make = [&]<class Primitive>(dnnl::algorithm algorithm) -> dnnl::primitive_desc {
-    return typename Primitive::primitive_desc(cpu(), dnnl::prop_kind::forward_inference, algorithm,
-                                              channels_last(input), weights, bias, channels_last(output),
-                                              window.strides, window.dilations, window.pads_begin,
-                                              window.pads_end, attributes, true);
+    return typename Primitive::primitive_desc(
+        onednn::cpu(), dnnl::prop_kind::forward_inference, algorithm,
+        channels_last(input, row_dtype(arithmetic)), onednn::in_any_layout(stored_weights(site, arithmetic)),
+        bias, channels_last(output, onednn::sums_dtype(arithmetic)), window.strides, window.dilations,
+        window.pads_begin, window.pads_end, attributes, true);
   };
-  const dnnl::primitive_desc found =
+  return onednn::unless_reference(
       is_transposed ? make.operator()<dnnl::deconvolution_forward>(dnnl::algorithm::deconvolution_direct)
-                    : make.operator()<dnnl::convolution_forward>(dnnl::algorithm::convolution_direct);
-  return found && std::string_view(found.impl_info_str()).find("ref") == std::string_view::npos
-             ? found
-             : dnnl::primitive_desc();
+                    : make.operator()<dnnl::convolution_forward>(dnnl::algorithm::convolution_direct));
 }
 
-// Packs the weights once for each layout that a primitive asks for. Which one that is can depend on the
-// shapes.
-class PackedWeights {
- public:
-  explicit PackedWeights(const Site& site) : stored_(stored_weights(site)), weights_(site.input(1).value) {}
-
-  memory in_layout(const memory::desc& layout) {
-    const std::lock_guard lock(mutex_);
-    for (const memory& packed : packed_) {
-      if (packed.get_desc() == layout) return packed;
-    }
-    SharedPool pool;
-    dnnl::stream stream = dnnl::threadpool_interop::make_stream(cpu(), &pool);
-    memory from(stored_, cpu(), weights_.bytes()), to(layout, cpu());
-    dnnl::reorder(from, to).execute(stream, from, to);
-    return packed_.emplace_back(to);
-  }
-
- private:
-  memory::desc stored_;
-  Tensor weights_;
-  std::mutex mutex_;
-  std::vector<memory> packed_;
-};
-
-Bind prepare(const Site& nominal) {
+Bind prepare_float32(const Site& nominal) {
   return [epilogue = std::make_shared<const Epilogue>(nominal),
-          packed = std::make_shared<PackedWeights>(nominal)](const Site& site) -> Launch {
+          weights = std::make_shared<onednn::Weights>(stored_weights(nominal, Arithmetic::float32),
+                                                      nominal.input(1).value)](const Site& site) -> Launch {
     if (!epilogue->fits(site, product(*site.output().dims).size())) return {};
-    const dnnl::primitive_desc description = describe(site, epilogue->bias_port.has_value());
+    const auto description = describe(site, Arithmetic::float32, epilogue->bias_port.has_value());
     if (!description) return {};
-    return [epilogue, description, weights = packed->in_layout(description.weights_desc()),
-            primitive = dnnl::primitive(description)](const Call& call) {
-      SharedPool pool;
-      const Scratch scratch(
-          divide_up(static_cast<int64_t>(description.scratchpad_desc().get_size()), sizeof(float)));
-      std::unordered_map<int, memory> arguments{
-          {DNNL_ARG_SRC, {description.src_desc(), cpu(), call.input(0).bytes()}},
-          {DNNL_ARG_WEIGHTS, weights},
-          {DNNL_ARG_DST, {description.dst_desc(), cpu(), call.output().bytes()}},
-          {DNNL_ARG_SCRATCHPAD, {description.scratchpad_desc(), cpu(), scratch.data()}}};
-      if (epilogue->bias_port)
-        arguments[DNNL_ARG_BIAS] = {description.weights_desc(1), cpu(),
-                                    call.input(*epilogue->bias_port).bytes()};
-      primitive.execute(dnnl::threadpool_interop::make_stream(cpu(), &pool), arguments);
+    return [epilogue, primitive = onednn::Primitive(description, *weights)](const Call& call) {
+      primitive.run({call.input(0).bytes(), call.output().bytes(), epilogue->finish(call, 0).bias});
       epilogue->complete(call);
     };
   };
 }
 
-void offer_onednn(Query& query) {
+void offer_float32(Query& query) {
   const Site& site = query.site;
   if (!query.require_float32() ||
       !query.require(site.rank(0) >= 3 && site.rank(0) <= 5, "it is not over one to three axes") ||
@@ -151,12 +80,13 @@ void offer_onednn(Query& query) {
                      "its weights are not constant")) {
     return;
   }
-  // oneDNN sums in order. Its limit is higher than our own kernels' so that it still takes 3-D networks.
   const int64_t terms = site.input(1).value.count() / site.output().nominal_shape()[1];
-  if (!query.require(terms <= 4 * max_plain_terms, "its sums are too long")) return;
+  if (!query.require(terms <= onednn::max_terms, "its sums are too long")) return;
   // Asking takes a while, and every processor has fast code for the dense case.
   const bool is_dense = site.node().op == "Conv" && site.attributes().integer("group", 1) == 1;
-  if (!query.require(is_dense || describe(site, false), "oneDNN has only its reference code for it")) return;
+  if (!query.require(is_dense || describe(site, Arithmetic::float32, false),
+                     "oneDNN has only its reference code for it"))
+    return;
   const Shape weights = site.input(1).nominal_shape();
   const double places =
       site.node().op == "Conv" ? site.output().nominal_count() : site.input(0).nominal_count();
@@ -165,19 +95,68 @@ void offer_onednn(Query& query) {
   const double padding =
       static_cast<double>(round_up(result[1], vector_lanes())) / static_cast<double>(result[1]);
   const double operations = 2 * places * padding * static_cast<double>(split_at(weights, 0).inner);
-  constexpr double call_ns = 4000;
   const double passes = site.node().body ? 2 : 1;
   Candidate candidate = query.in_float32(
-      call_ns + arithmetic_ns(operations, weights[1] >= vector_lanes() ? 0.8 : 0.5) +
+      onednn::call_ns + arithmetic_ns(operations, weights[1] >= vector_lanes() ? 0.8 : 0.5) +
           memory_ns(4 * site.input(1).nominal_count()) + passes * traffic_ns(port_bytes(site)) +
           Epilogue(site).element_ns() * site.output().nominal_count(),
-      prepare);
+      prepare_float32);
   set_layouts(candidate, site, Layout::nhwc(site.rank(0)), {});
   query.offer(std::move(candidate));
 }
 
+// oneDNN's convolutions pass their int32 sums through float32, which holds whole numbers up to 2^24. Bytes
+// can reach 255 times a filter's positive weights, or its negative ones, whatever their zero point.
+bool has_exact_sums(const Tensor& weights) {
+  constexpr int64_t max_total = (1 << 24) / 255;
+  const int64_t depth = weights.count() / weights.shape()[0];
+  if (depth * 128 <= max_total) return true;
+  // Reading the weights takes a while, which is wasted where another kernel wins.
+  if (!onednn::is_faster(Arithmetic::int8)) return false;
+  for (auto rest = weights.values<int8_t>(); !rest.empty(); rest = rest.subspan(depth)) {
+    int32_t positive = 0, negative = 0;
+    for (const int8_t weight : rest.first(depth)) {
+      positive += std::max<int8_t>(weight, 0);
+      negative -= std::min<int8_t>(weight, 0);
+    }
+    if (std::max(positive, negative) > max_total) return false;
+  }
+  return true;
+}
+
+void offer_narrow(Query& query) {
+  if (!require_image_convolution(query)) return;
+  const Site& site = query.site;
+  const ImageConvolution conv(site);
+  const int64_t channels = conv.channels / conv.groups;
+  if (!query.require(conv.groups == 1 || channels > 1, "it is depthwise")) return;
+  const auto arithmetic = onednn::require_narrow_arithmetic(query, conv.taps() * channels);
+  if (!arithmetic || !query.require(arithmetic != Arithmetic::int8 || has_exact_sums(site.input(1).value),
+                                    "oneDNN might round its sums"))
+    return;
+  const onednn::NarrowProduct narrow{.arithmetic = *arithmetic,
+                                     .rows = conv.out_pixels(),
+                                     .depth = channels,
+                                     .columns = conv.filters,
+                                     .taps = conv.taps(),
+                                     .groups = conv.groups,
+                                     .weights_order = filter_order(site),
+                                     .weights = stored_weights(site, *arithmetic),
+                                     .describe = describe,
+                                     .takes_zero_point = arithmetic == Arithmetic::int8};
+  auto candidate = onednn::narrow_candidate(query, narrow);
+  if (!candidate) return;
+  set_layouts(*candidate, site, Layout::nhwc(site.rank(0)), Layout(candidate->inputs[1].layout));
+  offer_product(query, *candidate);
+}
+
 const KernelRegistration registration{
-    {.name = "conv.onednn", .ops = {"Conv", "ConvTranspose"}, .target = Target::cpu, .offer = offer_onednn}};
+    {.name = "conv.onednn", .ops = {"Conv", "ConvTranspose"}, .target = Target::cpu, .offer = offer_float32},
+    {.name = "conv.onednn_narrow",
+     .ops = {"Conv", "QuantizedConv"},
+     .target = Target::cpu,
+     .offer = offer_narrow},
+};
 
 }  // namespace
 }  // namespace actorflow

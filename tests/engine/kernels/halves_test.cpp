@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "engine/kernels/vector/arithmetic.hpp"
+#include "engine/ops/onednn_isa.hpp"
 #include "engine/tensor/cast.hpp"
 #include "harness/candidates.hpp"
 #include "harness/plans.hpp"
@@ -14,6 +15,10 @@ namespace {
 
 // Two roundings to bfloat16's eight bits, of results near 1.
 constexpr double tolerance = 2e-2;
+
+bool onednn_takes(Precision precision) {
+  return precision == Precision::bf16 && has_bfloat16_dot() && onednn_uses(dnnl_cpu_isa_avx512_core_bf16);
+}
 
 }  // namespace
 
@@ -27,7 +32,9 @@ TEST_CASE("a matmul multiplies half-precision weights as they are stored", "[ker
       "MatMul", {g.random({rows, depth}), g.weight({depth, columns}, 1 / std::sqrt(depth))}, {}, "layer");
   g.gives({g.op("Tanh",
                 {g.op("Add", {g.op("Add", {product, g.weight({columns})}), g.random({rows, columns})})})});
-  check_ran({"matmul.packed"}, check_target(g, {.precision = precision}, tolerance));
+  const auto ran = check_target(g, {.precision = precision}, tolerance);
+  check_ran({"matmul.packed"}, ran);
+  CHECK(ran.contains("matmul.onednn") == onednn_takes(precision));
   CHECK(size_of(Planned(g, {.precision = precision}).node("layer").inputs[1].dtype) == 2);
 }
 
@@ -71,8 +78,9 @@ TEST_CASE("convolutions, pools and norms read and write half precision", "[kerne
   const Wire gated = g.op("Mul", {pooled, g.op("GlobalAveragePool", {pooled})});
   g.gives({g.op("Conv", {gated, g.weight({21, 32, 1, 1}, 0.1)}),
            g.op("LayerNormalization", {g.random({5, 40}), g.weight({40}, 0.5)})});
-  check_ran({"conv.direct", "conv.depthwise", "pool.window", "pool.global", "tiles", "norm.rows"},
-            check_target(g, {.precision = precision}, tolerance));
+  const auto ran = check_target(g, {.precision = precision}, tolerance);
+  check_ran({"conv.direct", "conv.depthwise", "pool.window", "pool.global", "tiles", "norm.rows"}, ran);
+  CHECK(ran.contains("conv.onednn_narrow") == onednn_takes(precision));
 }
 
 TEST_CASE("a matmul whose factors the model rounds to bfloat16 runs in it", "[kernels]") {

@@ -4,6 +4,8 @@
 #include <catch2/generators/catch_generators.hpp>
 
 #include "engine/check.hpp"
+#include "engine/kernels/vector/arithmetic.hpp"
+#include "engine/ops/onednn_isa.hpp"
 #include "engine/tensor/cast.hpp"
 #include "harness/plans.hpp"
 #include "harness/targets.hpp"
@@ -58,6 +60,16 @@ void check_exactly(const TestGraph& graph, const Texts& kernels, double toleranc
   check_ran(kernels, check_target(graph, {}, tolerance));
 }
 
+// With AMX, or with a VNNI that the engine's own kernels do not use.
+bool onednn_is_faster() {
+  return onednn_uses(dnnl_cpu_isa_avx512_core_amx) || (onednn_uses_vnni() && speedup(Arithmetic::int8) < 4);
+}
+
+// oneDNN takes symmetric weights, where it has VNNI.
+Texts with_onednn(const std::string& own, const std::string& onednn, bool is_symmetric = true) {
+  return is_symmetric && onednn_uses_vnni() ? Texts{own, onednn} : Texts{own};
+}
+
 }  // namespace
 
 TEST_CASE("a quantised matmul is exact, for any bytes and zero points", "[kernels]") {
@@ -70,7 +82,7 @@ TEST_CASE("a quantised matmul is exact, for any bytes and zero points", "[kernel
   const Wire product = g.op("MatMul", {x, g.weights({rows.back(), columns}, 1, weights, input == weights)});
   g.gives({g.rounded(g.op("Add", {product, g.bias(columns)}), 0x1p-4F),
            g.op("MatMul", {x, g.op("Transpose", {g.weights({columns, rows.back()}, 0)})})});
-  check_exactly(g, {"matmul.packed"});
+  check_exactly(g, with_onednn("matmul.packed", "matmul.onednn"));
   CHECK(Planned(g).count("QuantizedMatMul") == 2);
 }
 
@@ -87,18 +99,54 @@ TEST_CASE("products of the largest bytes do not saturate", "[kernels]") {
   CHECK(*planned.outputs[0].data<float>() == static_cast<float>(depth * 255 * weight));
 }
 
-TEST_CASE("a dynamically quantised layer is one node after its quantisation", "[kernels]") {
+TEST_CASE("sums of bytes that float32 cannot hold stay exact", "[kernels]") {
   const bool convolves = GENERATE(false, true);
+  // The input is 1, as the byte 255. The sums of bytes are odd, and pass 2^24 at the greater depth.
+  const int64_t depth = GENERATE(517, 519);
+  constexpr int64_t rows = 48, columns = 32;
+  const auto filled = []<class T>(const Shape& shape, T value) {
+    return Tensor::of<T>(shape, std::vector(count_of(shape), value));
+  };
+  QuantizedGraph g;
+  const Wire x = g.fed(filled(convolves ? Shape{1, depth, rows} : Shape{rows, depth}, 1.F));
+  const Wire weights =
+      g.constant(filled(convolves ? Shape{columns, depth, 1} : Shape{depth, columns}, int8_t{127}));
+  g.gives({g.op(convolves ? "Conv" : "MatMul",
+                {g.rounded(x, 1, 254), g.dequantize(weights, 1, 0, DType::int8)})});
+  const auto ran = check_target(g, {}, 0);
+  CHECK(ran.contains("matmul.onednn") == (!convolves && onednn_uses_vnni()));
+  CHECK(ran.contains("conv.onednn_narrow") == (convolves && depth == 517 && onednn_is_faster()));
+}
+
+TEST_CASE("oneDNN takes large quantised products where it has the better instructions", "[kernels]") {
+  QuantizedGraph g;
+  const auto layer = [&](int64_t rows, int64_t size, const std::string& name) {
+    return g.op("MatMul", {g.rounded(g.random({rows, size})), g.weights({size, size}, 1)}, {}, name);
+  };
+  g.gives({layer(128, 256, "large"), layer(1, 256, "one row"), layer(16, 16, "tiny"),
+           g.conv(g.rounded(g.random({1, 64, 14, 14})), {64, 64, 3, 3}, padded, "conv")});
+  const Planned planned(g);
+  const bool wins = onednn_is_faster();
+  CHECK(planned.node("large").kernel == (wins ? "matmul.onednn" : "matmul.packed"));
+  CHECK(planned.node("conv").kernel == (wins ? "conv.onednn_narrow" : "conv.direct"));
+  for (const char* name : {"one row", "tiny"}) CHECK(planned.node(name).kernel == "matmul.packed");
+}
+
+TEST_CASE("a dynamically quantised layer is one node after its quantisation", "[kernels]") {
+  const bool convolves = GENERATE(false, true), is_symmetric = GENERATE(false, true);
   QuantizedGraph g;
   const auto parts = g.op_with_outputs(3, "DynamicQuantizeLinear", {g.random({2, 6, 5, 18})});
   const Wire weights = g.constant(g.levels(convolves ? Shape{21, 6, 3, 3} : Shape{18, 21}, DType::uint8));
-  const Wire sums =
-      g.op(convolves ? "ConvInteger" : "MatMulInteger",
-           {parts[0], weights, parts[2], g.level(120, DType::uint8)}, convolves ? padded : Attributes{});
+  const Wire sums = g.op(convolves ? "ConvInteger" : "MatMulInteger",
+                         {parts[0], weights, parts[2], g.level(is_symmetric ? 128 : 120, DType::uint8)},
+                         convolves ? padded : Attributes{});
   const Wire scale = g.op("Mul", {parts[1], convolves ? g.scalar(0.002F) : g.weight({21}, 0.002)});
   const Wire scaled = g.op("Mul", {g.op("Cast", {sums}, {{"to", onnx_code(DType::float32)}}), scale});
   g.gives({g.op("Tanh", {g.op("Add", {scaled, g.weight(convolves ? Shape{1, 21, 1, 1} : Shape{21})})})});
-  check_exactly(g, {convolves ? "conv.direct" : "matmul.packed"}, 1e-5);
+  check_exactly(g,
+                convolves ? with_onednn("conv.direct", "conv.onednn_narrow", is_symmetric)
+                          : with_onednn("matmul.packed", "matmul.onednn", is_symmetric),
+                1e-5);
   const Planned planned(g);
   for (const char* op : {"Mul", "Add", "Tanh", "GraphKernel"}) CHECK(planned.count(op) == 0);
 }
@@ -122,7 +170,7 @@ TEST_CASE("a quantised convolution is exact, for any window", "[kernels]") {
         const Wire y = g.op("Conv", {x, g.weights(filters, 0, DType::int8, is_symmetric), g.bias(filters[0])},
                             attributes);
         g.gives({g.rounded(g.op("Clip", {y, g.scalar(-1.3F), g.scalar(2.2F)}), 0x1p-5F)});
-        check_exactly(g, {"conv.direct"});
+        check_exactly(g, with_onednn("conv.direct", "conv.onednn_narrow", is_symmetric));
         CHECK(Planned(g).count("QuantizedConv") == 1);
       }
     }
