@@ -4,7 +4,9 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/passes/passes.hpp"
 #include "engine/passes/pipeline.hpp"
+#include "engine/passes/rewriting.hpp"
 #include "engine/plan/tuning_notes.hpp"
 
 namespace actorflow {
@@ -38,6 +40,25 @@ Node unwrapped(const Node& wrapper, Node node) {
   return node;
 }
 
+// ONNX's upgrade to opset 13 writes a Softmax as Reshape(Softmax(Flatten(x)), Shape(x)) unless it can tell
+// that the axis is the last. That would keep an attention from being fused.
+bool unflatten_softmax(Graph& graph, NodeId id) {
+  const Node& reshape = graph.node(id);
+  const Node* softmax = reshape.op == "Reshape" ? graph.producer(reshape.inputs[0]) : nullptr;
+  if (softmax == nullptr || !is_one_of(*softmax, {"Softmax", "LogSoftmax"}) ||
+      softmax->attributes.integer("axis", -1) != -1)
+    return false;
+  const NodeId flatten = producer_if(graph, softmax->inputs[0], "Flatten");
+  if (flatten == absent) return false;
+  const ValueId scores = graph.node(flatten).inputs[0];
+  const auto& dims = graph.value(scores).facts.dims;
+  const int64_t axis = graph.node(flatten).attributes.integer("axis", 1);
+  if (!dims || dims != graph.value(reshape.outputs[0]).facts.dims ||
+      (axis != -1 && axis + 1 != std::ssize(*dims)))
+    return false;
+  return rewrite(graph, id, softmax->op, {scores}, {{"axis", -1}});
+}
+
 }  // namespace
 
 bool is_expanded(const Node& node) {
@@ -65,6 +86,7 @@ Graph simplified(Graph graph) {
   for (const PassStage& stage : pass_stages()) {
     if (stage.name == "infer-shapes" || stage.name == "simplify") run_stage(stage, graph, {});
   }
+  if (sweep(graph, [&](NodeId id) { return unflatten_softmax(graph, id); })) remove_dead_nodes(graph);
   for (const auto& [id, node] : whole) {
     if (graph.contains(id)) graph.replace_node(id, unwrapped(graph.node(id), node));
   }

@@ -107,6 +107,7 @@ Probe make_probe(Graph graph, const Tunables& tunables, const Estimates& estimat
       sources.push_back(change.tensor);
   }
   std::vector<Seed> seeds;
+  seeds.reserve(norms.size());
   std::map<ValueId, ValueId> directions, gradients;
   for (const auto& [id, norm] : norms)
     seeds.push_back({id, directions[id] = random_direction(graph, id, norm)});

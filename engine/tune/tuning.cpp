@@ -20,8 +20,8 @@ namespace {
 
 // Each run of the probe draws one random direction. So many leave a node's error uncertain by about a tenth.
 constexpr size_t probe_runs = 48;
-// For each node, to fit the rounding of its weights to.
-constexpr int64_t wanted_patches = 1200;
+// How many patches the rounding of a node's weights is fitted to. Narrow ones cost little, so it takes more.
+constexpr int64_t least_patches = 1200, most_patches = 16'000, patch_elements = 1 << 20;
 
 double squared_norm(const Tensor& tensor) {
   double sum = 0;
@@ -80,9 +80,12 @@ class Tuning {
   void add_patches(NodeId id, const Tensor& input) {
     const Node& node = graph_.node(id);
     Patches& patches = calibration_.patches[{node.inputs[1], output_channel_axis(node)}];
-    if (patches.count() >= 2 * wanted_patches) return;
-    patches.add(node, graph_.value(node.inputs[1]).facts.value.shape(), input,
-                divide_up(wanted_patches, static_cast<int64_t>(runs_.calibration_count())),
+    const Shape& weights = graph_.value(node.inputs[1]).facts.value.shape();
+    const int64_t width =
+        count_of(weights) / weights[output_channel_axis(node)] * node.attributes.integer("group", 1);
+    const int64_t wanted = std::clamp(patch_elements / width, least_patches, most_patches);
+    if (patches.count() >= 2 * wanted) return;
+    patches.add(node, weights, input, divide_up(wanted, static_cast<int64_t>(runs_.calibration_count())),
                 RandomStream(patches.count()).fork(node.name));
   }
 

@@ -144,6 +144,17 @@ def test_the_interface_and_the_metadata_stay():
     assert "BatchNormalization" not in {node.op_type for node in tuned.graph.node}
 
 
+def test_an_old_models_softmax_is_not_left_flattened():
+    net = Layers(11)
+    x = net.graph.input("x", "float32", [None, None, WIDTH])
+    # ONNX's own inference loses the rank here.
+    hidden = net.op("Reshape", net.dense(x, "scores"), net.op("Abs", net.op("Shape", x)))
+    model = net.model(y=net.op("Softmax", net.op("Add", x, hidden), axis=2))
+    tuned = tune(model, tokens())
+    assert "Flatten" not in {node.op_type for node in onnx.load_from_string(tuned).graph.node}
+    assert 1e-4 < error_of(tuned, model, tokens(seed=1)) <= 1.2 * TOLERANCE
+
+
 def test_operators_that_the_engine_expands_stay_whole():
     model = onnx.load_from_string(encoder())
     for node in model.graph.node:
@@ -169,6 +180,39 @@ def test_a_model_with_no_gradient(finish):
     expected, got = run_here(model, unseen), run_here(tuned, unseen)
     error = np.mean(got != expected) if got.dtype == np.int32 else error_of(tuned, model, unseen)
     assert 0 < error <= 1.2 * TOLERANCE
+
+
+def shared_weights(net, x):
+    weights = net.graph.constant(net.random.normal(0, 1 / 16, (WIDTH, WIDTH)).astype("f4"))
+    rows = net.op("Reshape", net.op("MatMul", net.op("MatMul", x, weights), weights), [-1, WIDTH])
+    scaled = net.op("Gemm", net.op("Gemm", rows, weights, transB=1), weights, rows, alpha=0.5, beta=2.0)
+    return net.op("Gemm", net.op("Transpose", scaled), weights, transA=1)
+
+
+def other_ranks(net, x):
+    line = net.op(
+        "Conv", net.op("Transpose", x, perm=[0, 2, 1]), net.weight("line", 64, WIDTH // 2, 3), group=2
+    )
+    return net.op("Conv", net.op("Reshape", line, [0, 16, 2, 2, -1]), net.weight("volume", 16, 16, 2, 2, 2))
+
+
+def subgraph(net, x):
+    body = actorflow.GraphBuilder("body", opset=20)
+    body.output("next", body.op("Tanh", [body.input("step", "float32", [None, WIDTH])]))
+    return net.dense(net.op("Scan", x, body=body, num_scan_inputs=1), "after")
+
+
+def refused_gradient(net, x):
+    # Its gradient needs the axes, which only a run knows.
+    axes = net.op("Add", net.op("Mul", net.op("ArgMax", net.op("Reshape", x, [-1])), 0), 1)
+    return net.op("ReduceMean", x, axes)
+
+
+@pytest.mark.parametrize("run", [run_here, run_in_onnx_runtime])
+@pytest.mark.parametrize("finish", [shared_weights, other_ranks, subgraph, refused_gradient])
+def test_unusual_layers(finish, run):
+    model = encoder(finish)
+    assert 1e-4 < error_of(tune(model, tokens()), model, tokens(seed=1), run) <= 1.2 * TOLERANCE
 
 
 def test_samples_in_other_forms(tmp_path):

@@ -213,7 +213,7 @@ TEST_CASE("nodes weigh their time, their error and the conversions between them"
 
   const auto lowered_at = [&](double price) {
     const PrecisionRound round(graph, tunables, estimates, calibration);
-    const SupervisedGraph agreed(engine.runtime(), {.import = [&] { return graph; },
+    const SupervisedGraph agreed(engine.runtime(), {.import = [&] { return Graph(graph); },
                                                     .itinerary = Itinerary::negotiating,
                                                     .candidates = round.candidates(price)});
     const Mix mix = round.mix_of(agreed.plan().agreement.choices);
