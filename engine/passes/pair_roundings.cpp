@@ -193,8 +193,8 @@ std::vector<std::optional<Form>> exact_storage(const Graph& graph,
     const Node& node = graph.node(id);
     if (id == graph.input_node()) continue;
     if (node.op == "PickChannels" && node.body) {
-      std::vector<std::optional<Form>> given;
-      for (ValueId input : node.inputs) given.push_back(exact[input]);
+      std::vector<std::optional<Form>> given(node.inputs.size());
+      std::ranges::transform(node.inputs, given.begin(), [&](ValueId input) { return exact[input]; });
       const auto inner = exact_storage(*node.body, given);
       for (size_t port = 0; port < node.outputs.size(); ++port)
         exact[node.outputs[port]] = inner[node.body->outputs()[port]];

@@ -31,7 +31,16 @@ struct IntegerBlockDot : FloatDot {
     return hn::BitCast(d,
                        hn::ShiftRightSame(hn::BitCast(words, packed), 4 * part) & hn::Set(words, 0x0F0F0F0F));
   }
-  HWY_INLINE static V multiply_add(V x, V weights, V sum) { return dot_bytes(weights, x, sum); }
+  HWY_INLINE static V multiply_add(V x, V weights, V sum) {
+    if (Bits == 8 || HWY_TARGET <= HWY_AVX3_DL) return dot_bytes(weights, x, sum);
+    // Without VNNI this instruction is the faster, and two products of a nibble are too small to saturate it.
+    const hn::Repartition<int16_t, decltype(d)> shorts;
+    const auto pairs =
+        hn::SatWidenMulPairwiseAdd(shorts, hn::BitCast(hn::Repartition<uint8_t, decltype(d)>(), weights),
+                                   hn::BitCast(hn::Repartition<int8_t, decltype(d)>(), x));
+    return hn::BitCast(
+        d, hn::BitCast(integers, sum) + hn::WidenMulPairwiseAdd(integers, pairs, hn::Set(shorts, 1)));
+  }
 };
 
 template <int Bits>
@@ -67,8 +76,6 @@ struct BlockPass {
                              ? hn::Zero(d)
                              : hn::LoadN(d, product.bias + v * lanes, product.columns - v * lanes);
     }
-    // A lone row reads each weight once, so its weights need not push anything else out of the cache.
-    constexpr int locality = Height == 1 ? 0 : 3;
     const float* b = product.weights;
     const V per_level = splat(1 / static_cast<float>(1 << (format.bits - 1)));
     for (int64_t block = 0, k = 0; block < format.blocks; ++block) {
@@ -82,14 +89,14 @@ struct BlockPass {
       for (int64_t step = 0; step < steps; ++step, k += Dot::parts, b += width) {
         HWY_UNROLL(4)
         for (int64_t at = 0; at < Vectors * lanes; at += cache_line / 4)
-          __builtin_prefetch(b + fetch_distance + at, 0, locality);
+          __builtin_prefetch(b + fetch_distance + at);
         accumulate<Dot>(sums, a, k, b, width);
       }
       HWY_UNROLL(4)
       for (int v = 0; v < Vectors; ++v) {
         const int64_t at = block * width + v * lanes;
         const V scale = hn::LoadU(d, product.scales + at);
-        __builtin_prefetch(product.scales + at + fetch_distance / 4, 0, locality);
+        __builtin_prefetch(product.scales + at + fetch_distance / 4);
         // The sums started as if the zero point were the middle of the range. This is how much more it takes.
         V excess = hn::Zero(d);
         if (product.zero_points != nullptr) {
