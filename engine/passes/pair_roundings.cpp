@@ -37,15 +37,18 @@ Attributes attributes_for(Quantization quantization) {
   return {{"scale", double{quantization.scale}}, {"zero_point", int64_t{quantization.zero_point}}};
 }
 
-// Turns a node with an integer result into `real`, under its own name, and a QuantizeLinear after that.
+// Turns a node with integer results into `real`, under its own name, and a QuantizeLinear after each result.
 bool quantize_after(Graph& graph, NodeId id, Node real, Node quantize) {
   const Node old = graph.node(id);
   real.name = old.name;
-  real.outputs = {graph.add_value(graph.value(old.outputs[0]).name + "/real")};
-  quantize.name = old.name + "/quantize";
-  quantize.inputs[0] = real.outputs[0];
-  quantize.outputs = old.outputs;
-  graph.replace_node(id, std::move(quantize));
+  real.outputs.clear();
+  graph.remove_node(id);
+  for (ValueId output : old.outputs) {
+    quantize.name = old.name + "/quantize";
+    quantize.inputs[0] = real.outputs.emplace_back(graph.add_value(graph.value(output).name + "/real"));
+    quantize.outputs = {output};
+    graph.add_node(quantize);
+  }
   refresh_facts(graph, graph.add_node(std::move(real)));
   return true;
 }
@@ -87,11 +90,11 @@ bool expand_qlinear(Graph& graph, NodeId id) {
        .inputs = {absent, node.inputs[ports.output_scale], node.inputs[ports.output_zero_point]}});
 }
 
-// Files of QLinear operators pool, reshape and join the bytes themselves. Moving the QuantizeLinear past such
-// a node brings it beside the DequantizeLinear that it pairs with.
+// Files of QLinear operators pool, reshape, split and join the bytes themselves. Moving the QuantizeLinear
+// past such a node brings it beside the DequantizeLinear that it pairs with.
 bool sink_quantize(Graph& graph, NodeId id) {
   Node node = graph.node(id);
-  if (!selects_elements(node) || node.outputs.size() != 1) return false;
+  if (!selects_elements(node) || std::ranges::count(node.outputs, absent) != 0) return false;
   const auto data = std::span(node.inputs).first(data_input_count(node));
   const auto quantization = [&](ValueId input) {
     const NodeId source = producer_if(graph, input, "QuantizeLinear");
@@ -105,6 +108,14 @@ bool sink_quantize(Graph& graph, NodeId id) {
     input = add_inferred(graph, graph.producer(input)->name, "FakeQuantize",
                          {graph.producer(input)->inputs[0]}, attributes_for(*shared));
   return quantize_after(graph, id, node, quantize);
+}
+
+// PyTorch exports a Cast from bytes to the same bytes inside each pair.
+bool skip_cast_of_bytes(Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  return node.op == "Cast" && producer_if(graph, node.inputs[0], "QuantizeLinear") != absent &&
+         graph.value(node.inputs[0]).facts.dtype == graph.value(node.outputs[0]).facts.dtype &&
+         bypass(graph, id, node.inputs[0]);
 }
 
 bool pair_quantize(Graph& graph, NodeId id) {
@@ -177,7 +188,8 @@ bool pair_roundings(Graph& graph, const ModelOptions& options) {
   if (!reads_quantization(options)) return false;
   bool changed = sweep(graph, std::bind_front(expand_qlinear, std::ref(graph)));
   changed |= sweep(graph, [&](NodeId id) {
-    return sink_quantize(graph, id) || pair_quantize(graph, id) || pair_casts(graph, id);
+    return skip_cast_of_bytes(graph, id) || sink_quantize(graph, id) || pair_quantize(graph, id) ||
+           pair_casts(graph, id);
   });
   changed |= sweep(graph, std::bind_front(round_before_concat, std::ref(graph)));
   changed |= remove_repeated_roundings(graph);

@@ -279,6 +279,19 @@ TEST_CASE("QLinear operators, and the moves between them, give the bytes that th
   CHECK(planned.count("QuantizedConv") + planned.count("QuantizedMatMul") == 2);
 }
 
+TEST_CASE("a pair is one rounding across a Split of its bytes, or PyTorch's Cast", "[kernels]") {
+  QuantizedGraph g;
+  const Wire bytes = g.quantize(g.random({1, 16, 5, 5}), 0x1p-5F, 9);
+  std::vector<Wire> parts = g.op_with_outputs(2, "Split", {bytes}, {{"axis", 1}, {"num_outputs", 2}});
+  parts[1] = g.op("Cast", {parts[1]}, {{"to", onnx_code(DType::uint8)}});
+  for (Wire& part : parts) part = g.conv(g.dequantize(part, 0x1p-5F, 9), {4, 8, 1, 1});
+  g.gives(parts);
+  check_exactly(g, {"conv.direct"});
+  const Planned planned(g);
+  CHECK(planned.count("QuantizedConv") == 2);
+  CHECK(planned.count("QuantizeLinear") + planned.count("DequantizeLinear") == 0);
+}
+
 TEST_CASE("a rounding that no integer kernel uses still rounds", "[kernels]") {
   QuantizedGraph g;
   const Wire x = g.random({3, 40}), twice = g.op("Add", {x, x});
