@@ -14,7 +14,7 @@ dependencies:
   - pytorch-cpu
   - torchvision
   - transformers 5.*
-  - onnxruntime
   - pip
   - pip:
     - onnxscript>=0.7  # conda-forge's is too old for its PyTorch.
+    - onnxruntime>=1.32  # conda-forge's gets some of its own operators wrong.
