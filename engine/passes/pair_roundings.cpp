@@ -110,6 +110,27 @@ bool sink_quantize(Graph& graph, NodeId id) {
   return quantize_after(graph, id, node, quantize);
 }
 
+// Training for fewer than 256 levels exports a Clip of the bytes. Rounding keeps the order of values, so the
+// floats can be clipped in their place.
+bool clip_before_quantize(Graph& graph, NodeId id) {
+  Node node = graph.node(id);
+  if (node.op != "Clip" || producer_if(graph, node.inputs[0], "QuantizeLinear") == absent) return false;
+  const Node quantize = *graph.producer(node.inputs[0]);
+  const auto quantization = quantization_of(graph, quantize);
+  const auto bounds = std::span(node.inputs).subspan(1);
+  if (!quantization || !std::isfinite(quantization->scale * 255) ||
+      !std::ranges::all_of(bounds, [&](ValueId bound) { return bound == absent || scalar_of(graph, bound); }))
+    return false;
+  const double zero_point = scalar_of(graph, input_at(quantize, 2)).value_or(0);
+  for (ValueId& bound : bounds) {
+    if (bound == absent) continue;
+    const auto level = static_cast<float>(*scalar_of(graph, bound) - zero_point);
+    bound = graph.add_constant(node.name + "/bound", Tensor::scalar(level * quantization->scale));
+  }
+  node.inputs[0] = quantize.inputs[0];
+  return quantize_after(graph, id, node, quantize);
+}
+
 // PyTorch exports a Cast from bytes to the same bytes inside each pair.
 bool skip_cast_of_bytes(Graph& graph, NodeId id) {
   const Node& node = graph.node(id);
@@ -188,8 +209,8 @@ bool pair_roundings(Graph& graph, const ModelOptions& options) {
   if (!reads_quantization(options)) return false;
   bool changed = sweep(graph, std::bind_front(expand_qlinear, std::ref(graph)));
   changed |= sweep(graph, [&](NodeId id) {
-    return skip_cast_of_bytes(graph, id) || sink_quantize(graph, id) || pair_quantize(graph, id) ||
-           pair_casts(graph, id);
+    return skip_cast_of_bytes(graph, id) || clip_before_quantize(graph, id) || sink_quantize(graph, id) ||
+           pair_quantize(graph, id) || pair_casts(graph, id);
   });
   changed |= sweep(graph, std::bind_front(round_before_concat, std::ref(graph)));
   changed |= remove_repeated_roundings(graph);

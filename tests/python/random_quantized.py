@@ -114,7 +114,10 @@ class Graph:
 
     def dequantized(self, integers, scale, zero):
         is_default = zero.dtype == "u1" and zero == 0 and self.chance(0.5)
-        if self.chance(0.05):  # As PyTorch exports it.
+        if self.chance(0.05):  # PyTorch exports both of these.
+            lowest, highest = np.sort(self.integers(zero.dtype, 2))
+            integers = self.Clip(integers, self.pick("", lowest), highest)
+        if self.chance(0.05):
             integers = self.Cast(integers, to=helper.np_dtype_to_tensor_dtype(zero.dtype))
         y = self.DequantizeLinear(integers, scale, *([] if is_default else [zero]))
         self.roundings[y] = integers, scale, zero

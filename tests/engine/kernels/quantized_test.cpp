@@ -292,6 +292,19 @@ TEST_CASE("a pair is one rounding across a Split of its bytes, or PyTorch's Cast
   CHECK(planned.count("QuantizeLinear") + planned.count("DequantizeLinear") == 0);
 }
 
+TEST_CASE("a product takes a rounding to fewer levels, which clips the bytes", "[kernels]") {
+  const DType dtype = GENERATE(DType::uint8, DType::int8);
+  QuantizedGraph g;
+  const Wire y = g.op("Relu", {g.conv(g.rounded(g.random({1, 8, 5, 5}), 0x1p-5F), {16, 8, 1, 1})});
+  const Wire clipped =
+      g.op("Clip", {g.quantize(y, 0x1p-6F, 9, dtype), g.level(12, dtype), g.level(63, dtype)});
+  g.gives({g.conv(g.dequantize(clipped, 0x1p-6F, 9, dtype), {4, 16, 1, 1})});
+  check_exactly(g, {"conv.direct"});
+  const Planned planned(g);
+  CHECK(planned.count("QuantizedConv") == 2);
+  CHECK(planned.count("QuantizeLinear") + planned.count("Clip") == 0);
+}
+
 TEST_CASE("a rounding that no integer kernel uses still rounds", "[kernels]") {
   QuantizedGraph g;
   const Wire x = g.random({3, 40}), twice = g.op("Add", {x, x});
