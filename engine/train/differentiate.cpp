@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <set>
 
 #include "engine/check.hpp"
 #include "engine/ops/backward.hpp"
@@ -70,6 +71,29 @@ class ReverseWalk {
     }
   }
 
+  /// No gradient enters an integer, so the walk itself never arrives at a quantisation, and the weights
+  /// before one would silently stay as they are.
+  void refuse_quantization(std::span<const NodeId> order, std::span<const Seed> seeds) {
+    std::set<ValueId> reached;
+    for (const Seed& seed : seeds) reached.insert(seed.value);
+    const auto carries_numbers = [&](ValueId id) {
+      const DType dtype = reached.contains(id) ? graph_.value(id).facts.dtype : DType::boolean;
+      return dtype != DType::boolean && dtype != DType::int64;
+    };
+    for (NodeId id : order | std::views::reverse) {
+      const Node& node = graph_.node(id);
+      if (node.op == "StopGradient" || std::ranges::none_of(node.outputs, carries_numbers)) continue;
+      std::ranges::copy_if(node.inputs, std::inserter(reached, reached.end()),
+                           [](ValueId input) { return input != absent; });
+      if ((node.op == "QuantizeLinear" || node.op == "DynamicQuantizeLinear") && varies_[node.inputs[0]]) {
+        refusals_.emplace(node.op,
+                          fmt::format("{}: the operator {} has no gradient; train the float model, or "
+                                      "freeze the weights before it",
+                                      node, node.op));
+      }
+    }
+  }
+
   void note_names() const {
     for (ValueId id = 0; id < std::ssize(gradients_); ++id) {
       if (gradients_[id] != absent)
@@ -119,6 +143,7 @@ std::vector<ValueId> differentiate(Graph& graph, std::span<const Seed> seeds,
   const auto order = graph.order();
   for (const Seed& seed : seeds) walk.add(seed.value, seed.gradient);
   for (NodeId id : order | std::views::reverse) walk.visit(id);
+  walk.refuse_quantization(order, seeds);
   walk.raise_refusals();
   walk.note_names();
   std::vector<ValueId> gradients;
