@@ -6,6 +6,7 @@
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
 #include "engine/files/notes.hpp"
+#include "engine/named.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/train/digest.hpp"
 #include "engine/train/export.hpp"
@@ -52,7 +53,8 @@ void TrainerOptions::set_batch_norm(std::string_view name) {
   choices.freezes_batch_norm = name == "frozen";
   if (!choices.freezes_batch_norm)
     training.batch_norm =
-        in_context([] { return "unless it is frozen"; }, [&] { return batch_norm_named(name); });
+        in_context([] { return "unless it is frozen"; },
+                   [&] { return enum_named<BatchNorm>("batch normalisation", batch_norm_names, name); });
 }
 
 int process_rank() { return mpi_world().value_or(World{}).rank; }

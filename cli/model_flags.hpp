@@ -4,6 +4,7 @@
 
 #include "api/engine.hpp"
 #include "cli/dump_flags.hpp"
+#include "cli/option_flags.hpp"
 
 namespace actorflow::cli {
 
@@ -26,17 +27,9 @@ class ModelFlags {
   EngineOptions engine_;
   ModelOptions options_;
   DumpFlags dump_;
-  std::string target_ = "cpu", precision_ = "keep";
-  std::vector<std::string> pins_, shapes_, inputs_;
+  std::vector<std::string> inputs_;
   bool offline_ = false;
 };
-
-/// Adds a flag that takes one value, commas and all, and may be given again.
-template <class List>
-CLI::Option* add_repeatable(CLI::App& command, const std::string& name, List& list, const std::string& form,
-                            const std::string& help) {
-  return command.add_option(name, list, help)->type_name(form)->allow_extra_args(false)->delimiter('\0');
-}
 
 /// NPY has no 4-bit types, so this narrows the int8 and uint8 that stand for them.
 Inputs with_nibbles(const Model& model, Inputs inputs);

@@ -3,6 +3,7 @@
 #include <CLI/App.hpp>
 
 #include "api/trainer.hpp"
+#include "cli/option_flags.hpp"
 
 namespace actorflow::cli {
 
@@ -18,24 +19,12 @@ class TrainFlags {
   TrainerOptions options(const ModelOptions& model) const;
 
  private:
-  void add_model_flags(CLI::App& group);
-  void add_optimizer_flags(CLI::App& group);
-
   std::vector<const CLI::App*> groups_;
   TrainOptions training_;
   ModelChoices choices_;
-  std::string loss_ = "cross-entropy", optimizer_ = "adamw", schedule_ = "constant", batch_norm_ = "per-rank";
+  std::string batch_norm_ = "per-rank";
   std::optional<double> bucket_mib_;
   Texts slow_, killed_, corrupted_;
 };
-
-/// Adds a flag that takes a whole number from 0. CLI11 alone would wrap a negative one round.
-template <class Count>
-CLI::Option* add_count(CLI::App& command, const std::string& name, Count& count, const std::string& help) {
-  const auto refuse_sign = [](const std::string& text) {
-    return text.starts_with('-') ? "it cannot be negative" : std::string();
-  };
-  return command.add_option(name, count, help)->type_name("N")->check(refuse_sign);
-}
 
 }  // namespace actorflow::cli

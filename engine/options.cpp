@@ -1,16 +1,9 @@
 #include "engine/options.hpp"
 
-#include <array>
-
+#include "engine/model_option_table.hpp"
 #include "engine/named.hpp"
 
 namespace actorflow {
-namespace {
-
-constexpr auto target_names = std::to_array<std::string_view>({"cpu", "cube", "cuda"});
-constexpr auto precision_names = std::to_array<std::string_view>({"keep", "fp16", "bf16"});
-
-}  // namespace
 
 Target target_named(std::string_view name) { return enum_named<Target>("target", target_names, name); }
 Precision precision_named(std::string_view name) {

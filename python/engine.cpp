@@ -1,12 +1,10 @@
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/set.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/vector.h>
 
+#include "engine/model_option_table.hpp"
 #include "python/bindings.hpp"
+#include "python/option_keywords.hpp"
 
 namespace actorflow::python {
 namespace {
@@ -15,27 +13,9 @@ namespace fs = std::filesystem;
 using namespace nb::literals;
 
 void bind_options(nb::module_& module) {
-  nb::class_<ModelOptions>(module, "ModelOptions")
-      .def(nb::init<>())
-      .def_prop_rw(
-          "target", [](const ModelOptions& self) { return format_as(self.target); },
-          [](ModelOptions& self, std::string_view name) { self.target = target_named(name); })
-      .def_prop_rw(
-          "precision", [](const ModelOptions& self) { return format_as(self.precision); },
-          [](ModelOptions& self, std::string_view name) { self.precision = precision_named(name); })
-      .def_rw("allows_tf32", &ModelOptions::allows_tf32)
-      .def_rw("device", &ModelOptions::device)
-      .def_rw("fix_precision", &ModelOptions::fix_precision)
-      .def_rw("shapes", &ModelOptions::shapes)
-      .def_rw("seed", &ModelOptions::seed)
-      .def_rw("graph_id", &ModelOptions::graph_id)
-      .def_rw("graph_options", &ModelOptions::graph_options)
-      .def_rw("lanes", &ModelOptions::lanes)
-      .def_rw("max_queued", &ModelOptions::max_queued)
-      .def_rw("disabled_passes", &ModelOptions::disabled_passes)
-      .def_rw("print_after", &ModelOptions::print_after)
-      .def_rw("greedy", &ModelOptions::greedy)
-      .def_rw("table_cap", &ModelOptions::table_cap);
+  nb::class_<ModelOptions> type(module, "ModelOptions");
+  type.def(nb::init<>());
+  bind_keywords(type, [](ModelOptions& options, const auto& row) { for_each_model_option(options, row); });
 }
 
 }  // namespace

@@ -30,12 +30,10 @@ uint64_t fingerprint(const std::vector<Batch>& parts) {
 }
 
 uint64_t fingerprint(const Graph& graph, const TrainingState& start, const ModelOptions& options) {
-  const TrainOptions& training = *options.training;
   return hash(
       listing(graph) + summary(start.tensors) +
       fmt::format("{}", std::tuple(start.step, start.updates, start.loss_scale, start.steps_since_overflow,
-                                   settings_of(training, options), training.layout, training.bucket_bytes,
-                                   training.checks_replicas)));
+                                   settings_of(*options.training, options, OptionEffect::communication))));
 }
 
 uint64_t fingerprint(const Plan& plan) {

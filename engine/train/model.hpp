@@ -1,6 +1,7 @@
 // From a graph as a file has it to one that a job can train.
 #pragma once
 
+#include "engine/option_row.hpp"
 #include "engine/train/parameters.hpp"
 
 namespace actorflow {
@@ -18,6 +19,21 @@ struct ModelChoices {
   /// Trains a file in which the exporter seems to have merged, untied or folded parameters.
   bool as_is = false;
 };
+
+/// The table of a `ModelChoices`. Their effect shows in the graph, which ranks and checkpoints compare.
+void for_each_model_choice(auto& choices, const auto& row) {
+  row(choices.freeze, OptionRow{.keyword = "freeze",
+                                .flag = "--freeze",
+                                .help = "Leave these parameters alone, as in 'blocks.0.*'",
+                                .form = "PATTERN"});
+  row(choices.train_only, OptionRow{.keyword = "train_only",
+                                    .flag = "--train-only",
+                                    .help = "Leave all others alone",
+                                    .form = "PATTERN"});
+  row(choices.as_is, OptionRow{.keyword = "as_is",
+                               .flag = "--as-is",
+                               .help = "Train a file in which the exporter merged or folded parameters"});
+}
 
 /// Lets any constant of a built graph be a weight, as in the file that it would save.
 Graph with_initializers(Graph graph);

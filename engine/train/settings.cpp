@@ -1,29 +1,41 @@
 #include "engine/train/settings.hpp"
 
 #include "engine/check.hpp"
+#include "engine/model_option_table.hpp"
 
 namespace actorflow {
+namespace {
 
-Settings settings_of(const TrainOptions& training, const ModelOptions& model) {
-  const auto text = [](const auto& value) { return fmt::format("{}", value); };
-  return {{"loss", text(training.loss)},
-          {"ignored label", text(training.ignore_label)},
-          {"optimizer", text(training.optimizer)},
-          {"learning rate", text(training.learning_rate)},
-          {"momentum", text(training.momentum)},
-          {"betas", fmt::format("{} {}", training.beta1, training.beta2)},
-          {"epsilon", text(training.epsilon)},
-          {"weight decay", text(training.weight_decay_or_default())},
-          {"clipping norm", text(training.clip_norm)},
-          {"warm-up", text(training.warmup_steps)},
-          {"schedule", training.decay == Decay::constant
-                           ? text(training.decay)
-                           : fmt::format("{} to step {}", training.decay, training.total_steps)},
-          {"batch normalisation", text(training.batch_norm)},
-          {"first loss scale", text(training.loss_scale)},
-          {"loss scale patience", text(training.loss_scale_patience)},
-          {"precision", text(model.precision)},
-          {"seed", text(model.seed)}};
+template <class Field>
+std::string text_of(const Field& field, const OptionRow& row) {
+  if constexpr (std::is_enum_v<Field>) {
+    return std::string(row.choices[static_cast<size_t>(field)]);
+  } else {
+    return fmt::format("{}", field);
+  }
+}
+
+template <class Field>
+std::string text_of(const std::optional<Field>& field, const OptionRow& row) {
+  return field ? text_of(*field, row) : "none";
+}
+
+}  // namespace
+
+Settings settings_of(TrainOptions training, const ModelOptions& model, OptionEffect effect) {
+  // Giving the default is no change.
+  training.weight_decay = training.weight_decay_or_default();
+  Settings settings;
+  const auto record = [&](const auto& field, const OptionRow& row) {
+    if (row.effect < effect) return;
+    std::string& text = settings[std::string(row.name())];
+    text += (text.empty() ? "" : " ") + text_of(field, row);
+  };
+  for_each_train_option(training, record);
+  for_each_model_option(model, record);
+  if (training.decay != Decay::constant)
+    settings["schedule"] += fmt::format(" to step {}", training.total_steps);
+  return settings;
 }
 
 Texts changed_settings(const Settings& before, const Settings& after) {

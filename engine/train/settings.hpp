@@ -9,9 +9,9 @@ namespace actorflow {
 /// What a run was told, as text by name.
 using Settings = std::map<std::string, std::string>;
 
-/// The settings that decide what a job computes from a batch. The layout is not among them. Checkpoints keep
-/// them, and the processes of a job compare them.
-Settings settings_of(const TrainOptions& training, const ModelOptions& model);
+/// The options that have at least this effect. Checkpoints keep those that change results.
+Settings settings_of(TrainOptions training, const ModelOptions& model,
+                     OptionEffect effect = OptionEffect::results);
 
 /// A sentence for each setting that both have, and that differs.
 Texts changed_settings(const Settings& before, const Settings& after);

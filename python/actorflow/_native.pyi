@@ -1,7 +1,7 @@
 import os
 import pathlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, SupportsFloat, TypeAlias
+from typing import Any, ClassVar, SupportsFloat, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -50,7 +50,9 @@ class GraphBuilder:
     def to_onnx(self) -> bytes: ...
     def save(self, path: _Path) -> None: ...
 
-class ModelOptions: ...
+class ModelOptions:
+    keywords: ClassVar[list[str]]
+    def set(self, keyword: str, value: object, /) -> None: ...
 
 class Engine:
     def __init__(
@@ -87,18 +89,12 @@ class Model:
     def _outputs(self) -> _Infos: ...
     def _explain(self) -> tuple[str, str]: ...
 
-class ParallelLayout: ...
-class ModelChoices: ...
-
-class TrainOptions:
-    layout: ParallelLayout
-    def add_fault(self, kind: int, rank: int, step: int | None, seconds: float) -> None: ...
-
 class TrainerOptions:
-    training: TrainOptions
-    choices: ModelChoices
+    keywords: ClassVar[list[str]]
     model: ModelOptions
     joins_mpi: bool
+    def set(self, keyword: str, value: object, /) -> None: ...
+    def add_fault(self, kind: int, rank: int, step: int | None, seconds: float) -> None: ...
     def set_batch_norm(self, name: str, /) -> None: ...
 
 class Dataset:

@@ -78,9 +78,6 @@ def native_model_options(options: ModelOptions) -> _native.ModelOptions:
     for name, value in options.items():
         if name not in ModelOptions.__annotations__:
             raise TypeError(f"'{name}' is not an option; those are {', '.join(ModelOptions.__annotations__)}")
-        try:
-            if value is not None:
-                setattr(native, name, value)
-        except TypeError:
-            raise TypeError(f"the option '{name}' cannot be {value!r}") from None
+        if value is not None:
+            native.set(name, value)
     return native

@@ -85,14 +85,13 @@ def native_train_options(options: TrainOptions) -> _native.TrainerOptions:
     for fault in given.pop("faults", ()):
         if fault.kind not in get_args(FaultKind):
             raise TypeError(f"a fault is one of {', '.join(get_args(FaultKind))}, not {fault.kind!r}")
-        native.training.add_fault(
-            get_args(FaultKind).index(fault.kind), fault.rank, fault.step, fault.seconds
-        )
-    owners = native, native.training, native.training.layout, native.choices
+        native.add_fault(get_args(FaultKind).index(fault.kind), fault.rank, fault.step, fault.seconds)
     for name, value in given.items():
-        owner = next(owner for owner in owners if hasattr(owner, name))
         try:
-            setattr(owner, name, as_list(value) if name in ("freeze", "train_only") else value)
+            if name in native.keywords:
+                native.set(name, as_list(value) if name in ("freeze", "train_only") else value)
+            else:
+                setattr(native, name, value)
         except TypeError:
             raise TypeError(f"the option '{name}' cannot be {value!r}") from None
     return native

@@ -132,6 +132,31 @@ def test_a_callback_can_stop_a_fit_and_an_iterators_error_comes_through(new):
     assert trainer.step(DATA).step == 2
 
 
+def test_the_typed_keywords_are_the_rows_of_the_option_tables():
+    model = actorflow.engine.ModelOptions.__annotations__.keys()
+    training = actorflow.TrainOptions.__annotations__.keys() - model
+    assert sorted(model - {"dump", "dump_dir"}) == sorted(actorflow._native.ModelOptions.keywords)
+    assert sorted(training - {"cluster", "faults", "verbose"}) == sorted(
+        actorflow._native.TrainerOptions.keywords
+    )
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ({"lr": -1}, "learning rate must be a finite number from 0, not -1"),
+        ({"weight_decay": float("inf")}, "weight decay must be a finite number"),
+        ({"beta2": 1}, r"betas must be in \[0, 1\), not 1"),
+        ({"loss_scale_patience": 0}, "patience must be a finite number above 0"),
+        ({"timeout": float("nan")}, "timeout must be positive"),
+        ({"schedule": "linear"}, "schedule 'linear' is not one of constant, cosine"),
+    ],
+)
+def test_an_option_out_of_its_range_is_named(new, option, message):
+    with pytest.raises(actorflow.Error, match=message):
+        new(**option)
+
+
 def test_mistakes_are_named(new):
     with pytest.raises(TypeError, match="'rank' is not an option"):
         new(rank=2)
