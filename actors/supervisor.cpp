@@ -1,10 +1,9 @@
-// A graph's supervisor. It drives the planning stages, and then gives each run its step and a lane.
+// A graph's supervisor. It drives the planning stages, and then gives a step and a lane to each run that is
+// admitted (actors/admission.hpp).
 #include "actors/supervisor.hpp"
 
-#include <deque>
-
 #include "actors/actor.hpp"
-#include "actors/turns.hpp"
+#include "actors/admission.hpp"
 #include "engine/check.hpp"
 #include "engine/graph/limits.hpp"
 #include "engine/graph/verifier.hpp"
@@ -37,7 +36,7 @@ std::span<const std::string_view> stage_names(Itinerary itinerary) {
   return names.at(itinerary);
 }
 
-class Supervisor final : public Actor<Supervisor, SupervisorActor> {
+class Supervisor final : public Actor<Supervisor, SupervisorActor>, private LaneOwner {
  public:
   Supervisor(caf::actor_config& config, Services* services, Loading loading, int graph_id, Client client)
       : Actor(config, *services),
@@ -45,11 +44,13 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
         client_(std::move(client)),
         itinerary_(stage_names(loading_.itinerary)),
         loaded_(loading_.adopted ? loading_.adopted : std::make_shared<LoadedGraph>()) {
-    if (loading_.adopted) return;
-    loaded_->graph_id = graph_id;
-    loaded_->given_candidates = std::move(loading_.candidates);
-    plan().options = loading_.options;
-    plan().placement = loading_.placement;
+    if (!loading_.adopted) {
+      loaded_->graph_id = graph_id;
+      loaded_->given_candidates = std::move(loading_.candidates);
+      plan().options = loading_.options;
+      plan().placement = loading_.placement;
+    }
+    admission_ = admission_for(plan());
   }
 
   ActorRecord identity() const {
@@ -99,7 +100,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
   }
 
   void on(Submit request) {
-    queue_.push_back(std::move(request));
+    admission_->add(std::move(request));
     dispatch();
   }
 
@@ -108,14 +109,14 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     if (assigns_variables_) plan().variables->settle(!finished.outcome.error);
     if (lane.moment.rank == nullptr && lane.moment.step > loaded_->finished_step)
       loaded_->finished_step.store(lane.moment.step, std::memory_order_release);
-    if (lane.moment.rank != nullptr && !lane.request.parent) turns_.end_backward(finished.outcome.error);
+    admission_->finished(finished.outcome.error);
     idle_lanes_.push_back(finished.lane);
     reply(std::exchange(lane.request, {}), std::move(finished.outcome));
     dispatch();
   }
 
   void on(Paused paused) {
-    turns_.end_forward(paused.lane);
+    admission_->paused(paused.lane);
     lanes_[paused.lane]->paused = std::move(paused.node);
     dispatch();
   }
@@ -273,54 +274,30 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     idle_lanes_.push_back(lane->index);
   }
 
-  // With a single lane, runs that assign variables take effect in step order.
-  bool has_room() {
-    const int limit = assigns_variables_ ? 1 : plan().options.lanes;
-    return !idle_lanes_.empty() || std::ssize(lanes_) < limit;
-  }
-
   void dispatch() {
-    plan().options.training ? take_turn() : admit_runs();
-    if (is_closing_ && queue_.empty() && std::ranges::none_of(lanes_, is_running)) close();
-  }
-
-  // The schedule bounds the lanes. Other ranks wait for this one, so none of its runs is turned away.
-  void take_turn() {
-    if (const auto index = turns_.begin_backward()) {
-      Lane& lane = *lanes_[*index];
-      worker().due = lane.due;
-      tell(std::exchange(lane.paused, nullptr), Resume{{.error = turns_.error}},
-           {lane.run, lane.moment.step});
-    } else if (!queue_.empty() && turns_.begin_forward(queue_.front().moment.value())) {
-      if (idle_lanes_.empty()) open_lane(add_lane());
-      start(std::move(queue_.front()));
-      queue_.pop_front();
-    }
-  }
-
-  void admit_runs() {
-    while (!queue_.empty() && has_room()) {
-      Submit request = std::move(queue_.front());
-      queue_.pop_front();
-      try {
-        // A run that never starts takes no step.
-        request.options.throw_if_stopped();
-        check_inputs(plan().graph, request.inputs);
-        if (dumping_) dumping_->dump().failure()->report();
-        if (idle_lanes_.empty()) open_lane(add_lane());
-      } catch (...) {
-        reply(request, {.error = std::current_exception()});
-        continue;
-      }
-      start(std::move(request));
-    }
+    admission_->admit(*this);
+    if (is_closing_ && admission_->is_empty() && std::ranges::none_of(lanes_, is_running)) close();
   }
 
   static bool is_running(const std::shared_ptr<Lane>& lane) {
     return lane->request.done || lane->request.parent;
   }
 
-  void start(Submit request) {
+  // With a single lane, runs that assign variables take effect in step order.
+  bool has_room() const override {
+    const int limit = assigns_variables_ ? 1 : loaded_->plan.options.lanes;
+    return !idle_lanes_.empty() || std::ssize(lanes_) < limit;
+  }
+
+  void ensure_idle_lane() override {
+    if (idle_lanes_.empty()) open_lane(add_lane());
+  }
+
+  void check_dump() const override {
+    if (dumping_) dumping_->dump().failure()->report();
+  }
+
+  void start(Submit request) override {
     // The lane that was used last has the warmest arena.
     Lane& lane = *lanes_[idle_lanes_.back()];
     idle_lanes_.pop_back();
@@ -335,6 +312,16 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
     lane.has_failed.store(lane.error != nullptr, std::memory_order_relaxed);
     lane.culprit.store(absent, std::memory_order_relaxed);
     tell(lane.nodes[plan().graph.input_node()], Start{}, {lane.run, lane.moment.step});
+  }
+
+  void start_backward(int index, const std::exception_ptr& error) override {
+    Lane& lane = *lanes_[index];
+    worker().due = lane.due;
+    tell(std::exchange(lane.paused, nullptr), Resume{{.error = error}}, {lane.run, lane.moment.step});
+  }
+
+  void refuse(const Submit& request, const std::exception_ptr& error) override {
+    reply(request, {.error = error});
   }
 
   void reply(const Submit& request, Outcome outcome) {
@@ -366,8 +353,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor> {
 
   std::vector<std::shared_ptr<Lane>> lanes_;
   std::vector<int> idle_lanes_;
-  std::deque<Submit> queue_;
-  TurnKeeper turns_;
+  std::unique_ptr<Admission> admission_;
   uint64_t next_step_ = loading_.first_step;
   std::shared_ptr<Dumping> dumping_;
   bool assigns_variables_ = false;
