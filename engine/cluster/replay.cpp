@@ -190,16 +190,6 @@ class Replay::Run {
   double now_ = 0;
 };
 
-std::vector<TaskId> Timeline::critical_path() const {
-  std::vector<TaskId> path;
-  if (finish.empty()) return path;
-  const auto last = std::max_element(finish.rbegin(), finish.rend());
-  for (auto id = static_cast<TaskId>(finish.rend() - last - 1); id != no_task; id = cause[id])
-    path.push_back(id);
-  std::ranges::reverse(path);
-  return path;
-}
-
 ResourceId Replay::add_slots(int32_t count) {
   check(count >= 1, "a resource needs at least one slot, not {}", count);
   resources_.push_back({static_cast<double>(count), false});

@@ -29,9 +29,6 @@ struct Timeline {
   std::vector<TaskId> cause;
   /// When the last task finished.
   double length = 0;
-
-  /// The chain of causes that ends with the last task, from its first link.
-  std::vector<TaskId> critical_path() const;
 };
 
 /// Tasks, what orders them, and what they compete for. A task takes about 50 bytes and a dependency 20, and a

@@ -18,7 +18,7 @@ TEST_CASE("replay: a task waits for the latest of its dependencies") {
   const Timeline timeline = replay.run();
   CHECK(timeline.start == Times{0, 3, 8});
   CHECK(timeline.length == 10);
-  CHECK(timeline.critical_path() == std::vector{quick, last});
+  CHECK(timeline.cause == std::vector{no_task, no_task, quick});
 }
 
 TEST_CASE("replay: slots go to the waiting tasks by priority") {
@@ -28,7 +28,7 @@ TEST_CASE("replay: slots go to the waiting tasks by priority") {
     replay.add_task({duration, threads, priority});
   const Timeline timeline = replay.run();
   CHECK(timeline.start == Times{2, 0, 0, 1});
-  CHECK(timeline.critical_path() == std::vector{2, 0});
+  CHECK(timeline.cause == std::vector{2, no_task, no_task, 1});
 }
 
 TEST_CASE("replay: tasks on a link share its speed for as long as they meet") {
