@@ -67,7 +67,7 @@ Tensor Ranks::whole(const std::string& name, const ParameterInfo& info, int stag
     std::vector<int> audience = info.pieces > 1 ? everyone_ : own.layout.members(Group::model, own.index);
     std::iter_swap(audience.begin(), std::ranges::find(audience, source));
     if (audience.size() > 1)
-      collectives->carry({std::make_shared<const Venue>(Pattern::broadcast, name, std::move(audience)),
+      collectives->carry({std::make_shared<const Venue>(CollectiveKind::broadcast, name, std::move(audience)),
                           own.index,
                           0,
                           0,
@@ -83,7 +83,7 @@ Tensor Ranks::hashes_of_all(const std::function<std::vector<uint64_t>(const Rank
   const Shape shape{std::ssize(everyone_), std::ssize(own) / std::ssize(local)};
   if (!are_processes()) return Tensor::of(shape, own);
   const Tensor all(DType::uint64, shape);
-  collectives->carry({std::make_shared<const Venue>(Pattern::all_gather, "checks", everyone_),
+  collectives->carry({std::make_shared<const Venue>(CollectiveKind::all_gather, "checks", everyone_),
                       local.begin()->first,
                       0,
                       0,

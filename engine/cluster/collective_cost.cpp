@@ -9,8 +9,6 @@
 namespace actorflow {
 namespace {
 
-constexpr auto collective_names = std::to_array<std::string_view>(
-    {"all-reduce", "all-gather", "reduce-scatter", "all-to-all", "broadcast"});
 constexpr auto algorithm_names =
     std::to_array<std::string_view>({"ring", "tree", "hierarchical", "in-switch", "direct"});
 
@@ -28,8 +26,8 @@ CollectiveCost by_better_protocol(const CollectiveCost& bulk) {
 
 // The part of the tensor that passes each link of a ring.
 double ring_share(CollectiveKind kind, int ranks) {
-  if (kind == CollectiveKind::broadcast) return 1;
-  return (kind == CollectiveKind::all_reduce ? 2.0 : 1.0) * (ranks - 1) / ranks;
+  if (row_of(kind).has_root && !row_of(kind).scatters) return 1;
+  return (row_of(kind).shares_sum() ? 2.0 : 1.0) * (ranks - 1) / ranks;
 }
 
 int tree_depth(int ranks) { return std::bit_width(static_cast<unsigned>(ranks - 1)); }
@@ -64,7 +62,7 @@ class Pricing {
 
  private:
   int per_host() const { return spread_.ranks / spread_.hosts; }
-  int passes() const { return kind_ == CollectiveKind::all_reduce ? 2 : 1; }
+  int passes() const { return row_of(kind_).shares_sum() ? 2 : 1; }
 
   double adapter_share() const {
     const Cluster::Network& network = cluster_.network;
@@ -83,14 +81,14 @@ class Pricing {
   }
 
   Offer ring() const {
-    if (kind_ == CollectiveKind::all_to_all) return {};
+    if (row_of(kind_).is_pairwise()) return {};
     return by_better_protocol({Algorithm::ring,
                                passes() * steps_us(spread_.ranks - spread_.hosts, spread_.hosts - 1),
                                transfer_us(ring_share(kind_, spread_.ranks) * bytes_, narrowest_link())});
   }
 
   Offer tree() const {
-    if (kind_ != CollectiveKind::all_reduce && kind_ != CollectiveKind::broadcast) return {};
+    if (row_of(kind_).scatters || row_of(kind_).gathers()) return {};
     const int inside = tree_depth(static_cast<int>(divide_up(spread_.ranks, spread_.hosts)));
     const double share = spread_.ranks > 2 ? passes() : 1;
     return by_better_protocol({Algorithm::tree, passes() * steps_us(inside, tree_depth(spread_.hosts)),
@@ -99,7 +97,7 @@ class Pricing {
 
   // The two levels use different links, so they work on successive chunks at once.
   Offer hierarchical() const {
-    if (kind_ != CollectiveKind::all_reduce || spread_.hosts == 1 || per_host() == 1) return {};
+    if (!row_of(kind_).shares_sum() || spread_.hosts == 1 || per_host() == 1) return {};
     const auto inside = Pricing(cluster_, kind_, bytes_, {per_host(), 1, spread_.neighbours}).fastest();
     const auto between =
         Pricing(cluster_, kind_, bytes_ / per_host(), {spread_.hosts, spread_.hosts, spread_.neighbours})
@@ -111,15 +109,14 @@ class Pricing {
   // Each rank sends its tensor up, and then the one part of the sum that it was given, over its own link.
   Offer in_switch() const {
     const Cluster::Host& host = cluster_.host;
-    if (kind_ != CollectiveKind::all_reduce || spread_.hosts > 1 || host.switch_bandwidth_gb_per_s == 0)
-      return {};
+    if (!row_of(kind_).shares_sum() || spread_.hosts > 1 || host.switch_bandwidth_gb_per_s == 0) return {};
     return {{Algorithm::in_switch, std::max(host.switch_latency_us, steps_us(passes(), 0)),
              transfer_us(bytes_ + bytes_ / spread_.ranks,
                          std::min(host.switch_bandwidth_gb_per_s, narrowest_link()))}};
   }
 
   Offer direct() const {
-    if (kind_ != CollectiveKind::all_to_all) return {};
+    if (!row_of(kind_).is_pairwise()) return {};
     const double part = bytes_ / spread_.ranks;
     const double inside = transfer_us(part * (per_host() - 1), cluster_.host.link_bandwidth_gb_per_s);
     if (spread_.hosts == 1) return {{Algorithm::direct, steps_us(1, 0), inside}};
@@ -135,13 +132,9 @@ class Pricing {
 
 }  // namespace
 
-CollectiveKind collective_named(std::string_view name) {
-  return enum_named<CollectiveKind>("collective", collective_names, name);
-}
 Algorithm algorithm_named(std::string_view name) {
   return enum_named<Algorithm>("algorithm", algorithm_names, name);
 }
-std::string_view format_as(CollectiveKind kind) { return collective_names[static_cast<size_t>(kind)]; }
 std::string_view format_as(Algorithm algorithm) { return algorithm_names[static_cast<size_t>(algorithm)]; }
 
 Hosts::Hosts(const Cluster& cluster, int ranks, int devices_per_host) : ranks_(ranks) {

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "engine/cluster/cluster.hpp"
+#include "engine/collective/kinds.hpp"
 
 namespace actorflow {
 
-enum class CollectiveKind : uint8_t { all_reduce, all_gather, reduce_scatter, all_to_all, broadcast };
 enum class Algorithm : uint8_t {
   ring,
   /// Two binary trees, in which the leaves of one are the inner ranks of the other.
@@ -21,10 +21,8 @@ enum class Algorithm : uint8_t {
   direct,
 };
 
-/// Both fail with the names that are allowed.
-CollectiveKind collective_named(std::string_view name);
+/// Fails with the names that are allowed.
 Algorithm algorithm_named(std::string_view name);
-std::string_view format_as(CollectiveKind kind);
 std::string_view format_as(Algorithm algorithm);
 
 /// How the ranks of a group lie on the hosts.

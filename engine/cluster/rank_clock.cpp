@@ -27,11 +27,9 @@ Spread RankClock::spread(const Communication& communication) const {
   return hosts_->spread(members);
 }
 
-// A Send is a broadcast between two.
 CollectiveCost RankClock::communication_cost(const NodeWork& node) const {
   if (links_ == LinkTime::instant) return {};
-  return collective_cost(*cluster_, node.communication->kind.value_or(CollectiveKind::broadcast), node.bytes,
-                         spread(*node.communication));
+  return collective_cost(*cluster_, node.communication->kind, node.bytes, spread(*node.communication));
 }
 
 const PassTimes& RankClock::pass(const StageWork& work, bool is_backward) {
@@ -55,7 +53,7 @@ PassTimes RankClock::play(const StageWork& work, int32_t first, int32_t end) con
     if (!node.communication) {
       device = ready + kernel_us(node);
       times.nodes.push_back({ready, device});
-    } else if (node.communication->kind) {
+    } else if (node.communication->kind != CollectiveKind::transfer) {
       const double start = std::max(ready, links);
       links = start + communication_cost(node).total_us();
       times.nodes.push_back({start, links});

@@ -73,18 +73,9 @@ double memory_traffic(const SizedStage& stage, NodeId id) {
 }
 
 Communication communication_of(const Node& node) {
-  static const std::map<std::string, std::optional<CollectiveKind>> kinds{
-      {"AllReduce", CollectiveKind::all_reduce},
-      {"AllGather", CollectiveKind::all_gather},
-      {"AllGatherParameter", CollectiveKind::all_gather},
-      {"ReduceScatter", CollectiveKind::reduce_scatter},
-      {"AllToAll", CollectiveKind::all_to_all},
-      {"Broadcast", CollectiveKind::broadcast},
-      {"Send", std::nullopt}};
-  const auto kind = kinds.find(node.op);
-  check<Unsupported>(kind != kinds.end(), "{} cannot be simulated", node);
-  return {kind->second, group_named(node.attributes.text("group")),
-          node.attributes.integers("stages", Integers{})};
+  const auto kind = collective_of_operator(node.op);
+  check<Unsupported>(kind.has_value(), "{} cannot be simulated", node);
+  return {*kind, group_named(node.attributes.text("group")), node.attributes.integers("stages", Integers{})};
 }
 
 NodeWork work_of(const SizedStage& stage, NodeId id) {
@@ -92,7 +83,7 @@ NodeWork work_of(const SizedStage& stage, NodeId id) {
   NodeWork work{.name = node.name, .op = node.op, .is_halved = stage.is_halved(id)};
   if (!node.body && operator_of(node).kind == Kind::collective) {
     work.communication = communication_of(node);
-    const bool gathers = work.communication->kind == CollectiveKind::all_gather;
+    const bool gathers = row_of(work.communication->kind).gathers();
     work.bytes = port_bytes(stage, gathers ? node.outputs : node.inputs, work.is_halved);
     return work;
   }

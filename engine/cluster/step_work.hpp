@@ -19,8 +19,8 @@ struct Products {
 };
 
 struct Communication {
-  /// With none it is a Send, to the second of the two `stages`.
-  std::optional<CollectiveKind> kind;
+  /// A transfer goes to the second of the two `stages`.
+  CollectiveKind kind = CollectiveKind::transfer;
   Group group = Group::data;
   /// Those that take part, where not all do.
   Integers stages;

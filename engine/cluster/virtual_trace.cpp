@@ -102,7 +102,7 @@ class TraceWriter {
         cause = need < piece.first ? cause : std::max(cause, own[need - piece.first]);
       const double finish =
           start + stretch * (piece.pass->nodes[place - piece.pass->first].finish - piece.part.start);
-      const bool is_send = node.communication && !node.communication->kind;
+      const bool is_send = node.communication && node.communication->kind == CollectiveKind::transfer;
       own.push_back(is_send ? cause : fire(traced, piece.micro_batch, place, cause, finish));
       if (!is_send) (node.communication ? on_links : on_device) = own.back();
     }

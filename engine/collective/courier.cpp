@@ -56,7 +56,7 @@ void Courier::start(int job, Exchange exchange) {
   if (open_.contains(key))
     return void(finish(exchange, std::make_exception_ptr(Abandoned(
                                      fmt::format("{} is still waiting from before", *exchange.venue)))));
-  if (exchange.venue->pattern == Pattern::transfer && exchange.rank == exchange.venue->members[0])
+  if (exchange.venue->kind == CollectiveKind::transfer && exchange.rank == exchange.venue->members[0])
     leave_copy(exchange);
   const Guest self{arrival_of(exchange), last_tag_ = last_tag_ % ProcessLink::max_tag + 1};
   guests_[key][exchange.rank].push_back(self);

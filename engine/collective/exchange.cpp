@@ -46,21 +46,15 @@ void sum_blocks(int64_t count, std::span<const std::byte* const> terms, std::spa
 
 }  // namespace
 
-std::string_view format_as(Pattern pattern) {
-  constexpr std::string_view names[] = {"all-reduce", "reduce-scatter", "all-gather",
-                                        "all-to-all", "broadcast",      "transfer"};
-  return names[static_cast<size_t>(pattern)];
-}
-
-Venue::Venue(Pattern pattern, std::string name, std::vector<int> members)
-    : pattern(pattern),
+Venue::Venue(CollectiveKind kind, std::string name, std::vector<int> members)
+    : kind(kind),
       name(std::move(name)),
       members(std::move(members)),
       label(fmt::format("{} @{}", this->name, fmt::join(this->members, ","))) {}
 
 size_t Venue::seat_of(int rank) const { return std::ranges::find(members, rank) - members.begin(); }
 
-std::string format_as(const Venue& venue) { return fmt::format("{} '{}'", venue.pattern, venue.name); }
+std::string format_as(const Venue& venue) { return fmt::format("{} '{}'", venue.kind, venue.name); }
 
 std::exception_ptr abandoned(const Venue& venue, int culprit, const std::exception_ptr& cause,
                              const std::vector<int>& waiting) {
@@ -81,8 +75,9 @@ std::exception_ptr overdue(const Exchange& exchange, const std::vector<int>& wai
 }
 
 Arrival arrival_of(const Exchange& exchange) {
-  std::string text(format_as(exchange.venue->pattern));
-  const bool goes_by_inputs = exchange.outputs.empty() || exchange.venue->pattern == Pattern::reduce_scatter;
+  std::string text(format_as(exchange.venue->kind));
+  const CollectiveRow& row = row_of(exchange.venue->kind);
+  const bool goes_by_inputs = exchange.outputs.empty() || (row.sums && row.scatters);
   for (const Tensor& tensor : goes_by_inputs ? exchange.inputs : exchange.outputs) {
     fmt::format_to(std::back_inserter(text), " {}[{}]", tensor.dtype(), tensor.stored_count());
     if (!tensor.layout().is_default()) text += format_as(tensor.layout());

@@ -3,36 +3,17 @@
 #include <exception>
 #include <functional>
 
+#include "engine/collective/kinds.hpp"
 #include "engine/error.hpp"
 #include "engine/tensor/tensor.hpp"
 
 namespace actorflow {
 
-/// What a collective does with each input and the output at the same place. Tensors count as flat lists of
-/// their stored elements, and sums run in the order of the members.
-enum class Pattern : uint8_t {
-  /// The sum of the members' inputs. The output may be the input.
-  all_reduce,
-  /// Member `i` gets piece `i` of that sum. Pieces have the output's length, and are zero past the input's
-  /// end.
-  reduce_scatter,
-  /// The members' inputs one after another, cut off at the output's length.
-  all_gather,
-  /// Part `j` of member `i`'s input becomes part `i` of member `j`'s output.
-  all_to_all,
-  /// The first member's input. The others need give none.
-  broadcast,
-  /// From the first of two members to the second. The sender has no outputs and does not wait, and the
-  /// receiver has no inputs.
-  transfer,
-};
-std::string_view format_as(Pattern pattern);
-
 /// Which collective a rank takes part in. It is the same at each step.
 struct Venue {
-  Venue(Pattern pattern, std::string name, std::vector<int> members);
+  Venue(CollectiveKind kind, std::string name, std::vector<int> members);
 
-  Pattern pattern;
+  CollectiveKind kind;
   std::string name;
   std::vector<int> members;
   /// The name, and the members after an `@`. Exchanges meet by this, their step and their micro-batch.
@@ -73,7 +54,7 @@ std::exception_ptr overdue(const Exchange& exchange, const std::vector<int>& wai
 /// What one member's exchange says to the others.
 struct Arrival {
   int rank;
-  /// What they must agree on: the pattern, and the forms and sizes of the tensors.
+  /// What they must agree on: the kind, and the forms and sizes of the tensors.
   std::string signature;
   std::exception_ptr error;
 };

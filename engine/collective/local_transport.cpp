@@ -29,17 +29,17 @@ void all_reduce(const Members& members, size_t port) {
 void deliver(const Members& members, size_t port, int64_t seat) {
   const Tensor& output = members[seat].outputs[port];
   const Tensor& first = members[0].inputs[port];
-  const Pattern pattern = members[0].venue->pattern;
-  if (pattern == Pattern::reduce_scatter) {
+  const CollectiveRow& row = row_of(members[0].venue->kind);
+  if (row.sums) {
     const int64_t start = std::min(seat * output.count(), first.count()),
                   count = std::min(output.count(), first.count() - start);
     if (count < output.count()) output.fill_with_zeros();
     sum(members, port, start, count, std::array{output.bytes()});
-  } else if (pattern == Pattern::all_gather || pattern == Pattern::all_to_all) {
-    const int64_t part = first.byte_size() / (pattern == Pattern::all_gather ? 1 : std::ssize(members));
-    for (int64_t other = 0; other < std::ssize(members) && other * part < output.byte_size(); ++other) {
-      const std::byte* from =
-          members[other].inputs[port].bytes() + (pattern == Pattern::all_gather ? 0 : seat * part);
+  } else if (row.scatters || !row.has_root) {
+    const int64_t part = first.byte_size() / (row.scatters ? std::ssize(members) : 1);
+    const int64_t senders = row.has_root ? 1 : std::ssize(members);
+    for (int64_t other = 0; other < senders && other * part < output.byte_size(); ++other) {
+      const std::byte* from = members[other].inputs[port].bytes() + (row.scatters ? seat * part : 0);
       std::byte* to = output.bytes() + other * part;
       if (from != to) std::copy_n(from, std::min(part, output.byte_size() - other * part), to);
     }
@@ -53,7 +53,7 @@ std::exception_ptr carry_out(const Members& members) try {
   std::ranges::transform(members, arrivals.begin(), arrival_of);
   if (std::exception_ptr fault = find_fault(*members[0].venue, arrivals)) return fault;
   for (size_t port = 0; port < members[0].inputs.size(); ++port) {
-    if (members[0].venue->pattern == Pattern::all_reduce) {
+    if (row_of(members[0].venue->kind).shares_sum()) {
       all_reduce(members, port);
       continue;
     }
@@ -82,7 +82,7 @@ void LocalTransport::start(Exchange exchange) {
   meeting.last_arrival = now_ns();
   const size_t seat = venue->seat_of(exchange.rank);
   const bool is_last = ++meeting.arrived == meeting.seats.size();
-  if (venue->pattern == Pattern::transfer && seat == 0 && !is_last) leave_copy(exchange);
+  if (venue->kind == CollectiveKind::transfer && seat == 0 && !is_last) leave_copy(exchange);
   meeting.seats[seat] = std::move(exchange);
 
   if (meeting.error || is_last) meeting.answer(meeting.error ? meeting.error : carry_out(meeting.seats));

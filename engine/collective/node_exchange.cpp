@@ -9,11 +9,6 @@
 namespace actorflow {
 
 Venue venue_of(const Node& node, const Rank& rank) {
-  static const std::map<std::string_view, Pattern> patterns{
-      {"AllReduce", Pattern::all_reduce}, {"ReduceScatter", Pattern::reduce_scatter},
-      {"AllGather", Pattern::all_gather}, {"AllGatherParameter", Pattern::all_gather},
-      {"AllToAll", Pattern::all_to_all},  {"Broadcast", Pattern::broadcast},
-      {"Send", Pattern::transfer},        {"Receive", Pattern::transfer}};
   std::vector<int> members = rank.layout.members(group_named(node.attributes.text("group")), rank.index);
   if (node.attributes.has("stages")) {
     const std::vector<int> all = std::exchange(members, {});
@@ -23,7 +18,8 @@ Venue venue_of(const Node& node, const Rank& rank) {
       std::ssize(members) == node.attributes.integer("size") && std::ranges::count(members, rank.index) == 1,
       "{} is for a group of {}, but rank {} has the group {}", node, node.attributes.integer("size"),
       rank.index, members);
-  return {patterns.at(node.op), node.attributes.text("key", node.name), std::move(members)};
+  return {collective_of_operator(node.op).value(), node.attributes.text("key", node.name),
+          std::move(members)};
 }
 
 void fill_exchange(Exchange& exchange, const Call& call) {

@@ -28,8 +28,7 @@ Traffic::Traffic(ProcessLink& link, const Exchange& exchange, std::vector<int> t
       tags_(std::move(tags)),
       seat_(exchange.venue->seat_of(exchange.rank)),
       last_progress_ns_(now_ns()) {
-  const Pattern pattern = exchange.venue->pattern;
-  if (pattern == Pattern::all_reduce || pattern == Pattern::reduce_scatter) {
+  if (row_of(exchange.venue->kind).sums) {
     cut_slices();
     collect_terms();
     return;
@@ -44,7 +43,7 @@ bool Traffic::advance() {
   if (messages_.size() < before) last_progress_ns_ = now_ns();
   if (!messages_.empty() || slices_.empty()) return messages_.empty();
   add_terms();
-  if (exchange_.venue->pattern == Pattern::all_reduce) share_sums();
+  if (row_of(exchange_.venue->kind).shares_sum()) share_sums();
   slices_.clear();
   return advance();
 }
@@ -62,14 +61,18 @@ std::vector<int> Traffic::stalled_by(double seconds) {
 void Traffic::cut_slices() {
   int64_t total = 0, before = 0;
   for (const Tensor& input : exchange_.inputs) total += input.stored_count();
-  const bool scatters = exchange_.venue->pattern == Pattern::reduce_scatter;
+  const bool scatters = row_of(exchange_.venue->kind).scatters;
   for (size_t port = 0; port < exchange_.inputs.size(); ++port) {
     const int64_t count = exchange_.inputs[port].stored_count();
     const int64_t length = scatters ? exchange_.outputs[port].count() : divide_up(total, std::ssize(tags_));
     for (int64_t first = 0; first < count; first += slices_.back().count)
       slices_.push_back({port, first, std::min(count - first, length - (before + first) % length),
                          static_cast<size_t>((before + first) / length)});
-    scatters ? exchange_.outputs[port].fill_with_zeros() : void(before += count);
+    if (scatters) {
+      exchange_.outputs[port].fill_with_zeros();
+    } else {
+      before += count;
+    }
   }
 }
 
@@ -95,7 +98,7 @@ void Traffic::add_terms() {
     std::vector<const std::byte*> terms(slice.terms.size());
     std::ranges::transform(slice.terms, terms.begin(), &Tensor::bytes);
     const Tensor& output = exchange_.outputs[slice.port];
-    const int64_t first = exchange_.venue->pattern == Pattern::all_reduce ? slice.first : 0;
+    const int64_t first = row_of(exchange_.venue->kind).shares_sum() ? slice.first : 0;
     sum_in_order(output.dtype(), slice.count, terms, std::array{range_of(output, first, slice.count).data()});
   }
 }
@@ -111,21 +114,20 @@ void Traffic::share_sums() {
 }
 
 void Traffic::move_parts(size_t port) {
-  const Pattern pattern = exchange_.venue->pattern;
+  const CollectiveRow& row = row_of(exchange_.venue->kind);
   const auto members = std::ssize(tags_);
-  const int64_t senders = pattern == Pattern::broadcast || pattern == Pattern::transfer ? 1 : members;
+  const int64_t senders = row.has_root ? 1 : members;
   const auto seat = static_cast<int64_t>(seat_);
-  const Tensor& like = senders == 1 && seat > 0 ? exchange_.outputs[port] : exchange_.inputs[port];
-  const int64_t part = like.stored_count() / (pattern == Pattern::all_to_all ? members : 1);
+  const Tensor& like = seat < senders ? exchange_.inputs[port] : exchange_.outputs[port];
+  const int64_t part = like.stored_count() / (row.scatters && seat < senders ? members : 1);
   const auto place_of = [&](int64_t sender) {
     return range_of(exchange_.outputs[port], sender * part, part);
   };
   for (int64_t member = 0; member < members; ++member) {
     if (member != seat && member < senders) receive(place_of(member), member);
     if (seat >= senders) continue;
-    const auto given =
-        range_of(exchange_.inputs[port], pattern == Pattern::all_to_all ? member * part : 0, part)
-            .first(exchange_.outputs.empty() ? like.byte_size() : place_of(seat).size());
+    const auto given = range_of(exchange_.inputs[port], row.scatters ? member * part : 0, part)
+                           .first(exchange_.outputs.empty() ? like.byte_size() : place_of(seat).size());
     if (member != seat) {
       send(given, member);
     } else if (!exchange_.outputs.empty() && place_of(seat).data() != given.data()) {

@@ -1,6 +1,7 @@
 // What each rank computed and sent, and which one the others waited for.
 #include <set>
 
+#include "engine/collective/kinds.hpp"
 #include "engine/profile/analysis.hpp"
 
 namespace actorflow {
@@ -45,7 +46,7 @@ struct Rank {
 };
 
 bool is_transfer(const TracedExchange::Member& member) {
-  return member.node->op == "Send" || member.node->op == "Receive";
+  return collective_of_operator(member.node->op) == CollectiveKind::transfer;
 }
 
 std::map<int, Rank> gather(const Activity& activity) {
@@ -83,8 +84,9 @@ std::map<int, Rank> gather(const Activity& activity) {
 double bytes_to_each(const TracedExchange::Member& member, double bytes, double members) {
   const std::string& op = member.node->op;
   if (op == "Receive") return 0;
-  if (op == "AllReduce") return 2 * bytes / members;
-  return op == "ReduceScatter" || op == "AllToAll" ? bytes / members : bytes;
+  const auto kind = collective_of_operator(op);
+  if (kind && row_of(*kind).shares_sum()) return 2 * bytes / members;
+  return kind && row_of(*kind).scatters ? bytes / members : bytes;
 }
 
 std::vector<RankTraffic> traffic_of(const Activity& activity) {

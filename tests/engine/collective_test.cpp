@@ -93,8 +93,8 @@ std::vector<std::string> carry(std::vector<Exchange> exchanges, bool between_pro
 }
 
 // Rank r gives 10r, 10r + 1 and so on.
-std::vector<Exchange> all_ranks(Pattern pattern, int64_t given, int64_t taken) {
-  const auto venue = std::make_shared<const Venue>(pattern, "x", std::vector{0, 1, 2});
+std::vector<Exchange> all_ranks(CollectiveKind kind, int64_t given, int64_t taken) {
+  const auto venue = std::make_shared<const Venue>(kind, "x", std::vector{0, 1, 2});
   std::vector<Exchange> exchanges;
   for (int rank = 0; rank < ranks; ++rank) {
     const Tensor input(DType::float32, {given});
@@ -106,22 +106,22 @@ std::vector<Exchange> all_ranks(Pattern pattern, int64_t given, int64_t taken) {
 
 TEST_CASE("each collective gives the same in one process and between processes") {
   struct Case {
-    Pattern pattern;
+    CollectiveKind kind;
     int64_t given;
     std::vector<std::vector<float>> expected;
   };
   const bool between_processes = GENERATE(false, true);
-  for (const auto& [pattern, given, expected] : std::vector<Case>{
-           {Pattern::all_reduce, 4, {ranks, {30, 33, 36, 39}}},
-           {Pattern::all_reduce, 1, {ranks, {30}}},
-           {Pattern::reduce_scatter, 4, {{30, 33}, {36, 39}, {0, 0}}},
-           {Pattern::all_gather, 2, {ranks, {0, 1, 10, 11, 20, 21}}},
-           {Pattern::all_gather, 2, {ranks, {0, 1, 10}}},
-           {Pattern::all_to_all, 3, {{0, 10, 20}, {1, 11, 21}, {2, 12, 22}}},
-           {Pattern::broadcast, 2, {ranks, {0, 1}}},
+  for (const auto& [kind, given, expected] : std::vector<Case>{
+           {CollectiveKind::all_reduce, 4, {ranks, {30, 33, 36, 39}}},
+           {CollectiveKind::all_reduce, 1, {ranks, {30}}},
+           {CollectiveKind::reduce_scatter, 4, {{30, 33}, {36, 39}, {0, 0}}},
+           {CollectiveKind::all_gather, 2, {ranks, {0, 1, 10, 11, 20, 21}}},
+           {CollectiveKind::all_gather, 2, {ranks, {0, 1, 10}}},
+           {CollectiveKind::all_to_all, 3, {{0, 10, 20}, {1, 11, 21}, {2, 12, 22}}},
+           {CollectiveKind::broadcast, 2, {ranks, {0, 1}}},
        }) {
-    CAPTURE(between_processes, format_as(pattern), given);
-    const auto exchanges = all_ranks(pattern, given, std::ssize(expected[0]));
+    CAPTURE(between_processes, format_as(kind), given);
+    const auto exchanges = all_ranks(kind, given, std::ssize(expected[0]));
     CHECK(carry(exchanges, between_processes) == std::vector<std::string>(ranks, "done"));
     for (int rank = 0; rank < ranks; ++rank)
       check_close(exchanges[rank].outputs[0], Tensor::list(expected[rank]), 0);
@@ -130,14 +130,14 @@ TEST_CASE("each collective gives the same in one process and between processes")
 
 TEST_CASE("a collective that cannot finish says who waits for whom") {
   const bool between_processes = GENERATE(false, true);
-  auto exchanges = all_ranks(Pattern::all_reduce, 4, 4);
+  auto exchanges = all_ranks(CollectiveKind::all_reduce, 4, 4);
   std::string message;
   SECTION("sizes differ") {
-    exchanges[2] = all_ranks(Pattern::all_reduce, 5, 5)[2];
+    exchanges[2] = all_ranks(CollectiveKind::all_reduce, 5, 5)[2];
     message = "rank 0 waits with all-reduce float32[4], and rank 2 with all-reduce float32[5]";
   }
   SECTION("patterns differ") {
-    exchanges[1] = all_ranks(Pattern::broadcast, 4, 4)[1];
+    exchanges[1] = all_ranks(CollectiveKind::broadcast, 4, 4)[1];
     message = "rank 1 with broadcast";
   }
   SECTION("a rank has failed") {
@@ -157,7 +157,7 @@ TEST_CASE("a process that falls silent is waited for once, whether or not it had
   Post post;
   MemoryLink own_link(post, 0), silent_link(post, 1);
   Courier own(own_link), silent(silent_link);
-  const auto venue = std::make_shared<const Venue>(Pattern::all_reduce, "x", std::vector{0, 1});
+  const auto venue = std::make_shared<const Venue>(CollectiveKind::all_reduce, "x", std::vector{0, 1});
   std::vector<std::exception_ptr> ends;
   const auto exchange = [&](int rank, uint64_t step) {
     return Exchange{.venue = venue,
