@@ -1,6 +1,7 @@
 #include "engine/dump/directory.hpp"
 
 #include <charconv>
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "engine/check.hpp"
@@ -30,11 +31,11 @@ void write_metadata(const fs::path& folder, const DumpOptions& options, const Du
   make_folder(folder);
   write_text(folder / "data_dump.json",
              options.configuration.empty() ? dump_config_text(options) : options.configuration);
-  write_text(folder / "config.json",
-             fmt::format(R"({{"device_target": "{}", "ms_version": "{}", "actorflow_version": "{}"}})"
-                         "\n",
-                         model.plan->options.target == Target::cube ? "Ascend" : "CPU", layout_version,
-                         model.engine_version));
+  const nlohmann::ordered_json config{
+      {"device_target", model.plan->options.target == Target::cube ? "Ascend" : "CPU"},
+      {"ms_version", layout_version},
+      {"actorflow_version", model.engine_version}};
+  write_text(folder / "config.json", config.dump() + "\n");
   if (rank.table) write_text(folder / "hccl.json", *rank.table);
 }
 

@@ -4,7 +4,7 @@
 #include "engine/check.hpp"
 #include "engine/files/output.hpp"
 #include "engine/profile/exports.hpp"
-#include "engine/profile/tables.hpp"
+#include "engine/profile/report_json.hpp"
 #include "engine/profile/tracks.hpp"
 
 namespace actorflow {
@@ -12,11 +12,10 @@ namespace {
 
 constexpr size_t buffer_bytes = 1 << 20;
 
-// Exact, so that slices which touch do not come to overlap.
-std::string microseconds(int64_t nanoseconds) {
-  return fmt::format("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
-}
+// Its shortest decimal form is exact, so slices which touch do not come to overlap.
+double microseconds(int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; }
 
+// A trace may have millions of events, so each is written out as soon as it is made.
 class ChromeWriter {
  public:
   ChromeWriter(const std::filesystem::path& path, const Activity& activity)
@@ -29,31 +28,34 @@ class ChromeWriter {
       add_handler(index);
       add_flow(index);
     }
-    for (const Tracks::Slice& slice : tracks_.others) add_slice(slice, "");
+    for (const Tracks::Slice& slice : tracks_.others) add_slice(slice, ReportJson::object());
     for (const Counter& counter : counters_of(activity_)) {
-      const std::string name = json_string(counter.name);
       for (const auto& [time, value] : counter.points)
-        event(R"("ph":"C","name":{},"pid":{},"ts":{},"args":{{"value":{}}})", name, pid(counter.rank),
-              at(time), value);
+        event({{"ph", "C"},
+               {"name", counter.name},
+               {"pid", pid(counter.rank)},
+               {"ts", at(time)},
+               {"args", {{"value", value}}}});
     }
-    file_.write(buffer_ + fmt::format("\n],\"otherData\":{{\"is_truncated\":{},\"is_virtual\":{}}}}}\n",
-                                      activity_.trace.is_truncated, activity_.trace.processes[0].is_virtual));
+    const ReportJson other{{"is_truncated", activity_.trace.is_truncated},
+                           {"is_virtual", activity_.trace.processes[0].is_virtual}};
+    file_.write(buffer_ + "\n],\"otherData\":" + json_text(other) + "}\n");
     file_.publish();
   }
 
  private:
   // Viewers take 0 for the kernel's idle task.
   static int64_t pid(int rank) { return int64_t{rank} + 1; }
-  std::string at(int64_t time) const { return microseconds(std::max<int64_t>(time - activity_.begin, 0)); }
-  std::string on(int32_t track) const {
-    return fmt::format(R"("pid":{},"tid":{})", pid(tracks_.tracks[track].rank), tid_base + track);
+  double at(int64_t time) const { return microseconds(std::max<int64_t>(time - activity_.begin, 0)); }
+
+  void event_on(int32_t track, ReportJson fields) {
+    fields["pid"] = pid(tracks_.tracks[track].rank);
+    fields["tid"] = tid_base + track;
+    event(fields);
   }
 
-  template <class... Args>
-  void event(fmt::format_string<Args...> fields, Args&&... args) {
-    buffer_ += std::exchange(opening_, ",\n{");
-    fmt::format_to(std::back_inserter(buffer_), fields, std::forward<Args>(args)...);
-    buffer_ += '}';
+  void event(const ReportJson& fields) {
+    buffer_.append(std::exchange(separator_, ",\n")).append(json_text(fields));
     if (buffer_.size() < buffer_bytes) return;
     file_.write(buffer_);
     buffer_.clear();
@@ -63,32 +65,40 @@ class ChromeWriter {
     std::set<int> ranks;
     for (int32_t place = 0; const Tracks::Track& track : tracks_.tracks) {
       if (ranks.insert(track.rank).second)
-        event(R"("ph":"M","name":"process_name","pid":{},"args":{{"name":"rank {}"}})", pid(track.rank),
-              track.rank);
-      event(R"("ph":"M","name":"thread_name",{},"args":{{"name":{}}})", on(place++), json_string(track.name));
+        event({{"ph", "M"},
+               {"name", "process_name"},
+               {"pid", pid(track.rank)},
+               {"args", {{"name", fmt::format("rank {}", track.rank)}}}});
+      event_on(place++, {{"ph", "M"}, {"name", "thread_name"}, {"args", {{"name", track.name}}}});
     }
   }
 
-  void add_slice(const Tracks::Slice& slice, std::string_view arguments) {
-    event(R"("ph":"X","name":{},"cat":"{}",{},"ts":{},"dur":{},"args":{{{}}})", json_string(slice.name),
-          slice.category, on(slice.track), at(slice.started), microseconds(slice.finished - slice.started),
-          arguments);
+  void add_slice(const Tracks::Slice& slice, ReportJson arguments) {
+    event_on(slice.track, {{"ph", "X"},
+                           {"name", slice.name},
+                           {"cat", slice.category},
+                           {"ts", at(slice.started)},
+                           {"dur", microseconds(slice.finished - slice.started)},
+                           {"args", std::move(arguments)}});
   }
 
   void add_handler(MessageIndex index) {
     const MessageRecord& message = activity_.message(index);
-    std::string arguments = fmt::format(
-        R"("kind":"{}","from":{},"to":{},"bytes":{},"run":{},"step":{},"waited_us":{})", message.kind,
-        json_string(activity_.sender(index).name), json_string(activity_.receiver(index).name), message.bytes,
-        message.run, message.step, microseconds(message.started - message.sent));
+    ReportJson arguments{{"kind", format_as(message.kind)},
+                         {"from", activity_.sender(index).name},
+                         {"to", activity_.receiver(index).name},
+                         {"bytes", message.bytes},
+                         {"run", message.run},
+                         {"step", message.step},
+                         {"waited_us", microseconds(message.started - message.sent)}};
     if (const int32_t place = activity_.node_of(index); place != Activity::none) {
       const Activity::Node& node = activity_.nodes[place];
-      arguments += fmt::format(R"(,"op":{},"kernel":{})", json_string(node.actor.op),
-                               json_string(node.record ? node.record->kernel : ""));
+      arguments["op"] = node.actor.op;
+      arguments["kernel"] = node.record ? node.record->kernel : "";
     }
     add_slice({tracks_.of_handler[index], message.started, message.finished, slice_name(activity_, index),
                slice_category(activity_, index)},
-              arguments);
+              std::move(arguments));
   }
 
   // A viewer ties each end to the slice that encloses it.
@@ -97,10 +107,15 @@ class ChromeWriter {
     if (link.cause == no_message || link.sender == Activity::program) return;
     const MessageRecord &message = activity_.message(index), &cause = activity_.message(link.cause);
     const int64_t sent = std::max(cause.started, std::min(message.sent, cause.finished - 1));
-    event(R"("ph":"s","name":"{}","cat":"message","id":{},{},"ts":{})", message.kind, index,
-          on(tracks_.of_handler[link.cause]), at(sent));
-    event(R"("ph":"f","bp":"e","name":"{}","cat":"message","id":{},{},"ts":{})", message.kind, index,
-          on(tracks_.of_handler[index]), at(message.started));
+    const std::string_view name = format_as(message.kind);
+    event_on(tracks_.of_handler[link.cause],
+             {{"ph", "s"}, {"name", name}, {"cat", "message"}, {"id", index}, {"ts", at(sent)}});
+    event_on(tracks_.of_handler[index], {{"ph", "f"},
+                                         {"bp", "e"},
+                                         {"name", name},
+                                         {"cat", "message"},
+                                         {"id", index},
+                                         {"ts", at(message.started)}});
   }
 
   // Above every pid, since a thread with its process's number counts as that process's main thread.
@@ -110,7 +125,7 @@ class ChromeWriter {
   Tracks tracks_;
   OutputFile file_;
   std::string buffer_;
-  std::string_view opening_ = "\n{";
+  std::string_view separator_ = "\n";
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 // Puts a profile into the page of engine/profile/page/: its tables as JSON, and its slices as packed columns.
 #include <openssl/evp.h>
+#include <re2/re2.h>
 
 #include <numeric>
 #include <set>
@@ -8,7 +9,7 @@
 #include "engine/files/output.hpp"
 #include "engine/profile/analysis.hpp"
 #include "engine/profile/exports.hpp"
-#include "engine/profile/tables.hpp"
+#include "engine/profile/report_json.hpp"
 #include "engine/profile/tracks.hpp"
 
 namespace actorflow {
@@ -23,10 +24,10 @@ constexpr std::string_view data_mark = "{{data}}";
 constexpr size_t max_handlers = 2'000'000, max_rows = 50'000, max_points = 20'000;
 
 template <class Range, class Format>
-std::string json_list(const Range& range, const Format& format) {
-  std::string json = "[";
-  for (const auto& element : range) json += (json.size() > 1 ? "," : "") + std::string(format(element));
-  return json + "]";
+ReportJson json_list(const Range& range, const Format& format) {
+  ReportJson json = ReportJson::array();
+  for (const auto& element : range) json.push_back(format(element));
+  return json;
 }
 
 template <class T>
@@ -35,7 +36,7 @@ std::string packed(const std::vector<T>& column) {
   std::string text((size + 2) / 3 * 4, '\0');
   EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()),
                   reinterpret_cast<const unsigned char*>(column.data()), static_cast<int>(size));
-  return '"' + text + '"';
+  return text;
 }
 
 // Times are nanoseconds from the trace's beginning.
@@ -61,15 +62,19 @@ class Slices {
     for (const Tracks::Slice& slice : tracks.others) add(slice);
   }
 
-  std::string json() const {
-    const std::string styles = json_list(styles_, [](const Style& style) {
+  ReportJson json() const {
+    const auto style_json = [](const Style& style) -> ReportJson {
       const auto& [node, category, name] = style;
-      return fmt::format(R"({{"name":{},"category":"{}","node":{}}})", json_string(name), category, node);
-    });
-    return fmt::format(
-        R"({{"styles":{},"start":{},"duration":{},"wait":{},"track":{},"style":{},"cause":{},"critical":{}}})",
-        styles, packed(starts_), packed(durations_), packed(waits_), packed(tracks_), packed(style_places_),
-        packed(causes_), packed(criticals_));
+      return {{"name", name}, {"category", category}, {"node", node}};
+    };
+    return {{"styles", json_list(styles_, style_json)},
+            {"start", packed(starts_)},
+            {"duration", packed(durations_)},
+            {"wait", packed(waits_)},
+            {"track", packed(tracks_)},
+            {"style", packed(style_places_)},
+            {"cause", packed(causes_)},
+            {"critical", packed(criticals_)}};
   }
 
   int64_t left_out = 0;
@@ -111,7 +116,7 @@ class Slices {
 };
 
 // Where there are too many points, each stretch of them keeps its peak and its last.
-std::string counter_json(const Counter& counter, int64_t begin) {
+ReportJson counter_json(const Counter& counter, int64_t begin) {
   std::vector<double> times, values;
   const std::span points(counter.points);
   const size_t stride = points.size() / max_points + 1;
@@ -123,21 +128,19 @@ std::string counter_json(const Counter& counter, int64_t begin) {
       values.push_back(static_cast<double>(point->second));
     }
   }
-  return fmt::format(R"({{"rank":{},"name":{},"time":{},"value":{}}})", counter.rank,
-                     json_string(counter.name), packed(times), packed(values));
+  return {{"rank", counter.rank}, {"name", counter.name}, {"time", packed(times)}, {"value", packed(values)}};
 }
 
-std::string negotiation_json(const NodeRecord* record) {
-  const std::string offers = json_list(record->offers, [](const OfferRecord& offer) {
-    return fmt::format(R"({{"kernel":{},"provider":{},"forms":{},"cost":{},"is_chosen":{},"rejection":{}}})",
-                       json_string(offer.kernel), json_string(offer.provider), json_string(offer.forms),
-                       offer.cost, offer.is_chosen, json_string(offer.rejection));
-  });
-  return fmt::format(R"({{"offers":{},"story":{}}})", offers, json_string(record->story));
+ReportJson negotiation_json(const NodeRecord* record) {
+  const auto offer_json = [](const OfferRecord& offer) -> ReportJson {
+    return {{"kernel", offer.kernel}, {"provider", offer.provider},   {"forms", offer.forms},
+            {"cost", offer.cost},     {"is_chosen", offer.is_chosen}, {"rejection", offer.rejection}};
+  };
+  return {{"offers", json_list(record->offers, offer_json)}, {"story", record->story}};
 }
 
 // The nodes in the order in which they first passed on their results, and the edges between them.
-std::string graph_json(const Activity& activity, const IdealSchedule& steps) {
+ReportJson graph_json(const Activity& activity, const IdealSchedule& steps) {
   std::set<std::pair<int32_t, int32_t>> edges;
   std::vector<int32_t> order;
   std::vector<bool> has_fired(activity.nodes.size());
@@ -159,25 +162,30 @@ std::string graph_json(const Activity& activity, const IdealSchedule& steps) {
   // Ranks that share a plan share its negotiations.
   std::map<const NodeRecord*, int32_t> places;
   std::vector<const NodeRecord*> records;
-  const std::string nodes = json_list(activity.nodes, [&](const Activity::Node& node) {
+  ReportJson nodes = json_list(activity.nodes, [&](const Activity::Node& node) -> ReportJson {
     if (node.record != nullptr && places.emplace(node.record, records.size()).second)
       records.push_back(node.record);
-    return fmt::format(R"({{"name":{},"op":{},"graph":{},"rank":{},"negotiation":{}}})",
-                       json_string(node.actor.name), json_string(node.actor.op), node.actor.graph,
-                       node.actor.rank, node.record == nullptr ? -1 : places[node.record]);
+    return {{"name", node.actor.name},
+            {"op", node.actor.op},
+            {"graph", node.actor.graph},
+            {"rank", node.actor.rank},
+            {"negotiation", node.record == nullptr ? -1 : places[node.record]}};
   });
-  return fmt::format(
-      R"({{"nodes":{},"order":[{}],"edges":{},"path":[{}],"negotiations":{}}})", nodes, fmt::join(order, ","),
-      json_list(edges, [](const auto& edge) { return fmt::format("[{},{}]", edge.first, edge.second); }),
-      fmt::join(path, ","), json_list(records, negotiation_json));
+  return {{"nodes", std::move(nodes)},
+          {"order", order},
+          {"edges", edges},
+          {"path", path},
+          {"negotiations", json_list(records, negotiation_json)}};
 }
 
-std::string layout_json(const ProfileTables::Table& table) {
-  const std::string columns = json_list(table.columns, [](const ProfileTables::Column& column) {
-    return fmt::format(R"({{"key":"{}","heading":"{}"}})", column.key, column.heading);
-  });
-  return fmt::format(R"({{"key":"{}","title":{},"rows":{},"columns":{}}})", table.key,
-                     json_string(table.title), table.rows, columns);
+ReportJson layout_json(const ProfileTables::Table& table) {
+  const auto column_json = [](const ProfileTables::Column& column) -> ReportJson {
+    return {{"key", column.key}, {"heading", column.heading}};
+  };
+  return {{"key", table.key},
+          {"title", table.title},
+          {"rows", table.rows},
+          {"columns", json_list(table.columns, column_json)}};
 }
 
 }  // namespace
@@ -188,21 +196,26 @@ void write_profile_page(const std::filesystem::path& path, const Activity& activ
   const Tracks tracks(activity);
   const IdealSchedule steps(activity, IdealSchedule::Scope::each_step);
   const Slices slices(activity, tracks, steps);
-  const auto track_json = [](const Tracks::Track& track) {
-    return fmt::format(R"({{"rank":{},"name":{}}})", track.rank, json_string(track.name));
+  const auto track_json = [](const Tracks::Track& track) -> ReportJson {
+    return {{"rank", track.rank}, {"name", track.name}};
   };
+  const auto points_json = [&](const Counter& counter) { return counter_json(counter, activity.begin); };
+  std::string data = json_text({{"title", title},
+                                {"profile", report_json(report, max_rows)},
+                                {"summary", layout_json(report.summary)},
+                                {"tables", json_list(report.tables, layout_json)},
+                                {"tracks", json_list(tracks.tracks, track_json)},
+                                {"counters", json_list(counters_of(activity), points_json)},
+                                {"graph", graph_json(activity, steps)},
+                                {"left_out", slices.left_out},
+                                {"slices", slices.json()}});
+  // A name must not be able to end the script element that holds it.
+  RE2::GlobalReplace(&data, "<", R"(\\u003c)");
 
   OutputFile file(path);
   const size_t mark = page.find(data_mark);
   file.write(page.substr(0, mark));
-  file.write(fmt::format(
-      R"({{"title":{},"profile":{},"summary":{},"tables":{},"tracks":{},"counters":{},"graph":{},"left_out":{},"slices":)",
-      json_string(title), report.json(max_rows), layout_json(report.summary),
-      json_list(report.tables, layout_json), json_list(tracks.tracks, track_json),
-      json_list(counters_of(activity),
-                [&](const Counter& counter) { return counter_json(counter, activity.begin); }),
-      graph_json(activity, steps), slices.left_out));
-  file.write(slices.json() + "}");
+  file.write(data);
   file.write(page.substr(mark + data_mark.size()));
   file.publish();
 }

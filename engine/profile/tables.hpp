@@ -35,7 +35,7 @@ struct ProfileTables {
   explicit ProfileTables(const Comparison& comparison);
 
   std::string text(size_t top) const;
-  std::string json(size_t max_rows = SIZE_MAX) const;
+  std::string json() const;
   /// The rows to show, in their order.
   static std::vector<size_t> shown_rows(const Table& table, size_t count);
 
@@ -44,8 +44,5 @@ struct ProfileTables {
   std::vector<Table> tables;
   const std::vector<std::string>&notes, &findings;
 };
-
-/// In quotes. Bytes that are not UTF-8 are replaced, and `<` is escaped so that the text is inert in a page.
-std::string json_string(std::string_view text);
 
 }  // namespace actorflow

@@ -1,11 +1,10 @@
 // A report as text and as JSON.
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <numeric>
 
 #include "engine/check.hpp"
-#include "engine/profile/tables.hpp"
+#include "engine/profile/report_json.hpp"
 
 namespace actorflow {
 namespace {
@@ -35,11 +34,15 @@ std::string cell_text(std::string_view key, const Cell& cell) {
   return cell == Cell(true) ? "yes" : "";
 }
 
-std::string cell_json(const Cell& cell) {
-  if (const auto* real = std::get_if<double>(&cell)) return nlohmann::json(*real).dump();
-  if (const auto* integer = std::get_if<int64_t>(&cell)) return std::to_string(*integer);
-  if (const auto* text = std::get_if<std::string_view>(&cell)) return json_string(*text);
-  return cell == Cell() ? "null" : cell == Cell(true) ? "true" : "false";
+ReportJson cell_json(const Cell& cell) {
+  const auto convert = []<class T>(const T& value) {
+    if constexpr (std::is_same_v<T, std::monostate>) {
+      return ReportJson();
+    } else {
+      return ReportJson(value);
+    }
+  };
+  return std::visit(convert, cell);
 }
 
 bool is_blank(const Cell& cell) {
@@ -68,16 +71,10 @@ std::string table_text(const ProfileTables::Table& table, size_t top) {
   return fmt::format("{}{}\n{}\n\n", table.title, part, fmt::join(lines, "\n"));
 }
 
-void append_fields(std::string& json, const ProfileTables::Table& table, size_t row,
-                   std::string_view separator) {
-  for (const ProfileTables::Column& column : table.columns)
-    fmt::format_to(std::back_inserter(json), "{}\"{}\": {}", &column == table.columns.data() ? "" : separator,
-                   column.key, cell_json(column.cell(row)));
-}
-
-std::string texts_json(std::vector<std::string> texts) {
-  for (std::string& text : texts) text = json_string(text);
-  return fmt::format("[{}]", fmt::join(texts, ", "));
+ReportJson row_json(const ProfileTables::Table& table, size_t row) {
+  ReportJson json = ReportJson::object();
+  for (const ProfileTables::Column& column : table.columns) json[column.key] = cell_json(column.cell(row));
+  return json;
 }
 
 }  // namespace
@@ -115,31 +112,18 @@ std::string ProfileTables::text(size_t top) const {
   return text;
 }
 
-std::string ProfileTables::json(size_t max_rows) const {
-  std::string json = "{\n  ";
-  append_fields(json, summary, 0, ",\n  ");
-  if (!summary.columns.empty()) json += ",\n  ";
-  for (const Table& table : tables) {
-    json += fmt::format("\"{}\": [", table.key);
-    for (std::string_view opening = "\n    {"; size_t row : shown_rows(table, max_rows)) {
-      json += std::exchange(opening, ",\n    {");
-      append_fields(json, table, row, ", ");
-      json += '}';
-    }
-    json += "],\n  ";
-  }
-  return json +
-         fmt::format("\"notes\": {},\n  \"findings\": {}\n}}\n", texts_json(notes), texts_json(findings));
-}
+std::string ProfileTables::json() const { return json_text(report_json(*this), 2) + "\n"; }
 
-std::string json_string(std::string_view text) {
-  if (std::ranges::all_of(text,
-                          [](char c) { return c >= ' ' && c <= '~' && c != '"' && c != '\\' && c != '<'; }))
-    return fmt::format("\"{}\"", text);
-  std::string quoted;
-  for (char c : nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace))
-    quoted += c == '<' ? std::string_view("\\u003c") : std::string_view(&c, 1);
-  return quoted;
+ReportJson report_json(const ProfileTables& report, size_t max_rows) {
+  ReportJson json = row_json(report.summary, 0);
+  for (const ProfileTables::Table& table : report.tables) {
+    ReportJson rows = ReportJson::array();
+    for (size_t row : ProfileTables::shown_rows(table, max_rows)) rows.push_back(row_json(table, row));
+    json[table.key] = std::move(rows);
+  }
+  json["notes"] = report.notes;
+  json["findings"] = report.findings;
+  return json;
 }
 
 }  // namespace actorflow
