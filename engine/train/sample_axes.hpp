@@ -6,6 +6,19 @@
 
 namespace actorflow {
 
+/// Which sample each entry of an axis belongs to. Two tensors pair their entries rightly only if they agree.
+struct SampleOrder {
+  /// The axis runs through the batch once for each of these, which are the runs' lengths in lowest terms:
+  /// {1} for `x.flatten()`, and {1, 2} for `cat([x, y.repeat_interleave(2, 0)])`. Empty where any order would
+  /// do, as in `ones(2 * batch)`, or the order is irregular.
+  Integers runs;
+  /// The order depends on the data, as in `x[mask]`, or was lost.
+  bool is_irregular = false;
+
+  bool is_any() const { return runs.empty() && !is_irregular; }
+  bool operator==(const SampleOrder&) const = default;
+};
+
 /// Where the samples lie in a tensor. Each entry along `axis` follows from one sample alone.
 struct SampleAxis {
   /// What the elements say about the samples' places in the batch, which a split changes.
@@ -19,10 +32,10 @@ struct SampleAxis {
   };
 
   size_t axis = 0;
-  /// How many times the axis runs through the batch, as it does 2 times in `cat([x, y])`. 0 where any order
-  /// would do, or the order depends on the data.
-  int64_t runs = 0;
+  SampleOrder order;
   Index index = none;
+  /// For an index: the size of the axis whose entries it counts, at the smaller of the two batches.
+  int64_t index_range = 0;
 };
 
 /// What a node does with the samples of a batch.
@@ -55,8 +68,19 @@ class SampleAxes {
  private:
   std::vector<size_t> batch_axes_of(const Node& node, ValueId output) const;
   bool holds_whole_samples(ValueId id, size_t axis) const;
-  std::optional<int64_t> runs_after(const Node& node, ValueId output, size_t axis) const;
-  std::optional<SampleAxis::Index> index_after(const Node& node) const;
+  /// At the smaller batch. 0 where it does not follow from the batch's size.
+  int64_t known_size(ValueId id, size_t axis) const;
+  /// The length of each run in a tensor of samples, at the smaller batch. Empty where that is not known.
+  Integers run_lengths(ValueId id) const;
+  /// Each of these gives nothing where the node pairs the entries of one sample with those of another.
+  std::optional<SampleOrder> order_after(const Node& node, ValueId output, size_t axis) const;
+  std::optional<SampleOrder> common_order(std::span<const ValueId> inputs) const;
+  std::optional<SampleOrder> order_after_view(ValueId input, ValueId output, size_t axis) const;
+  std::optional<SampleOrder> order_after_join(const Node& concat) const;
+  std::optional<SampleOrder> order_after_cut(const Node& node, ValueId output, size_t axis) const;
+  /// Only the fields `index` and `index_range` are set.
+  std::optional<SampleAxis> index_after(const Node& node) const;
+  bool picks_own_entries(ValueId data, const SampleAxis& indices) const;
   bool works_across_samples(const Node& node) const;
   bool reduces_samples(const Node& node) const;
 
