@@ -47,9 +47,18 @@ fs::path follow_links(const fs::path& path) {
   return place;
 }
 
+// A job that has not saved yet would find its place taken, and lose its training.
+bool is_reserved_by_job(const fs::path& place) {
+  if (place.filename() != checkpoint_file && place.filename() != trained_model_file) return false;
+  Descriptor folder(open(folder_of(place).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return folder && !folder.try_lock(Lock::shared);
+}
+
 void check_replaceable(const fs::path& path, OutputKind kind) {
   check_not_input(path);
   if (kind == OutputKind::job_state) return;
+  if (is_reserved_by_job(follow_links(path)))
+    refuse(path, "a job that is training in that folder will save there");
   const Contents contents = contents_of(path);
   if (contents != Contents::other && (contents != Contents::model || kind != OutputKind::model))
     refuse(path, fmt::format("it holds {}; remove it first, if it is to be replaced", contents));

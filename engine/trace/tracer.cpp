@@ -10,6 +10,7 @@
 
 #include "engine/check.hpp"
 #include "engine/dump/options.hpp"
+#include "engine/files/folders.hpp"
 #include "engine/files/inputs.hpp"
 #include "engine/files/notes.hpp"
 #include "engine/files/output.hpp"
@@ -215,6 +216,8 @@ void Tracer::start(const std::filesystem::path& path, int threads, const std::st
   head.add_file_header();
   head.add(process);
   head.add(read_clocks(*this));
+  // A trace is opened first, and may belong in an output folder that is still to be made.
+  if (own_path.has_parent_path()) make_folder(own_path.parent_path());
   auto file = std::make_unique<OutputFile>(own_path, OutputKind::trace);
   file->write(head.bytes);
   if (!file->replaces_data()) file->publish();

@@ -64,8 +64,17 @@ def test_a_trainer_replaces_its_own_files_and_no_others():
 def test_a_fit_holds_its_folder():
     def intrude(report):
         assert_refused("another job is writing", new_trainer().save, "out", overwrite=True)
+        assert_refused("will save there", actorflow.Engine, trace="out/checkpoint.npz")
+        assert_refused("will save there", linear().save, "out/model.onnx")
 
     assert len(new_trainer().fit(DATA, batch=40, output="out", on_step=intrude).steps) == 1
+
+
+def test_a_trace_may_go_into_an_output_folder_that_is_not_there_yet():
+    trainer = new_trainer(engine=actorflow.Engine(trace="new/out/job.trace"))
+    trainer.fit(DATA, batch=40, output="new/out")
+    trainer.flush()
+    assert len(actorflow.read_trace("new/out/job.trace").messages) > 0
 
 
 def test_no_call_replaces_an_input():
