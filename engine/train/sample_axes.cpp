@@ -340,7 +340,11 @@ std::optional<SampleAxis> SampleAxes::index_after(const Node& node) const {
   const Kind kind = operator_of(node).kind;
   if (result.index == SampleAxis::none || kind == Kind::view || kind == Kind::moves_data) return result;
   if (!dtypes::integers.contains(small_[node.outputs[0]].dtype)) return std::nullopt;
-  if (node.op == "Cast" || (node.op == "Add" && result.index == SampleAxis::offsets)) return result;
+  const auto is_index = [&](ValueId id) {
+    return find(id) != nullptr && find(id)->index != SampleAxis::none;
+  };
+  const bool adds_place = node.op == "Add" || (node.op == "Sub" && !is_index(node.inputs[1]));
+  if (node.op == "Cast" || (adds_place && result.index == SampleAxis::offsets)) return result;
   if (node.op != "Mul") return std::nullopt;
   const int64_t stride = nominal_value(site, find(node.inputs[0]) == nullptr ? 0 : 1);
   if (stride < 1) return std::nullopt;

@@ -50,7 +50,7 @@ APART = {
     "joined and cut": lambda m: m.Mul(m.cut(m.join(m.twice_each(m.x), m.y), 2, 3), m.z),
     "joined and stacked": lambda m: m.sum(m.Reshape(m.join(m.x, m.y), [2, -1, 4]), 0),
     "every other entry": lambda m: m.Mul(m.Slice(m.twice_each(m.x), [1], [END], [0], [2]), m.y),
-    "own offsets": lambda m: m.Mul(m.Gather(m.twice_each(m.x), m.Add(m.Mul(m.rows(), 2), 1)), m.y),
+    "own offsets": lambda m: m.Mul(m.Gather(m.twice_each(m.x), m.Sub(m.Add(m.Mul(m.rows(), 2), 2), 1)), m.y),
     "own strides": lambda m: m.Mul(m.Gather(m.twice_each(m.x), m.rows(1, 2)), m.y),
     "chosen alike": lambda m: m.Reshape(m.Mul(m.chosen(m.x), m.chosen(m.y)), [-1, 2]),
 }
