@@ -60,6 +60,8 @@ KINKS = {
     "distances": (TIED, lambda x: torch.cdist(x, x) + torch.cdist(x, x, 1)),
 }
 ARGUMENTS = {
+    "chunks of the batch": (PLAIN, lambda x: torch.mul(*torch.cat([x, x.tanh()]).chunk(2))),
+    "a split by the batch": (PLAIN, lambda x: torch.cat([x, x.tanh(), x.exp()]).split(x.shape[0])[1]),
     "each sample's loss": (PLAIN, lambda x: cross_entropy(x, reduction="none").square().sum()),
     "each sample's likelihood": (PLAIN, lambda x: functional.nll_loss(*labelled(x), reduction="none").sum()),
     "each squared error": (PLAIN, lambda x: functional.mse_loss(*both(x), reduction="none").sum()),

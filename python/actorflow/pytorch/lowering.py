@@ -418,6 +418,15 @@ lowers(aten.avg_pool2d.default)(functools.partial(_average_pool, functional.avg_
 lowers(aten.avg_pool3d.default)(functools.partial(_average_pool, functional.avg_pool3d, 3))
 
 
+@lowers(aten.split.Tensor)
+def split(x: Tensor, size: Any, dim: int = 0) -> Any:
+    """Where the size is open, as in `cat([a, b]).chunk(2)`, the exporter makes a sequence."""
+    if isinstance(size, int):
+        return NotImplemented
+    count = int((x.shape[dim] + size - 1) // size)
+    return [aten.slice(x, dim, part * size, (part + 1) * size) for part in range(count)]
+
+
 # Writes
 
 
