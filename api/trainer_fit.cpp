@@ -4,6 +4,7 @@
 #include "api/progress_bar.hpp"
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
+#include "engine/collective/mpi.hpp"
 #include "engine/files/contents.hpp"
 #include "engine/median.hpp"
 #include "engine/threads/clock.hpp"
@@ -134,6 +135,7 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
   const std::lock_guard lock(state_->mutex);
   State& state = *state_;
   const FitOptions options = with_an_end(given, state.progress.position);
+  if (state.options.joins_mpi) join_mpi_job(state.options.training.timeout_seconds);
   const bool writes = !options.output.empty() && process_rank() == 0;
   const auto claim = writes ? state.files.claim(options.output, options.overwrite) : nullptr;
   const auto last = last_step(data, options, state.progress.position, next_step());

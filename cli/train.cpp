@@ -4,6 +4,7 @@
 #include "cli/stop_signals.hpp"
 #include "cli/train_flags.hpp"
 #include "engine/check.hpp"
+#include "engine/collective/mpi.hpp"
 #include "engine/files/contents.hpp"
 #include "engine/files/folders.hpp"
 #include "engine/files/notes.hpp"
@@ -97,6 +98,7 @@ void resume(Trainer& trainer, const Flags& flags) {
 
 Trainer trainer_for(const Flags& flags) {
   TrainerOptions options = flags.training.options(flags.options());
+  join_mpi_job(options.training.timeout_seconds);
   options.model.dump = std::make_shared<const DumpOptions>(flags.dump.options());
   options.is_verbose = !flags.is_quiet;
   if (!flags.cluster.empty()) options.cluster = read_cluster(flags.cluster);

@@ -156,6 +156,13 @@ class MpiTransport final : public Transport {
 
 }  // namespace
 
+void join_mpi_job(double timeout_seconds) {
+  const World world = mpi_world().value_or(World{});
+  if (world.size == 1) return;
+  check_joinable(world);
+  LinkThread::instance().wait_until_open(timeout_seconds);
+}
+
 std::unique_ptr<Transport> mpi_transport(double timeout_seconds) {
   check_joinable(mpi_world().value_or(World{}));
   LinkThread::instance().wait_until_open(timeout_seconds);

@@ -73,6 +73,18 @@ def test_a_job_whose_rank_dies_ends_and_resumes(tmp_path):
     assert resumed["weights_digest"] == job.train("--ranks", 2, steps=6)["weights_digest"]
 
 
+def test_a_rank_that_is_refused_alone_joins_the_job_before_it_ends(tmp_path):
+    """Open MPI's launcher can hang if it ends a job whose other ranks are still connecting."""
+    job = mlp(tmp_path)
+    job.train("--output", tmp_path / "out")
+    mark = tmp_path / "started"
+    late = f'[ $PMIX_RANK = 0 ] || {{ sleep 2; touch "{mark}"; }}; exec "$@"'
+    words = MPIRUN, "-n", 2, "sh", "-c", late, "sh", COMMAND, *job.arguments("--output", tmp_path / "out")
+    ended = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=120)
+    assert (ended.returncode, "another job's checkpoint" in ended.stderr) == (2, True)
+    assert mark.exists()
+
+
 def test_ranks_that_were_given_different_things_stop(tmp_path):
     job = mlp(tmp_path)
     arrays = job.arrays()
