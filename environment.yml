@@ -24,7 +24,6 @@ dependencies:
   - libzip
   - xxhash
   - indicators
-  - inja
   - dlpack
   - openmpi 5.*
   - catch2 3.*
