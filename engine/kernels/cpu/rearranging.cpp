@@ -5,6 +5,7 @@
 #include "engine/kernels/kernel.hpp"
 #include "engine/ops/copying.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/rounding.hpp"
 #include "engine/ops/transposition.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -46,14 +47,24 @@ class ChannelsLast {
       const size_t axis = resolve_axis(logical, rank);
       return axis == 0 ? 0 : axis == 1 ? rank - 1 : axis - 1;
     };
-    if (node_.op != "Slice") {
+    const bool has_axes_input = (node_.op == "Slice" || node_.op == "Pad") && site.has_input(3);
+    if (!has_axes_input && node_.op != "Pad" && node_.op != "Resize") {
       node_.attributes.set("axis", stored_axis(node_.attributes.integer("axis", 0)));
       return;
     }
-    Integers axes = site.integers(3);
+    Integers axes(rank);
+    std::iota(axes.begin(), axes.end(), 0);
+    axes = has_axes_input ? site.integers(3) : node_.attributes.integers("axes", axes);
     std::ranges::transform(axes, axes.begin(), stored_axis);
-    slice_axes_ = cast(Tensor::list(axes), site.dtype(3));
+    if (has_axes_input) {
+      axes_input_ = cast(Tensor::list(axes), site.dtype(3));
+    } else {
+      node_.attributes.set("axes", std::move(axes));
+    }
   }
+
+  /// Has a Pad fill in this number, whatever its own constant.
+  void pad_with(double value) { node_.attributes.set("value", value); }
 
   void operator()(const Call& call) const {
     std::vector<Tensor> views;
@@ -67,7 +78,7 @@ class ChannelsLast {
     std::vector<Tensor*> outputs(call.output_count());
     std::transform(inputs.begin(), inputs.begin() + data_inputs_, inputs.begin(), stored);
     std::ranges::transform(call.outputs(), outputs.begin(), stored);
-    if (slice_axes_) inputs[3] = &slice_axes_;
+    if (axes_input_) inputs[3] = &axes_input_;
     op_.compute(Call(node_, inputs, outputs));
   }
 
@@ -75,18 +86,23 @@ class ChannelsLast {
   Node node_;
   const Operator& op_;
   size_t data_inputs_;
-  Tensor slice_axes_;
+  Tensor axes_input_;
 };
 
-void offer_channels_last(Query& query) {
+bool require_images(Query& query) {
   const Site& site = query.site;
   const size_t rank = site.rank(0);
-  if (!query.require(rank >= 3 && rank <= 5 && site.output().has_rank(rank) && !site.output().value,
-                     "it does not take an image to an image") ||
-      !query.require(site.node().op != "Slice" || (site.has_input(3) && site.input(3).is_constant()),
-                     "its axes are not a constant input")) {
-    return;
-  }
+  const bool takes_axes = site.node().op == "Slice" || (site.node().op == "Pad" && site.has_input(3));
+  return query.require(rank >= 3 && rank <= 5 && site.output().has_rank(rank) && !site.output().value,
+                       "it does not take an image to an image") &&
+         query.require(!takes_axes || (site.has_input(3) && site.input(3).is_constant()),
+                       "its axes are not a constant input");
+}
+
+void offer_channels_last(Query& query) {
+  if (!require_images(query)) return;
+  const Site& site = query.site;
+  const size_t rank = site.rank(0);
   const size_t data_inputs = site.node().op == "Concat" ? site.input_count() : 1;
   // A little above the portable kernel's, so that it is only chosen to save a conversion.
   Candidate candidate = query.declared(
@@ -94,6 +110,56 @@ void offer_channels_last(Query& query) {
       [data_inputs](const Site& nominal) { return launches(ChannelsLast(nominal, data_inputs))(nominal); });
   for (size_t port = 0; port < data_inputs; ++port) candidate.inputs[port].layout = Layout::nhwc(rank);
   for (Form& output : candidate.outputs) output.layout = Layout::nhwc(rank);
+  query.offer_in_either_precision(std::move(candidate));
+}
+
+bool pads_with_zeros(const Site& site) {
+  return site.node().op == "Pad" && site.attributes().real("value", 0) == 0 &&
+         (!site.has_input(2) || (site.input(2).is_constant() && to_reals(site.input(2).value) == Reals{0}));
+}
+
+// Pad and Resize, which work on whole pixels.
+void offer_pixels(Query& query) {
+  constexpr int64_t min_channels = 8;
+  const Site& site = query.site;
+  if (!require_images(query) || !query.require(site.dtype(0) == DType::float32, "it takes float32") ||
+      !query.require(site.dims(0)[1].size() >= min_channels, "it has few channels"))
+    return;
+  const auto offer = [&](const std::optional<Form>& storage) {
+    const auto prepare = [storage](const Site& nominal) {
+      ChannelsLast kernel(nominal, 1);
+      if (storage) kernel.pad_with(storage->quantization.zero_point);
+      return launches(std::move(kernel))(nominal);
+    };
+    // Again a little above the portable kernel's. No half types are derived, since they would round the
+    // scales.
+    Candidate candidate = query.declared(8.01 * traffic_ns(port_bytes(site)) + 100, prepare);
+    for (Form* form : {candidate.inputs.data(), candidate.outputs.data()}) {
+      form->layout = Layout::nhwc(site.rank(0));
+      if (storage) *form = form->stored_as(*storage);
+    }
+    query.offer(std::move(candidate));
+  };
+  const auto& rounded = site.output().rounded_to;
+  if (rounded && rounded->quantization && (selects_elements(site.node()) || pads_with_zeros(site)))
+    offer(rounded);
+  offer(std::nullopt);
+}
+
+void depth_to_space(const Call& call) {
+  const Shape& in = call.input(0).shape();
+  const int64_t block = call.attributes().integer("blocksize"), channels = call.output().shape()[1];
+  const bool is_dcr = call.attributes().text("mode", "DCR") == "DCR";
+  const int64_t across = is_dcr ? channels : 1;
+  copy_into(call.output().reshaped({in[0] * in[2], block, in[3], block, channels}), call.input(0).bytes(),
+            {in[3] * in[1], block * across, in[1], across, is_dcr ? 1 : block * block});
+}
+
+void offer_depth_to_space(Query& query) {
+  if (!require_images(query)) return;
+  Candidate candidate =
+      query.declared(2.01 * traffic_ns(port_bytes(query.site)) + 100, launches(depth_to_space));
+  candidate.inputs[0].layout = candidate.outputs[0].layout = Layout::nhwc();
   query.offer_in_either_precision(std::move(candidate));
 }
 
@@ -130,6 +196,11 @@ const KernelRegistration registration{
      .ops = {"Concat", "Split", "Slice", "Gather"},
      .target = Target::cpu,
      .offer = offer_channels_last},
+    {.name = "move.pixels", .ops = {"Pad", "Resize"}, .target = Target::cpu, .offer = offer_pixels},
+    {.name = "move.depth_to_space",
+     .ops = {"DepthToSpace"},
+     .target = Target::cpu,
+     .offer = offer_depth_to_space},
 };
 
 }  // namespace

@@ -114,6 +114,14 @@ bool selects_elements(const Node& node) {
   constexpr std::string_view moves[] = {"Concat", "DepthToSpace", "Expand", "Gather", "MaxPool",
                                         "Slice",  "SpaceToDepth", "Split",  "Tile",   "Transpose"};
   if (node.body || (node.op == "MaxPool" && node.outputs.size() > 1)) return false;
+  const Attributes& attributes = node.attributes;
+  if (node.op == "Pad")
+    return attributes.text("mode", "constant") != "constant" &&
+           (node.inputs.size() < 3 || node.inputs[2] == absent);
+  if (node.op == "Resize") {
+    return attributes.text("mode", "nearest") == "nearest" &&
+           attributes.text("coordinate_transformation_mode", "") != "tf_crop_and_resize";
+  }
   return operator_of(node).kind == Kind::view || std::ranges::count(moves, node.op) != 0;
 }
 

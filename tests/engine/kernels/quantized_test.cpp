@@ -237,6 +237,19 @@ TEST_CASE("products write the bytes that a Concat and a shuffle after them need"
   CHECK(planned.node("last").kernel == "conv.direct");
 }
 
+TEST_CASE("images stay channels-last bytes through Pad, Resize and DepthToSpace", "[kernels]") {
+  QuantizedGraph g;
+  Wire x = g.rounded(g.conv(g.rounded(g.random({1, 8, 9, 9}), 0x1p-5F), {64, 8, 1, 1}));
+  const Wire pads = g.list({0, 0, 1, 2, 0, 0, 2, 0});
+  x = g.op("Pad", {g.rounded(g.op("Pad", {x, pads})), pads}, {{"mode", "reflect"}});
+  x = g.op("Resize", {x, {}, g.constant(Tensor::list<float>({1, 1, 2, 2}))});
+  g.gives({g.rounded(g.conv(g.op("DepthToSpace", {x}, {{"blocksize", 2}}), {16, 16, 1, 1}))});
+  check_exactly(g, {"move.pixels", "move.depth_to_space"});
+  const Planned planned(g);
+  CHECK(planned.count("Dequantize") == 1);
+  CHECK(planned.count("TransData") <= 2);
+}
+
 TEST_CASE("a quantised matmul takes a bias that follows its rounding", "[kernels]") {
   QuantizedGraph g;
   const Wire product = g.op("MatMul", {g.rounded(g.random({2, 9, 24})), g.weights({24, 70}, 1)});

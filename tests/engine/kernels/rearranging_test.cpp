@@ -34,6 +34,22 @@ TEST_CASE("data moves in channels-last images", "[kernels]") {
   }
 }
 
+TEST_CASE("channels-last images are padded, resized and spread out", "[kernels]") {
+  TestGraph g;
+  const Wire x = g.random({2, 12, 5, 4}), scales = g.constant(Tensor::list<float>({1, 1, 2, 1.7F}));
+  for (const char* mode : {"constant", "reflect", "edge"}) {
+    g.gives({g.op("Pad", {x, g.list({0, 1, 2, -1, 1, 0, 1, 3})}, {{"mode", mode}}),
+             g.op("Pad", {x, g.list({1, 2, 0, 3}), g.scalar(3), g.list({-1, 1})}, {{"mode", mode}})});
+  }
+  for (const char* mode : {"nearest", "linear", "cubic"}) {
+    g.gives({g.op("Resize", {x, {}, scales}, {{"mode", mode}}),
+             g.op("Resize", {x, {}, {}, g.list({9, 7})}, {{"mode", mode}, {"axes", Integers{3, 1}}})});
+  }
+  for (const char* mode : {"DCR", "CRD"})
+    g.gives({g.op("DepthToSpace", {x}, {{"blocksize", 2}, {"mode", mode}})});
+  check_graph(g, {"move.pixels", "move.depth_to_space"});
+}
+
 TEST_CASE("Concat joins whole channel blocks", "[kernels]") {
   TestGraph g;
   const Wire a = g.random({2, 32, 3, 5}), b = g.random({2, 16, 3, 5}), c = g.random({2, 5, 3, 5});
