@@ -246,6 +246,86 @@ bool read_dequantized(Graph& graph, NodeId id, bool has_quantized_input) {
   return product.replace_with_bytes(id, *weights);
 }
 
+// The stride of a ConvTranspose whose square kernel is a whole number of strides.
+std::optional<int64_t> dividing_stride(const Node& node, const Shape& weights) {
+  const Attributes& attributes = node.attributes;
+  const Integers ones{1, 1}, zeros{0, 0}, strides = attributes.integers("strides", ones);
+  const bool is_plain =
+      attributes.integer("group", 1) == 1 && attributes.integers("dilations", ones) == ones &&
+      attributes.integers("output_padding", zeros) == zeros && !attributes.has("output_shape") &&
+      attributes.text("auto_pad", "NOTSET") == "NOTSET" &&
+      std::ranges::min(attributes.integers("pads", zeros)) >= 0;
+  if (!is_plain || weights.size() != 4 || weights[2] != weights[3] || strides[0] != strides[1] ||
+      weights[2] % strides[0] != 0)
+    return std::nullopt;
+  return strides[0];
+}
+
+// The weights of a Conv with a filter for each place in a stride, and each of a ConvTranspose's own.
+Weights by_place_in_stride(const Weights& weights, int64_t stride) {
+  const Shape& shape = weights.values.shape();
+  const int64_t taps = shape[2] / stride, places = stride * stride;
+  const auto list = [](const Integers& numbers) { return Tensor::list(numbers); };
+  const auto apply = [](std::string op, const std::vector<Tensor>& inputs, Attributes attributes = {}) {
+    Node node{.op = std::move(op),
+              .inputs = std::vector<ValueId>(inputs.size()),
+              .outputs = {0},
+              .attributes = std::move(attributes)};
+    return evaluate(node, inputs)[0];
+  };
+  const Tensor reversed =
+      apply("Slice", {weights.values.reshaped({shape[0], shape[1], taps, stride, taps, stride}),
+                      list({-1, -1}), list({-taps - 1, -taps - 1}), list({2, 4}), list({-1, -1})});
+  const auto repeated = [&](const Tensor& each) {
+    return each && each.count() > 1 ? apply("Tile", {each, list({places})}) : each;
+  };
+  return {apply("Transpose", {reversed}, {{"perm", Integers{3, 5, 1, 0, 2, 4}}})
+              .reshaped({places * shape[1], shape[0], taps, taps}),
+          repeated(weights.scales), repeated(weights.zero_points)};
+}
+
+// Such a ConvTranspose is a Conv, a DepthToSpace and a Slice that cuts the pads off, which all run on bytes.
+bool read_transposed(Graph& graph, NodeId id) {
+  const Node node = graph.node(id);
+  const auto weights = dequantized_weights(graph, node.inputs[1]);
+  const auto stride = weights ? dividing_stride(node, weights->values.shape()) : std::nullopt;
+  if (!stride || !quantised::bytes.contains(weights->values.dtype()) || weights->values.count() == 0 ||
+      weights->block_size != 0 || (weights->scales.count() > 1 && weights->axis != 1) ||
+      !graph.value(node.inputs[0]).facts.dims)
+    return false;
+  const Weights filters = by_place_in_stride(*weights, *stride);
+  if (filters.values.count() / filters.values.shape()[0] > max_quantized_depth) return false;
+
+  const auto list = [&](const Integers& numbers) {
+    return graph.add_constant(node.name + "/list", Tensor::list(numbers));
+  };
+  const auto add = [&](const std::string& op, std::vector<ValueId> inputs, Attributes attributes = {}) {
+    return add_inferred(graph, node.name + "/" + op, op, std::move(inputs), std::move(attributes));
+  };
+  // Only its shape is read, before the integers take its place.
+  const ValueId stand_in =
+      graph.add_constant(node.name + "/filters", Tensor::zeros(DType::float32, filters.values.shape()));
+  const ValueId given = input_at(node, bias.port);
+  ValueId result = add(
+      "Conv",
+      {node.inputs[0], stand_in, given == absent ? absent : add("Tile", {given, list({*stride * *stride})})},
+      {{"pads", Integers(4, filters.values.shape()[2] - 1)}});
+  const NodeId conv = graph.value(result).producer;
+  Product product(graph, conv);
+  product.take_bias(filters);
+  product.replace_with_bytes(conv, filters);
+
+  if (const NodeId rounding = sole_user_if(graph, node.outputs[0], "FakeQuantize"); rounding != absent)
+    result = add("FakeQuantize", {result}, graph.node(rounding).attributes);
+  const Attributes spread{{"blocksize", *stride}};
+  const Integers pads = node.attributes.integers("pads", Integers(4, 0));
+  if (std::ranges::max(pads) == 0) return rewrite(graph, id, "DepthToSpace", {result}, spread);
+  const auto end = [&](size_t place) { return pads[place] == 0 ? max_tensor_bytes : -pads[place]; };
+  return rewrite(graph, id, "Slice",
+                 {add("DepthToSpace", {result}, spread), list({pads[0], pads[1]}), list({end(2), end(3)}),
+                  list({2, 3})});
+}
+
 // Splits the factor that scales integer sums into the input's one number and the weights' constant list.
 std::optional<std::pair<ValueId, Tensor>> split_scale(const Graph& graph, ValueId factor, int64_t columns) {
   if (producer_if(graph, factor, "Mul") != absent) {
@@ -302,9 +382,11 @@ bool quantize_products(Graph& graph, const ModelOptions& options) {
   return sweep(graph, [&](NodeId id) {
     const Node& node = graph.node(id);
     if (is_one_of(node, {"MatMulInteger", "ConvInteger"})) return read_integer(graph, id);
-    if (!is_one_of(node, {"Conv", "MatMul", "Gemm"})) return false;
+    if (!is_one_of(node, {"Conv", "ConvTranspose", "MatMul", "Gemm"})) return false;
     const auto& input = exact[node.inputs[0]];
-    return read_dequantized(graph, id, input && input->quantization);
+    const bool has_quantized_input = input && input->quantization;
+    if (node.op == "ConvTranspose") return has_quantized_input && read_transposed(graph, id);
+    return read_dequantized(graph, id, has_quantized_input);
   });
 }
 

@@ -225,6 +225,11 @@ def convolution(g, x):
     x = g.narrow(x)
     bias = [g.bias(x, filters)] if g.chance(0.7) else []
     if form < 0.2 and math.prod(sizes) < 100:
+        stride = g.pick(1, 2, 2, 3)
+        weight = g.weight((channels, filters, *[stride * g.pick(1, 2)] * len(sizes)), g.pick(0, 1, 1, 1))
+        pads = [g.pick(0, 1) if size > 2 else 0 for size in sizes * 2]
+        return g.ConvTranspose(x, weight, *bias, strides=[stride] * len(sizes), pads=pads)
+    if form < 0.25 and math.prod(sizes) < 100:
         weight = g.weight((channels, filters // group, *shape[2:]), 1)
         return g.ConvTranspose(x, weight, *bias, **attributes | {"pads": [0, 0] * len(sizes)})
     return g.Conv(x, g.weight(shape, 0), *bias, **attributes)

@@ -177,6 +177,21 @@ TEST_CASE("a quantised convolution is exact, for any window", "[kernels]") {
   }
 }
 
+TEST_CASE("a quantised transposed convolution runs on bytes, where its stride divides its kernel",
+          "[kernels]") {
+  const auto [kernel, stride, pad] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{2, 2, 0}, {4, 2, 1}, {6, 3, 2}, {3, 1, 1}}));
+  const bool is_symmetric = GENERATE(true, false);
+  QuantizedGraph g;
+  const Wire y = g.op("ConvTranspose",
+                      {g.rounded(g.random({2, 7, 5, 4}), 0x1p-5F),
+                       g.weights({7, 10, kernel, kernel}, 1, DType::int8, is_symmetric), g.bias(10)},
+                      {{"strides", Integers{stride, stride}}, {"pads", Integers{pad, 0, pad, pad}}});
+  g.gives({is_symmetric ? g.rounded(y) : y});
+  check_exactly(g, {"conv.direct"});
+  CHECK(Planned(g).count("QuantizedConv") == 1);
+}
+
 TEST_CASE("a quantised depthwise convolution is exact, for any window", "[kernels]") {
   const std::vector<std::tuple<Shape, Shape, Attributes>> cases{
       {{2, 20, 9, 17}, {20, 1, 3, 3}, padded},
