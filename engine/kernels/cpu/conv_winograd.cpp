@@ -230,7 +230,7 @@ void offer_winograd(Query& query, int m) {
     };
   };
   // Where the multipliers are fast enough for bfloat16 to compete, the transforms take a larger share.
-  const double slowdown = may_round_factors(query) ? 1.5 : 1;
+  const double slowdown = may_round_factors(query) && conv.filters > vector_lanes() ? 1.5 : 1;
   Candidate candidate = query.in_float32(
       slowdown * winograd_ns(conv, m) + Epilogue(site).element_ns() * site.output().nominal_count(), prepare);
   set_layouts(candidate, site, Layout::nhwc(),

@@ -188,7 +188,10 @@ void multiply_here(const PackedProduct& product, const Epilogue& epilogue) {
 double packed_product_ns(double rows, int64_t depth, int64_t columns, Arithmetic arithmetic) {
   const auto weights =
       static_cast<double>(round_up(depth, word_depth(arithmetic)) * round_up(columns, vector_lanes()));
-  return std::max(arithmetic_ns(2 * rows * weights, 0.9 * speedup(arithmetic)),
+  // One vector of columns has too few sums to hide the latency of bfloat16's dot product.
+  const double gain =
+      arithmetic == Arithmetic::bfloat16 && columns <= vector_lanes() ? 1 : speedup(arithmetic);
+  return std::max(arithmetic_ns(2 * rows * weights, 0.9 * gain),
                   memory_ns(static_cast<double>(size_of(weights_dtype(arithmetic))) * weights)) +
          traffic_ns(4 * rows * static_cast<double>(columns));
 }
