@@ -9,7 +9,8 @@ namespace actorflow {
 class FloatRows {
  public:
   FloatRows(const StoredTile& stored, int64_t rows, int64_t columns) : tile{stored.floats(), stored.stride} {
-    if (!stored.is_float32()) tile = {scratch_.emplace(rows * columns).data(), columns};
+    if (!stored.is_float32() || stored.quantization)
+      tile = {scratch_.emplace(rows * columns).data(), columns};
   }
 
   Tile tile;

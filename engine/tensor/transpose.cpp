@@ -50,11 +50,11 @@ void transpose_block(float* to, int64_t to_stride, const float* from, int64_t fr
 void transpose_all(float* to, int64_t to_stride, const float* from, int64_t from_stride, int64_t rows,
                    int64_t columns) {
   int64_t column = 0;
-  // The three planes of a colour image would fill little of a block.
-  for (; rows == 3 && to_stride == 3 && column + lanes <= columns; column += lanes) {
-    const float* planes = from + column;
-    hn::StoreInterleaved3(hn::LoadU(d, planes), hn::LoadU(d, planes + from_stride),
-                          hn::LoadU(d, planes + 2 * from_stride), d, to + 3 * column);
+  // The three planes of a colour image, or their two words of bfloat16, would fill little of a block.
+  for (; (rows == 2 || rows == 3) && to_stride == rows && column + lanes <= columns; column += lanes) {
+    const auto plane = [&](int64_t row) HWY_ATTR { return hn::LoadU(d, from + row * from_stride + column); };
+    if (rows == 2) hn::StoreInterleaved2(plane(0), plane(1), d, to + 2 * column);
+    if (rows == 3) hn::StoreInterleaved3(plane(0), plane(1), plane(2), d, to + 3 * column);
   }
   for (; column < columns; column += lanes) {
     for (int64_t row = 0; row < rows; row += lanes) {

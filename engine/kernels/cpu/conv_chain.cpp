@@ -128,8 +128,7 @@ class Band {
   void convolve(int64_t index) {
     const StoredTile result = results_.at(index * conv_.out_width, 0),
                      &filtered = project_ ? filtered_ : result;
-    const bool is_plain = filtered.is_float32() && !filtered.quantization;
-    WindowLine line = sliding_.line(index, is_plain ? filtered.floats() : line_.data());
+    WindowLine line = sliding_.line(index, nullptr);
     if (expand_)
       ring_.supply(line, index,
                    [&](float* to, int64_t number) { expand_->multiply(to, image_line(number), 0); });
@@ -139,10 +138,8 @@ class Band {
     } else {
       if (!expand_) ring_.supply(line, index, call_.input(0));
       const PackedWeights& weights = middle_.weights;
-      convolve_depthwise_line(sliding_, index, line, call_.input(weights.port).data<float>(),
+      convolve_depthwise_line(sliding_, index, line, filtered, call_.input(weights.port).data<float>(),
                               weights.epilogue.finish(call_, conv_.channels), weights.epilogue);
-      if (!is_plain)
-        finish_sums(filtered, {line.output, conv_.channels}, conv_.out_width, conv_.channels, {});
     }
     if (project_) project_->multiply(result.data, filtered.data, index);
   }

@@ -12,8 +12,8 @@ void convolve(const Sliding& sliding, const Epilogue& epilogue, const Call& call
   const Finish finish = epilogue.finish(call, channels);
   const double line_ns =
       sliding.line_ns() + epilogue.element_ns() * static_cast<double>(out_width * channels);
-  for_each_line(sliding, call, line_ns, [&](int64_t index, const WindowLine& line) {
-    convolve_depthwise_line(sliding, index, line, call.input(1).data<float>(), finish, epilogue);
+  for_each_line(sliding, call, line_ns, [&](int64_t index, const WindowLine& line, const StoredTile& to) {
+    convolve_depthwise_line(sliding, index, line, to, call.input(1).data<float>(), finish, epilogue);
   });
 }
 
@@ -59,10 +59,16 @@ bool is_unrolled(const Window& window) {
   return window.dilations == Shape{1, 1} && has_unrolled_depthwise(window.kernel[1], window.strides[1]);
 }
 
-void convolve_depthwise_line(const Sliding& sliding, int64_t index, const WindowLine& line,
+void convolve_depthwise_line(const Sliding& sliding, int64_t index, WindowLine line, const StoredTile& to,
                              const float* weights, const Finish& finish, const Epilogue& epilogue) {
-  const int64_t skipped_taps = sliding.lines_above(index) * line.kernel;
-  depthwise_line(line, weights + skipped_taps * line.channels, finish.at(index * line.out_width, 0));
+  weights += sliding.lines_above(index) * line.kernel * line.channels;
+  const Finish own = finish.at(index * line.out_width, 0);
+  line.output = to.floats();
+  if (to.dtype == DType::bfloat16 && !epilogue.has_program() && has_bfloat16_dot())
+    return depthwise_line_to_bfloat16(line, weights, own);
+  const Narrowed result(to, 1, sliding.out_line_elements());
+  line.output = result.tile.data;
+  depthwise_line(line, weights, own);
   epilogue.activate({line.output, line.channels}, line.out_width, line.channels);
 }
 

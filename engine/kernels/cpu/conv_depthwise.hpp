@@ -12,8 +12,9 @@ bool require_depthwise(Query& query, const ImageConvolution& conv);
 /// Whether the window is one of the usual few, which have the fastest code.
 bool is_unrolled(const Window& window);
 
-/// Computes line `index` of the result, which `line` locates. `weights` holds taps by channels.
-void convolve_depthwise_line(const Sliding& sliding, int64_t index, const WindowLine& line,
+/// Computes line `index` of the result into `to`, from the input that `line` locates. `weights` holds taps by
+/// channels.
+void convolve_depthwise_line(const Sliding& sliding, int64_t index, WindowLine line, const StoredTile& to,
                              const float* weights, const Finish& finish, const Epilogue& epilogue);
 
 }  // namespace actorflow

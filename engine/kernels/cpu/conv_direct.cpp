@@ -6,6 +6,7 @@
 #include "engine/kernels/cpu/packed_weights.hpp"
 #include "engine/kernels/product_node.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/kernels/vector/bfloat16_words.hpp"
 #include "engine/ops/quantized_product.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/transpose.hpp"
@@ -92,10 +93,7 @@ class DirectConvolution {
     if (to.is_float32())
       return transpose(to.floats(), channels_, from.floats(), plane, conv_.channels, width);
     if (!from.is_float32()) return interleave_bytes(to.data, from.data, plane, conv_.channels, width);
-    const Scratch pixels(width * channels_);
-    std::fill_n(pixels.data(), width * channels_, 0.F);
-    transpose(pixels.data(), channels_, from.floats(), plane, conv_.channels, width);
-    convert_tile(to, {pixels.data(), channels_}, width, channels_);
+    round_to_words({to.floats(), 1, pixel_}, {from.floats(), plane}, conv_.channels, width);
   }
 
   void convolve(const Call& call, const float* image, Quantization quantization) const {

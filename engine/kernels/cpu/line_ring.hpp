@@ -58,7 +58,8 @@ void for_each_band(int64_t lines, double line_ns, const Body& body) {
                [&](int64_t begin, int64_t end) { body(begin * lines / bands, end * lines / bands); });
 }
 
-/// Calls `compute(index, line)` on the pool for each line of output 0, from input 0. It sees both as float32.
+/// Calls `compute(index, line, to)` on the pool for each line of output 0. `line` locates input 0, as
+/// float32.
 template <class Compute>
 void for_each_line(const Sliding& sliding, const Call& call, double line_ns, const Compute& compute) {
   const int64_t length = sliding.out_line_elements();
@@ -67,10 +68,9 @@ void for_each_line(const Sliding& sliding, const Call& call, double line_ns, con
   const auto run = [&](int64_t begin, int64_t end) {
     LineRing ring(sliding, is_narrow);
     for (int64_t index = begin; index < end; ++index) {
-      const Narrowed output(result.at(index, 0), 1, length);
-      WindowLine line = sliding.line(index, output.tile.data);
+      WindowLine line = sliding.line(index, nullptr);
       ring.supply(line, index, call.input(0));
-      compute(index, line);
+      compute(index, line, result.at(index, 0));
     }
   };
   if (!is_narrow) return parallel_for(sliding.lines(), line_ns, run);

@@ -35,7 +35,7 @@ struct Block {
   int64_t first_row, rows, column;
 };
 
-PanelProduct part_of(const PackedProduct& whole, Block block, Tile sums) {
+PanelProduct part_of(const PackedProduct& whole, const Block& block, Tile sums) {
   PanelProduct part{.arithmetic = whole.arithmetic,
                     .a = whole.a,
                     .first_row = block.first_row,
@@ -80,7 +80,7 @@ class Multiplier {
  public:
   Multiplier(const PackedProduct& product, const Epilogue& epilogue) : whole_(product), epilogue_(epilogue) {}
 
-  void multiply(Block block) {
+  void multiply(const Block& block) {
     const StoredFinish& finish = whole_.finish;
     if (!finish.has_integer_sums() && whole_.c.is_float32() && !whole_.c.quantization &&
         finish.residual.is_float32())
@@ -89,7 +89,7 @@ class Multiplier {
   }
 
  private:
-  void finish_in_registers(Block block) const {
+  void finish_in_registers(const Block& block) const {
     const StoredFinish& finish = whole_.finish;
     PanelProduct part =
         part_of(whole_, block, {whole_.c.at(block.first_row, block.column).floats(), whole_.c.stride});
@@ -101,7 +101,7 @@ class Multiplier {
     epilogue_.activate(part.c, part.rows, part.columns);
   }
 
-  void finish_in_cache(Block block) {
+  void finish_in_cache(const Block& block) {
     const int64_t height = round_up(
         divide_up(block.rows, divide_up(block.rows, unfinished_rows(whole_.depth()))), rows_per_pass);
     const int32_t* row_sums = whole_.zero_points == nullptr ? nullptr : sum_rows(block);
@@ -125,7 +125,7 @@ class Multiplier {
     }
   }
 
-  const int32_t* sum_rows(Block block) {
+  const int32_t* sum_rows(const Block& block) {
     const std::pair key(block.first_row, whole_.offset_for(block.column));
     if (std::exchange(summed_, key) != key) {
       row_sums_.resize(block.rows);

@@ -145,16 +145,19 @@ double window_pooling_ns(const Site& site) {
 Launch pool_windows(const Site& site, const Shape& input) {
   return [input, sliding = Sliding(pooling_window(site), input), takes_max = site.node().op == "MaxPool",
           counts_padding = site.attributes().flag("count_include_pad")](const Call& call) {
-    for_each_line(sliding, call, sliding.line_ns(), [&](int64_t index, const WindowLine& line) {
-      if (takes_max) return max_pool_line(line);
-      const Scratch scales(sliding.out_width());
-      const int64_t lines =
-          counted(sliding.window, 0, input[2], index % sliding.out_height(), counts_padding);
-      for (int64_t x = 0; x < line.out_width; ++x)
-        scales.data()[x] =
-            1 / static_cast<float>(lines * counted(sliding.window, 1, input[3], x, counts_padding));
-      sum_pool_line(line, scales.data());
-    });
+    for_each_line(
+        sliding, call, sliding.line_ns(), [&](int64_t index, WindowLine line, const StoredTile& to) {
+          const Narrowed result(to, 1, sliding.out_line_elements());
+          line.output = result.tile.data;
+          if (takes_max) return max_pool_line(line);
+          const Scratch scales(sliding.out_width());
+          const int64_t lines =
+              counted(sliding.window, 0, input[2], index % sliding.out_height(), counts_padding);
+          for (int64_t x = 0; x < line.out_width; ++x)
+            scales.data()[x] =
+                1 / static_cast<float>(lines * counted(sliding.window, 1, input[3], x, counts_padding));
+          sum_pool_line(line, scales.data());
+        });
   };
 }
 

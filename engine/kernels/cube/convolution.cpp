@@ -145,7 +145,7 @@ class DepthwiseConvolution {
     finish.bias = bias.data();
     for (int64_t index = plane * conv_.out_height; index < (plane + 1) * conv_.out_height; ++index) {
       const WindowLine line = sliding_.line(index, call.input(0).data<float>(), call.output().data<float>());
-      convolve_depthwise_line(sliding_, index, line, taps.data(), finish, *epilogue_);
+      convolve_depthwise_line(sliding_, index, line, {line.output, 0}, taps.data(), finish, *epilogue_);
     }
   }
 

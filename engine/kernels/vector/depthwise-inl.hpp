@@ -38,7 +38,7 @@ HWY_INLINE void store_sums(V (&sums)[pixels], const WindowLine& line, const Fini
     if (!IsInside && first + pixel >= line.out_width) break;
     if (!Dot::has_integer_sums && finish.residual != nullptr)
       sums[pixel] += hn::LoadU(d, finish.residual + offset);
-    hn::StoreU(Dot::has_integer_sums ? sums[pixel] : clamp(sums[pixel], low, high), d, line.output + offset);
+    Dot::store(Dot::has_integer_sums ? sums[pixel] : clamp(sums[pixel], low, high), line.output, offset);
   }
 }
 

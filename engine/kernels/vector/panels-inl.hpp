@@ -31,6 +31,7 @@ struct FloatDot {
     return hn::LoadU(d, row + v * lanes);
   }
   HWY_INLINE static V multiply_add(V x, V weights, V sum) { return hn::MulAdd(x, weights, sum); }
+  HWY_INLINE static void store(V sum, float* result, int64_t at) { hn::StoreU(sum, d, result + at); }
 };
 
 /// Adds four products of bytes to each int32. All three vectors hold their words in the lanes of floats.
@@ -202,6 +203,18 @@ class RowWalk {
     line_start_ = image_start_ + line_ * rows.line_stride;
   }
 
+  /// Locates the next rows.
+  HWY_INLINE void take(const float* (&rows)[rows_per_pass], int64_t count) {
+    if (place_ + rows_per_pass >= rows_.per_line) {
+      for (int64_t row = 0; row < count; ++row) rows[row] = next();
+      return;
+    }
+    HWY_UNROLL(8)
+    for (int64_t row = 0; row < rows_per_pass; ++row) rows[row] = line_start_ + (place_ + row) * rows_.stride;
+    place_ += count;
+  }
+
+ private:
   const float* next() {
     const float* row = line_start_ + place_ * rows_.stride;
     if (++place_ < rows_.per_line) return row;
@@ -213,7 +226,6 @@ class RowWalk {
     return row;
   }
 
- private:
   Rows rows_;
   int64_t place_, line_ = 0;
   const float *line_start_, *image_start_;
@@ -248,7 +260,7 @@ void multiply_rows(const PanelProduct& product) {
   RowWalk walk(product.a, product.first_row);
   for (int64_t index = 0; index < passes; ++index) {
     const int64_t height = heights[index];
-    for (int64_t row = 0; row < height; ++row) pass.a[row] = walk.next();
+    walk.take(pass.a, height);
     if (product.a_step != Dot::parts || product.upcoming_rows.data != nullptr)
       fetch_columns(pass, product, index);
     kernel_for<PanelPass<Dot>>(height, product.columns)(product, pass);

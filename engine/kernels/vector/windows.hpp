@@ -29,6 +29,8 @@ struct WindowLine {
 bool has_unrolled_depthwise(int64_t kernel, int64_t stride);
 /// `weights` holds taps by channels, from the first line that is touched.
 void depthwise_line(const WindowLine& line, const float* weights, const Finish& finish);
+/// The same where `line.output` holds bfloat16. Only where `has_bfloat16_dot()`.
+void depthwise_line_to_bfloat16(const WindowLine& line, const float* weights, const Finish& finish);
 
 void max_pool_line(const WindowLine& line);
 /// The same where each float is a word of four uint8.
