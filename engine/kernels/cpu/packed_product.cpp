@@ -21,7 +21,9 @@ constexpr int64_t cached_floats = 128 << 10;
 // So many rows of sums stay in the first-level cache until they are finished. Shallow products spend much of
 // their time on that, and take few enough for the result and the residual to be fetched there too.
 constexpr int64_t shallow_depth = 128;
-int64_t unfinished_rows(int64_t depth) { return (depth <= shallow_depth ? 4 : 16) * rows_per_pass; }
+int64_t unfinished_rows(int64_t depth, bool fetches) {
+  return (fetches && depth <= shallow_depth ? 4 : 20) * rows_per_pass;
+}
 
 // A vector of words whose bytes are all 1. As a panel with no stride, it sums the rows.
 constexpr auto byte_ones = [] {
@@ -102,10 +104,11 @@ class Multiplier {
   }
 
   void finish_in_cache(const Block& block) {
-    const int64_t height = round_up(
-        divide_up(block.rows, divide_up(block.rows, unfinished_rows(whole_.depth()))), rows_per_pass);
-    const int32_t* row_sums = whole_.zero_points == nullptr ? nullptr : sum_rows(block);
     const bool fetches = whole_.rows * whole_.columns * size_of(whole_.c.dtype) > cached_floats;
+    const int64_t height =
+        round_up(divide_up(block.rows, divide_up(block.rows, unfinished_rows(whole_.depth(), fetches))),
+                 rows_per_pass);
+    const int32_t* row_sums = whole_.zero_points == nullptr ? nullptr : sum_rows(block);
     const Scratch sums(height * whole_.width);
     StoredFinish finish = whole_.finish.at(block.first_row, block.column);
     StoredTile result = whole_.c.at(block.first_row, block.column);

@@ -18,6 +18,7 @@ void stack_bytes(uint8_t* words, const std::array<const std::byte*, 4> lines, in
   const auto load = [&](int line, int64_t at) HWY_ATTR {
     return hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(lines[line]) + at);
   };
+  const hn::Repartition<uint16_t, decltype(d)> pairs;
   constexpr int64_t step = hn::MaxLanes(bytes);
   if (count < step) {
     for (int64_t at = 0; at < 4 * count; ++at) words[at] = static_cast<uint8_t>(lines[at % 4][at / 4]);
@@ -25,7 +26,17 @@ void stack_bytes(uint8_t* words, const std::array<const std::byte*, 4> lines, in
   }
   for (int64_t next = 0; next < count; next += step) {
     const int64_t at = std::min(next, count - step);  // The last vector overlaps the one before it.
-    hn::StoreInterleaved4(load(0, at), load(1, at), load(2, at), load(3, at), bytes, words + 4 * at);
+    const auto store = [&](int64_t half, auto upper, auto lower) HWY_ATTR {
+      auto* to = reinterpret_cast<uint16_t*>(words + 4 * at + 2 * half * step);
+      hn::StoreU(hn::InterleaveWholeLower(pairs, hn::BitCast(pairs, upper), hn::BitCast(pairs, lower)), pairs,
+                 to);
+      hn::StoreU(hn::InterleaveWholeUpper(pairs, hn::BitCast(pairs, upper), hn::BitCast(pairs, lower)), pairs,
+                 to + step / 2);
+    };
+    // This takes half the shuffles of StoreInterleaved4.
+    const auto first = load(0, at), second = load(1, at), third = load(2, at), fourth = load(3, at);
+    store(0, hn::InterleaveWholeLower(bytes, first, second), hn::InterleaveWholeLower(bytes, third, fourth));
+    store(1, hn::InterleaveWholeUpper(bytes, first, second), hn::InterleaveWholeUpper(bytes, third, fourth));
   }
 }
 
