@@ -121,7 +121,23 @@ template <class Result>
   finish_as(result, FloatReader(unit), sums, rows, columns, finish);
 }
 
+// The usual case in a quantised network. With the width a constant, a row has no loop and no test.
+template <int Vectors>
+[[gnu::flatten, gnu::noinline]] void requantize(const StoredTile& to, Tile sums, int64_t rows,
+                                                const StoredFinish& finish) {
+  const IntegerReader read(finish, Vectors * lanes);
+  store_rows(Stored<uint8_t>(to), sums, rows, Vectors * lanes, finish,
+             [&](V sum, int v, auto...) HWY_ATTR { return read(sum, v); });
+}
+
 void finish_tile(const StoredTile& to, Tile sums, int64_t rows, int64_t columns, const StoredFinish& finish) {
+  if (to.dtype == DType::uint8 && finish.has_integer_sums() && !finish.residual && !finish.rounding &&
+      columns % lanes == 0) {
+    static constexpr auto by_width = []<int... Less>(std::integer_sequence<int, Less...>) {
+      return std::array{requantize<Less + 1>...};
+    }(std::make_integer_sequence<int, max_vectors>());
+    return by_width[columns / lanes - 1](to, sums, rows, finish);
+  }
   const auto store = [&](const auto& result)
                          HWY_ATTR { finish_into(result, sums, rows, columns, finish, finish.unit(to)); };
   if (to.is_float32() && to.quantization) return store(RoundedFloats(to));
