@@ -69,7 +69,8 @@ Symbol attend(Expander& e, const Projected& heads, Symbol past, Symbol mask, Sym
       transposed(e.op("MatMul", {applied("Softmax", plus(scores, addend)), values}), {0, 2, 1, 3});
   // The queries' sizes, since a mask's are not known to be the same.
   const Symbol width = e.integers({head_count(e) * fixed_size(values, 3)});
-  return e.op("Reshape", {attended, joined_sizes({axis_size(queries, 0), axis_size(queries, 2), width})}, {{"allowzero", 1}});
+  return e.op("Reshape", {attended, joined_sizes({axis_size(queries, 0), axis_size(queries, 2), width})},
+              {{"allowzero", 1}});
 }
 
 Symbol after(Symbol past, Symbol fresh) {
