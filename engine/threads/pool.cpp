@@ -70,15 +70,20 @@ class Workers {
     std::condition_variable all_came;
     int missing = total + 1;
     const auto meet = [&, deadline = std::chrono::steady_clock::now() + max_start_wait] {
+      take_over(&missing);
       std::unique_lock lock(meeting);
       if (--missing == 0) all_came.notify_all();
       all_came.wait_until(lock, deadline, [&] { return missing == 0; });
+      lock.unlock();
+      hand_over(&missing);
     };
+    hand_over(&missing);
     tbb::task_group group;
     tbb::task_arena(total + 1, 1).execute([&] {
       for (int worker = 0; worker < total; ++worker) group.run(meet);
       group.run_and_wait(meet);
     });
+    take_over(&missing);
   }
 
   static constexpr std::chrono::milliseconds max_start_wait{100};
