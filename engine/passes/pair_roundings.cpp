@@ -11,10 +11,6 @@
 namespace actorflow {
 namespace {
 
-ValueId input_at(const Node& node, size_t port) {
-  return port < node.inputs.size() ? node.inputs[port] : absent;
-}
-
 // For a QuantizeLinear or a DequantizeLinear between float32 and bytes, with one constant scale. Signed bytes
 // are moved up by 128, since the kernels take unsigned ones.
 std::optional<Quantization> quantization_of(const Graph& graph, const Node& node) {

@@ -15,10 +15,6 @@ namespace {
 
 using namespace product_ports;
 
-ValueId input_at(const Node& node, size_t port) {
-  return port < node.inputs.size() ? node.inputs[port] : absent;
-}
-
 // A constant, or what a few nodes make of constants. This pass runs before they are folded.
 Tensor constant_at(const Graph& graph, ValueId id) {
   if (id == absent) return {};

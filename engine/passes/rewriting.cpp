@@ -48,6 +48,10 @@ bool likely_equal(const Dims& a, const Dims& b) {
   return std::ranges::equal(a, b, [](Dim x, Dim y) { return x == y || (!x.is_fixed() && !y.is_fixed()); });
 }
 
+ValueId input_at(const Node& node, size_t port) {
+  return port < node.inputs.size() ? node.inputs[port] : absent;
+}
+
 ValueId other_input(const Node& node, ValueId value) { return node.inputs[node.inputs[0] == value ? 1 : 0]; }
 
 bool bypass(Graph& graph, NodeId id, ValueId value) {

@@ -26,6 +26,9 @@ std::optional<double> scalar_of(const Graph& graph, ValueId value);
 /// bet on them: its kernel declines the shapes where they do.
 bool likely_equal(const Dims& a, const Dims& b);
 
+/// An optional input, which is `absent` past the last.
+ValueId input_at(const Node& node, size_t port);
+
 /// The input of a binary node that is not `value`.
 ValueId other_input(const Node& node, ValueId value);
 
