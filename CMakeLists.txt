@@ -22,11 +22,21 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=
                     -fno-semantic-interposition)
 
 include(cmake/dependencies.cmake)
+include(cmake/batches.cmake)
 include(cmake/layers.cmake)
 include(cmake/page.cmake)
 
-add_layer(engine fmt::fmt TBB::tbb DNNL::dnnl highway onnx re2::re2 nlohmann_json::nlohmann_json OpenSSL::Crypto)
-target_link_libraries(engine_objects PRIVATE libzip::zip)
+add_floor(core FOLDERS . threads tensor files graph mesh options
+          LIBRARIES fmt::fmt TBB::tbb highway re2::re2 nlohmann_json::nlohmann_json OpenSSL::Crypto libzip::zip)
+add_floor(ops FOLDERS ops onnx LIBRARIES DNNL::dnnl onnx)
+add_floor(kernels FOLDERS kernels)
+add_floor(compiler FOLDERS passes plan)
+add_floor(runtime FOLDERS run cuda)
+add_floor(training FOLDERS collective train place)
+add_floor(observe FOLDERS explain dump trace)
+add_floor(analysis FOLDERS cluster profile tune)
+
+add_layer_headers(engine)
 add_layer(messages)
 add_layer(actors engine_headers messages_headers caf fmt::fmt)
 add_layer(api engine_headers actors_headers fmt::fmt)
@@ -40,7 +50,7 @@ target_compile_options(cli_objects PRIVATE -O0)
 # The library holds the command line too, so that the Python package can offer the same command.
 add_library(actorflow SHARED)
 add_library(actorflow::actorflow ALIAS actorflow)
-target_link_libraries(actorflow PRIVATE engine_objects actors_objects api_objects cli_objects
+target_link_libraries(actorflow PRIVATE ${engine_floors} actors_objects api_objects cli_objects
                                 PUBLIC engine_headers api_headers)
 target_compile_features(actorflow PUBLIC cxx_std_20)
 target_link_options(actorflow PRIVATE LINKER:-Bsymbolic-functions LINKER:--as-needed)

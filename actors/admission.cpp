@@ -1,6 +1,6 @@
 #include "actors/admission.hpp"
 
-#include "engine/train/rank.hpp"
+#include "engine/mesh/rank.hpp"
 
 namespace actorflow {
 namespace {
@@ -37,7 +37,7 @@ class PipelineAdmission final : public Admission {
  public:
   void admit(LaneOwner& lanes) override {
     if (is_in_pass_) return;
-    if (schedule_.empty() && !queue.empty()) begin_step(queue.front().moment.value());
+    if (schedule_.empty() && !queue.empty()) begin_step(queue.front().run_context.value());
     if (schedule_.empty()) return;
     const bool is_backward = schedule_.front().is_backward;
     if (!is_backward && queue.empty()) return;
@@ -64,15 +64,15 @@ class PipelineAdmission final : public Admission {
   }
 
  private:
-  void begin_step(const Moment& moment) {
-    const auto passes = one_forward_one_backward(moment.rank->coordinates.stage, moment.rank->layout.pipeline,
-                                                 moment.micro_batches);
+  void begin_step(const RunContext& run_context) {
+    const auto passes = one_forward_one_backward(
+        run_context.rank->coordinates.stage, run_context.rank->layout.pipeline, run_context.micro_batches);
     schedule_.assign(passes.begin(), passes.end());
     error_ = nullptr;
   }
 
   // The passes of this step that have not begun.
-  std::deque<Turn> schedule_;
+  std::deque<MicroBatchPass> schedule_;
   std::deque<int> paused_lanes_;
   bool is_in_pass_ = false;
   // Of the step's first run to fail. The later ones must fail too, or they would update with a part missing.

@@ -18,10 +18,10 @@ class CollectiveBehavior final : public Actor<CollectiveBehavior, CollectiveActo
     // From outside any worker, so that the members go on side by side.
     if (contribution.node) {
       exchange.done = [&services = services, sender = actor_id(), node = contribution.node,
-                       venue = exchange.venue, run = contribution.run,
+                       group = exchange.group, run = contribution.run,
                        step = exchange.step](const std::exception_ptr& error) {
         dispatch_message(services, nullptr, sender, node, Resume{{.error = error}},
-                         {run, step, 0, venue->label});
+                         {run, step, 0, group->label});
       };
     }
     transport_->start(std::move(exchange));
@@ -63,8 +63,8 @@ Collectives::~Collectives() {
   for (const CollectiveActor& actor : actors_) dispatch_message(services_, nullptr, 0, actor, Close{});
 }
 
-const CollectiveActor& Collectives::actor_for(const Venue& venue) const {
-  return actors_[std::hash<std::string>{}(venue.label) % actors_.size()];
+const CollectiveActor& Collectives::actor_for(const CollectiveGroup& group) const {
+  return actors_[std::hash<std::string>{}(group.label) % actors_.size()];
 }
 
 void Collectives::carry(Exchange exchange) const {
@@ -74,10 +74,10 @@ void Collectives::carry(Exchange exchange) const {
     failure = error;
     is_done.open();
   };
-  const std::shared_ptr<const Venue> venue = exchange.venue;
-  const Subject subject{.step = exchange.step, .label = venue->label};
+  const std::shared_ptr<const CollectiveGroup> group = exchange.group;
+  const Subject subject{.step = exchange.step, .label = group->label};
   services_.pool.run_until(is_done, [&] {
-    dispatch_message(services_, nullptr, 0, actor_for(*venue), Contribute{std::move(exchange)}, subject);
+    dispatch_message(services_, nullptr, 0, actor_for(*group), Contribute{std::move(exchange)}, subject);
   });
   if (failure) std::rethrow_exception(failure);
 }

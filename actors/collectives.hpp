@@ -15,7 +15,7 @@ class Collectives {
   ~Collectives();
 
   /// The same for every member of a collective.
-  const CollectiveActor& actor_for(const Venue& venue) const;
+  const CollectiveActor& actor_for(const CollectiveGroup& group) const;
   /// An exchange of the program's own. Returns when it is done, or throws.
   void carry(Exchange exchange) const;
 

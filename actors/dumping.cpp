@@ -62,8 +62,8 @@ const std::vector<DumpActor>& Dumping::actors() {
   return actors_;
 }
 
-std::shared_ptr<Folder> Dumping::begin_run(const Sender& sender, const Moment& moment) {
-  auto folder = dump_->begin_run(moment);
+std::shared_ptr<Folder> Dumping::begin_run(const Sender& sender, const RunContext& run_context) {
+  auto folder = dump_->begin_run(run_context);
   if (!folder) return nullptr;
   actors();  // If they cannot start, the run fails here, before any node counts on them.
   if (auto [constants, captures] = dump_->take_constants(); !captures.empty()) {
@@ -87,7 +87,7 @@ void Dumping::write(const Sender& sender, std::shared_ptr<Folder> folder, Captur
   if (captures.empty()) return;
   Subject subject = sender.subject;
   subject.bytes = held_bytes(captures);
-  const DumpActor& actor = actors()[turn_++ % actors().size()];
+  const DumpActor& actor = actors()[next_actor_++ % actors().size()];
   dump_->budget().take(subject.bytes);
   dispatch_message(services_, nullptr, sender.id, actor,
                    Write{shared_from_this(), std::move(folder), std::move(captures), subject.bytes}, subject);
@@ -121,24 +121,25 @@ void Dumping::flush() {
 std::exception_ptr begin_dump(Lane& lane, const std::shared_ptr<Dumping>& dumping, uint32_t sender) try {
   const Plan& plan = lane.loaded->plan;
   if (const auto& parent = lane.request.parent) {
-    if (parent->dump) lane.dump = std::make_unique<DumpedRun>(plan, *parent->dump, lane.moment);
-  } else if (auto folder = dumping->begin_run({sender, {lane.run, lane.moment.step}}, lane.moment)) {
-    lane.dump = std::make_unique<DumpedRun>(plan, DumpContext{dumping, std::move(folder)}, lane.moment);
+    if (parent->dump) lane.dump = std::make_unique<DumpedRun>(plan, *parent->dump, lane.run_context);
+  } else if (auto folder =
+                 dumping->begin_run({sender, {lane.run, lane.run_context.step}}, lane.run_context)) {
+    lane.dump = std::make_unique<DumpedRun>(plan, DumpContext{dumping, std::move(folder)}, lane.run_context);
   }
   return nullptr;
 } catch (...) {
   return std::current_exception();
 }
 
-DumpedRun::DumpedRun(const Plan& plan, const DumpContext& context, const Moment& moment)
+DumpedRun::DumpedRun(const Plan& plan, const DumpContext& context, const RunContext& run_context)
     : dumping_(context.dumping),
-      observer_(dumping_->dump().observer(plan, context.folder, context.scope, moment)),
+      observer_(dumping_->dump().observer(plan, context.folder, context.scope, run_context)),
       is_subgraph_(!context.scope.trips.empty()) {}
 
-bool DumpedRun::observe(const Sender& sender, const DumpedNode& node, NodeId id, const Frame& frame,
+bool DumpedRun::observe(const Sender& sender, const DumpedNode& node, NodeId id, const Executor& executor,
                         bool has_failed) {
   if (!dumping_->has_room(sender, node)) return false;
-  dumping_->write(sender, observer_.folder(), observer_.observe(id, frame, has_failed));
+  dumping_->write(sender, observer_.folder(), observer_.observe(id, executor, has_failed));
   return true;
 }
 

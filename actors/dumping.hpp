@@ -22,7 +22,7 @@ class Dumping : public std::enable_shared_from_this<Dumping> {
   Dump& dump() const { return *dump_; }
 
   /// A run's folder, or null if its iteration is not selected.
-  std::shared_ptr<Folder> begin_run(const Sender& sender, const Moment& moment);
+  std::shared_ptr<Folder> begin_run(const Sender& sender, const RunContext& run_context);
   /// Whether the budget has room. If not, the node gets `Proceed` once it has.
   bool has_room(const Sender& sender, const DumpedNode& node);
   void write(const Sender& sender, std::shared_ptr<Folder> folder, Captures captures);
@@ -43,19 +43,20 @@ class Dumping : public std::enable_shared_from_this<Dumping> {
   std::once_flag spawning_;
   std::atomic<bool> has_actors_ = false;
   std::vector<DumpActor> actors_;
-  std::atomic<size_t> turn_ = 0;
+  std::atomic<size_t> next_actor_ = 0;
 };
 
 /// The dump's side of one run of one graph. Where a call returns false, the node gets `Proceed` later and
 /// then calls again.
 class DumpedRun {
  public:
-  DumpedRun(const Plan& plan, const DumpContext& context, const Moment& moment);
+  DumpedRun(const Plan& plan, const DumpContext& context, const RunContext& run_context);
 
   bool watches(NodeId id) const { return observer_.watches(id); }
   std::optional<std::vector<ValueId>> values_to_copy(NodeId id) const { return observer_.values_to_copy(id); }
   /// Takes a node's tensors, if the budget has room.
-  bool observe(const Sender& sender, const DumpedNode& node, NodeId id, const Frame& frame, bool has_failed);
+  bool observe(const Sender& sender, const DumpedNode& node, NodeId id, const Executor& executor,
+               bool has_failed);
   /// Returns whether the run may end.
   bool finish(const Sender& sender, const DumpedNode& node, bool has_failed);
   /// Fails if the run waited for its files, and one could not be written.

@@ -5,26 +5,28 @@
 #include "actors/ranks.hpp"
 #include "engine/check.hpp"
 #include "engine/collective/exchange.hpp"
+#include "engine/mesh/rank_state.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/train/batch_totals.hpp"
 #include "engine/train/fingerprint.hpp"
 #include "engine/train/progress.hpp"
-#include "engine/train/rank_state.hpp"
 #include "engine/train/stages.hpp"
 
 namespace actorflow {
 namespace {
 
-Plan planned(const std::shared_ptr<Runtime>& runtime, Graph graph, const ModelOptions& options,
-             Itinerary itinerary, int rank = 0) {
-  Loading loading{
-      .import = [&] { return std::move(graph); }, .options = options, .itinerary = itinerary, .rank = rank};
+Plan planned(const std::shared_ptr<Runtime>& runtime, Graph graph, const PlanOptions& options,
+             PipelineKind pipeline_kind, int rank = 0) {
+  Loading loading{.import = [&] { return std::move(graph); },
+                  .options = options,
+                  .pipeline_kind = pipeline_kind,
+                  .rank = rank};
   const SupervisedGraph supervised(runtime, std::move(loading));
   return {.graph = supervised.plan().graph, .placement = supervised.plan().placement};
 }
 
 // A job's graphs are one model, so they have one id.
-ModelOptions checked(ModelOptions options, Runtime& runtime) {
+PlanOptions checked(PlanOptions options, Runtime& runtime) {
   check(options.training != nullptr, "a job needs training options");
   options.training->validate();
   if (!options.graph_id) options.graph_id = runtime.next_graph_id();
@@ -45,29 +47,31 @@ void raise_any(const std::vector<RankRun>& runs, int ranks) {
   }
   if (first == nullptr) return;
   if (ranks == 1) std::rethrow_exception(first->outcome.error);
-  in_context([&] { return fmt::format("rank {}", first->moment.rank->index); },
+  in_context([&] { return fmt::format("rank {}", first->run_context.rank->index); },
              [&] { std::rethrow_exception(first->outcome.error); });
 }
 
 }  // namespace
 
 std::vector<Graph> sketch_stages(const std::shared_ptr<Runtime>& runtime, Graph model,
-                                 const ModelOptions& given) {
-  const ModelOptions options = checked(given, *runtime);
-  auto stages = cut_stages(planned(runtime, std::move(model), options, Itinerary::placing).graph,
+                                 const PlanOptions& given) {
+  const PlanOptions options = checked(given, *runtime);
+  auto stages = cut_stages(planned(runtime, std::move(model), options, PipelineKind::placing).graph,
                            options.training->layout);
-  for (Graph& stage : stages) stage = planned(runtime, std::move(stage), options, Itinerary::sketching).graph;
+  for (Graph& stage : stages)
+    stage = planned(runtime, std::move(stage), options, PipelineKind::sketching).graph;
   return stages;
 }
 
 struct Job::State {
-  State(std::shared_ptr<Runtime> given, Graph model, const TrainingState& start, const ModelOptions& wanted)
+  State(std::shared_ptr<Runtime> given, Graph model, const TrainingState& start, const PlanOptions& wanted)
       : runtime(std::move(given)),
         options(checked(wanted, *runtime)),
         layout(options.training->layout),
         ranks(*runtime, *options.training),
         progress(start, options),
-        placed(planned(runtime, std::move(model), options, Itinerary::placing, ranks.local.begin()->first)),
+        placed(
+            planned(runtime, std::move(model), options, PipelineKind::placing, ranks.local.begin()->first)),
         feed(std::move(placed.graph), placed.placement->round.graph) {
     if (layout.data() > 1) require_splittable("over data-parallel ranks");
     if (ranks.are_processes())
@@ -85,14 +89,14 @@ struct Job::State {
   void load(Rank& rank, Graph& stage, const NamedTensors& tensors) {
     Loading loading{[&] { return std::move(stage); },
                     options,
-                    Itinerary::training,
+                    PipelineKind::training,
                     rank.index,
                     ranks.collectives,
                     nullptr,
                     placed.placement,
                     progress.state().step};
     if (const auto first = graphs.find(layout.rank_at({rank.coordinates.stage})); first != graphs.end()) {
-      loading.itinerary = Itinerary::adopting;
+      loading.pipeline_kind = PipelineKind::adopting;
       loading.adopted = first->second->loaded();
     }
     const auto& graph = graphs[rank.index] =
@@ -133,7 +137,7 @@ struct Job::State {
   }
 
   std::shared_ptr<Runtime> runtime;
-  ModelOptions options;
+  PlanOptions options;
   ParallelLayout layout;
   Ranks ranks;
   Progress progress;
@@ -148,7 +152,7 @@ struct Job::State {
 };
 
 Job::Job(std::shared_ptr<Runtime> runtime, Graph model, const TrainingState& start,
-         const ModelOptions& options)
+         const PlanOptions& options)
     : state_(std::make_unique<State>(std::move(runtime), std::move(model), start, options)) {}
 
 Job::~Job() = default;

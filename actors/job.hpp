@@ -2,7 +2,7 @@
 
 #include "actors/runtime.hpp"
 #include "engine/collective/mpi.hpp"
-#include "engine/train/options.hpp"
+#include "engine/options/train_options.hpp"
 #include "engine/train/step.hpp"
 
 namespace actorflow {
@@ -10,14 +10,14 @@ namespace actorflow {
 /// The graph of each pipeline stage, taken as far as it goes with no kernel and no weight: placed,
 /// differentiated, fused and ordered.
 std::vector<Graph> sketch_stages(const std::shared_ptr<Runtime>& runtime, Graph model,
-                                 const ModelOptions& options);
+                                 const PlanOptions& options);
 
 /// The ranks of a training job that live in this process: all of them, or under MPI one. There, every process
 /// must make the same calls with the same arguments. One thread at a time.
 class Job {
  public:
   /// `options.training` says what to do, and `start` gives a value for each of the model's parameters.
-  Job(std::shared_ptr<Runtime> runtime, Graph model, const TrainingState& start, const ModelOptions& options);
+  Job(std::shared_ptr<Runtime> runtime, Graph model, const TrainingState& start, const PlanOptions& options);
   ~Job();
 
   /// One global step, on a global batch that may come in parts of different lengths. Fails, and changes

@@ -4,13 +4,14 @@
 
 #include "actors/dumping.hpp"
 #include "actors/services.hpp"
-#include "engine/run/frame.hpp"
+#include "engine/run/executor.hpp"
 #include "engine/trace/traced_plan.hpp"
 #include "messages/actors.hpp"
 
 namespace actorflow {
 
 class Collectives;
+class PlacingRound;
 
 /// What the lanes of one graph share, and the ranks of one stage.
 struct LoadedGraph {
@@ -18,6 +19,8 @@ struct LoadedGraph {
   Plan plan;
   /// `Loading::candidates`.
   CandidateTable given_candidates;
+  /// Set while the nodes negotiate shardings, and not kernels.
+  std::shared_ptr<const PlacingRound> placing;
   BindingCache bindings;
   TracedPlan traced;
   /// The supervisor of each subgraph, by node and attribute.
@@ -36,12 +39,12 @@ struct Lane {
   SupervisorActor supervisor;
   /// By node id.
   std::vector<NodeActor> nodes;
-  std::optional<Frame> frame;
+  std::unique_ptr<Executor> executor;
 
   // The run in flight.
   Submit request;
   uint64_t run = 0;
-  Moment moment;
+  RunContext run_context;
   int64_t due = 0;
   /// The node at which a training run waits for its backward pass.
   Accepts<Resume> paused;

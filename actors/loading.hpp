@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "engine/graph/graph.hpp"
-#include "engine/options.hpp"
+#include "engine/options/plan_options.hpp"
 
 namespace actorflow {
 
@@ -13,7 +13,7 @@ struct LoadedGraph;
 struct Placement;
 
 /// Which stages a supervisor takes a graph through.
-enum class Itinerary : uint8_t {
+enum class PipelineKind : uint8_t {
   inference,
   /// A whole model, until it has its loss and its tensor-parallel shapes. It cannot be run.
   placing,
@@ -32,8 +32,8 @@ enum class Itinerary : uint8_t {
 /// What a supervisor is to load.
 struct Loading {
   std::function<Graph()> import;
-  ModelOptions options;
-  Itinerary itinerary = Itinerary::inference;
+  PlanOptions options;
+  PipelineKind pipeline_kind = PipelineKind::inference;
   int rank = 0;
   std::shared_ptr<const Collectives> collectives;
   std::shared_ptr<LoadedGraph> adopted;

@@ -4,7 +4,6 @@
 #include "actors/lane.hpp"
 #include "engine/check.hpp"
 #include "engine/collective/node_exchange.hpp"
-#include "engine/cuda/device_run.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
 
@@ -12,23 +11,23 @@ namespace actorflow {
 namespace {
 
 // How a node's firing ends.
-enum class Manner : uint8_t { at_once, after_subgraphs, after_exchange, at_its_turn };
+enum class Completion : uint8_t { at_once, after_subgraphs, after_exchange, when_scheduled };
 
-Manner manner_of(const Node& node) {
+Completion completion_of(const Node& node) {
   const Operator& op = operator_of(node);
-  if (op.control) return Manner::after_subgraphs;
-  if (op.kind == Kind::collective) return Manner::after_exchange;
-  return node.op == "Turn" ? Manner::at_its_turn : Manner::at_once;
+  if (op.control) return Completion::after_subgraphs;
+  if (op.kind == Kind::collective) return Completion::after_exchange;
+  return has_trait(node, Trait::waits_for_schedule) ? Completion::when_scheduled : Completion::at_once;
 }
 
-class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
+class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Executor::Waiter {
  public:
   NodeBehavior(caf::actor_config& config, Services* services, std::shared_ptr<Lane> lane, NodeId id)
       : Actor(config, *services),
         lane_(std::move(lane)),
         plan_(lane_->loaded->plan),
         id_(id),
-        manner_(manner_of(node())) {}
+        completion_(completion_of(node())) {}
 
   ActorRecord identity() const {
     return {.role = ActorRole::node,
@@ -45,8 +44,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     negotiate([&](Negotiator& negotiator) {
       if (const auto& given = lane_->loaded->given_candidates; !given.empty())
         return negotiator.begin(*given[id_]);
-      return plan_.placing ? negotiator.begin(plan_.placing->candidates(id_))
-                           : negotiator.begin(QueryContext{plan_.options, plan_.variables});
+      if (const auto& placing = lane_->loaded->placing) return negotiator.begin(placing->candidates(id_));
+      return negotiator.begin(QueryContext{plan_.options, plan_.variables});
     });
   }
 
@@ -60,8 +59,6 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     if (MessageRecord* record = traced()) [[unlikely]]
       record->label =
           lane_->loaded->traced.label(services.tracer, {lane_->loaded, &plan_}, lane_->request.inputs);
-    if (DeviceRun* device = frame().device())
-      device->set_observed(lane_->dump != nullptr, traced() != nullptr);
     fire();
   }
 
@@ -76,12 +73,18 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
 
   void on(Resume resume) {
     worker().due = lane_->due;
-    if (manner_ == Manner::after_subgraphs) return run_subgraph(std::move(resume.outcome));
+    if (completion_ == Completion::after_subgraphs) return run_subgraph(std::move(resume.outcome));
     if (resume.outcome.error) attempt([&] { std::rethrow_exception(resume.outcome.error); });
     finish_computing();
   }
 
-  void on(Proceed /*proceed*/) { id_ == plan_.graph.output_node() ? finish_run() : end_firing(); }
+  void on(Proceed /*proceed*/) {
+    if (id_ == plan_.graph.output_node()) {
+      finish_run();
+    } else {
+      end_firing();
+    }
+  }
 
   void on(Close /*close*/) {
     negotiator_.reset();
@@ -91,14 +94,15 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
 
  private:
   const Node& node() const { return plan_.graph.node(id_); }
-  Frame& frame() const { return *lane_->frame; }
-  Subject subject(int64_t bytes = 0) const { return {lane_->run, lane_->moment.step, bytes}; }
+  Executor& executor() const { return *lane_->executor; }
+  Frame& frame() const { return executor().frame(); }
+  Subject subject(int64_t bytes = 0) const { return {lane_->run, lane_->run_context.step, bytes}; }
 
-  template <class Turn>
-  void negotiate(const Turn& turn) {
+  template <class Respond>
+  void negotiate(const Respond& respond) {
     try {
       if (!negotiator_) negotiator_ = std::make_unique<Negotiator>(plan_.graph, id_);
-      for (auto& [to, letter] : turn(*negotiator_)) {
+      for (auto& [to, letter] : respond(*negotiator_)) {
         std::visit(
             [&]<class Message>(Message& message) {
               if constexpr (std::is_same_v<Message, Agreed>) negotiator_.reset();
@@ -117,21 +121,26 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
 
   void fire() try {
     worker().due = lane_->due;
-    if (services.saboteur && !lane_->has_failed) [[unlikely]] {
-      services.sabotage(Spot::actor, node().name);
+    if (services.fault_injector && !lane_->has_failed) [[unlikely]] {
+      services.inject_fault(Spot::actor, node().name);
       attempt([&] {
-        in_context([&] { return format_as(node()); }, [&] { services.sabotage(Spot::work, node().name); });
+        in_context([&] { return format_as(node()); },
+                   [&] { services.inject_fault(Spot::work, node().name); });
       });
     }
     if (id_ == plan_.graph.input_node()) return begin_run();
     if (id_ == plan_.graph.output_node()) return finish_run();
-    if (plan_.steps[id_].is_once_a_step && !lane_->moment.ends_step()) return pass_on();
-    if (manner_ == Manner::after_subgraphs) return run_subgraph({});
-    if (manner_ == Manner::at_its_turn)
+    if (plan_.steps[id_].is_once_a_step && !lane_->run_context.ends_step()) return pass_on();
+    if (completion_ == Completion::after_subgraphs) return run_subgraph({});
+    if (completion_ == Completion::when_scheduled)
       return tell(lane_->supervisor, Paused{lane_->index, caf::actor_cast<Accepts<Resume>>(handle())},
                   subject());
     attempt([&] { compute(); });
-    manner_ == Manner::after_exchange ? contribute() : finish_computing();
+    if (completion_ == Completion::after_exchange) {
+      contribute();
+    } else {
+      finish_computing();
+    }
   } catch (...) {
     exit_and_fail_run();
   }
@@ -145,7 +154,10 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
   }
 
   void begin_run() {
-    attempt([&] { frame().begin(std::move(lane_->request.inputs), lane_->moment, lane_->loaded->bindings); });
+    attempt([&] {
+      frame().begin(std::move(lane_->request.inputs), lane_->run_context, lane_->loaded->bindings);
+      executor().begin({.is_dumped = lane_->dump != nullptr, .is_timed = traced() != nullptr});
+    });
     end_firing();
   }
 
@@ -175,50 +187,50 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
 
   // The clock only decides which thread runs what, never what is computed.
   void compute() {
-    if (!worker().has_others_waiting()) return frame().fire(id_);
+    if (!worker().has_others_waiting()) return executor().fire(id_);
     worker().expect_busy(last_duration_);
     const int64_t start = now_ns();
-    frame().fire(id_);
+    executor().fire(id_);
     last_duration_ = now_ns() - start;
   }
 
   // If so, the node gets `Proceed` once the device has caught up.
   bool awaits_device() {
-    DeviceRun* device = frame().device();
-    if (device == nullptr) [[likely]]
-      return false;
     try {
-      const auto make_waker = [this] {
-        return [&services = services, id = actor_id(), self = handle(), about = subject()] {
-          dispatch_message(services, nullptr, id, self, Proceed{}, about);
-        };
-      };
-      const auto is_idle = [this] {
-        return !worker().has_others_waiting() && !services.pool.should_yield(INT64_MAX);
-      };
-      return device->defers(id_, lane_->dump ? lane_->dump->values_to_copy(id_) : std::nullopt, make_waker,
-                            is_idle);
+      return executor().defers(id_, *this);
     } catch (...) {
       fail_run(absent);
       return false;
     }
   }
 
+  std::optional<std::vector<ValueId>> values_to_dump() const override {
+    return lane_->dump ? lane_->dump->values_to_copy(id_) : std::nullopt;
+  }
+
+  bool is_idle() override { return !worker().has_others_waiting() && !services.pool.should_yield(INT64_MAX); }
+
+  std::function<void()> waker() override {
+    return [&services = services, id = actor_id(), self = handle(), about = subject()] {
+      dispatch_message(services, nullptr, id, self, Proceed{}, about);
+    };
+  }
+
   // A rank that has failed takes part all the same, so that nobody waits for it.
   void contribute() {
-    if (!venue_) venue_ = std::make_shared<const Venue>(venue_of(node(), *lane_->moment.rank));
-    Exchange exchange{venue_, lane_->rank, lane_->moment.step, lane_->moment.micro_batch};
+    if (!group_) group_ = std::make_shared<const CollectiveGroup>(group_of(node(), *lane_->run_context.rank));
+    Exchange exchange{group_, lane_->rank, lane_->run_context.step, lane_->run_context.micro_batch};
     attempt([&] { fill_exchange(exchange, frame().call(id_)); });
     if (lane_->has_failed) exchange.error = lane_->error;
     Subject about = subject();
-    about.label = venue_->label;
+    about.label = group_->label;
     for (const Tensor& input : exchange.inputs) about.bytes += input.byte_size();
-    tell(lane_->collectives->actor_for(*venue_),
+    tell(lane_->collectives->actor_for(*group_),
          Contribute{std::move(exchange), caf::actor_cast<Accepts<Resume>>(handle()), lane_->run}, about);
   }
 
   void finish_computing() {
-    if (!plan_.steps[id_].writes.empty()) attempt([&] { frame().commit(id_); });
+    if (!plan_.steps[id_].writes.empty()) attempt([&] { executor().commit(id_); });
     end_firing();
   }
 
@@ -232,7 +244,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
     const bool is_culprit = lane_->culprit == id_;
     if (!lane_->dump->watches(id_) || (lane_->has_failed && !is_culprit)) return true;
     try {
-      return lane_->dump->observe({actor_id(), subject()}, handle(), id_, frame(), is_culprit);
+      return lane_->dump->observe({actor_id(), subject()}, handle(), id_, executor(), is_culprit);
     } catch (...) {
       fail_run(absent);
       return true;
@@ -258,14 +270,20 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
       attempt([&] { lane_->dump->report(); });
       lane_->dump.reset();
     }
-    Outcome outcome{.step = lane_->moment.step};
-    if (lane_->moment.ends_step() || lane_->request.parent)
-      attempt([&] { outcome.outputs = frame().take_outputs(); });
-    if (frame().device() != nullptr && traced() != nullptr)
-      attempt([&] { services.tracer.record(frame().device()->times(lane_->run, identity().plan)); });
+    Outcome outcome{.step = lane_->run_context.step};
+    if (lane_->run_context.ends_step() || lane_->request.parent)
+      attempt([&] { outcome.outputs = executor().take_outputs(); });
+    if (traced() != nullptr) attempt([&] { trace_device(); });
     outcome.error = lane_->error;
-    frame().end();
+    executor().end();
     tell(lane_->supervisor, Finished{lane_->index, std::move(outcome)}, subject());
+  }
+
+  void trace_device() {
+    std::vector<DeviceRecord> records;
+    for (const DeviceSpan& span : executor().spans())
+      records.push_back({span.started, span.finished, lane_->run, lane_->loaded->traced.id(), span.node});
+    if (!records.empty()) services.tracer.record(records);
   }
 
   void run_subgraph(Outcome last) {
@@ -284,9 +302,9 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
       trips_ = 0;
       return end_firing();
     }
-    Moment moment = lane_->moment;
-    moment.trip = call.random().bits(trips_);
-    const Submit::Parent parent{handle(), moment, lane_->run, lane_->due,
+    RunContext run_context = lane_->run_context;
+    run_context.trip = call.random().bits(trips_);
+    const Submit::Parent parent{handle(), run_context, lane_->run, lane_->due,
                                 lane_->dump ? lane_->dump->within(id_, request->subgraph, trips_) : nullptr};
     ++trips_;
     tell(lane_->loaded->subgraphs.at({id_, request->subgraph}),
@@ -301,8 +319,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor> {
   int32_t arrived_ = 0;
   int64_t last_duration_ = 1'000'000;  // Slow until seen otherwise.
 
-  Manner manner_;
-  std::shared_ptr<const Venue> venue_;
+  Completion completion_;
+  std::shared_ptr<const CollectiveGroup> group_;
   std::unique_ptr<Control> control_;
   uint64_t trips_ = 0;
 };

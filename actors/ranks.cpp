@@ -7,8 +7,8 @@
 #include "engine/check.hpp"
 #include "engine/collective/local_transport.hpp"
 #include "engine/collective/mpi.hpp"
+#include "engine/mesh/rank_state.hpp"
 #include "engine/train/fingerprint.hpp"
-#include "engine/train/rank_state.hpp"
 #include "engine/train/update.hpp"
 
 namespace actorflow {
@@ -67,12 +67,13 @@ Tensor Ranks::whole(const std::string& name, const ParameterInfo& info, int stag
     std::vector<int> audience = info.pieces > 1 ? everyone_ : own.layout.members(Group::model, own.index);
     std::iter_swap(audience.begin(), std::ranges::find(audience, source));
     if (audience.size() > 1)
-      collectives->carry({std::make_shared<const Venue>(CollectiveKind::broadcast, name, std::move(audience)),
-                          own.index,
-                          0,
-                          0,
-                          {part},
-                          {part}});
+      collectives->carry(
+          {std::make_shared<const CollectiveGroup>(CollectiveKind::broadcast, name, std::move(audience)),
+           own.index,
+           0,
+           0,
+           {part},
+           {part}});
     return part;
   });
 }
@@ -83,12 +84,13 @@ Tensor Ranks::hashes_of_all(const std::function<std::vector<uint64_t>(const Rank
   const Shape shape{std::ssize(everyone_), std::ssize(own) / std::ssize(local)};
   if (!are_processes()) return Tensor::of(shape, own);
   const Tensor all(DType::uint64, shape);
-  collectives->carry({std::make_shared<const Venue>(CollectiveKind::all_gather, "checks", everyone_),
-                      local.begin()->first,
-                      0,
-                      0,
-                      {Tensor::list(own)},
-                      {all}});
+  collectives->carry(
+      {std::make_shared<const CollectiveGroup>(CollectiveKind::all_gather, "checks", everyone_),
+       local.begin()->first,
+       0,
+       0,
+       {Tensor::list(own)},
+       {all}});
   return all;
 }
 

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "actors/runtime.hpp"
-#include "engine/train/options.hpp"
-#include "engine/train/rank.hpp"
+#include "engine/mesh/rank.hpp"
+#include "engine/options/train_options.hpp"
 
 namespace actorflow {
 

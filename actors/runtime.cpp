@@ -91,7 +91,9 @@ Services& Runtime::services() const {
   return *services_;
 }
 
-void Runtime::set_saboteur(Saboteur saboteur) const { services().saboteur = std::move(saboteur); }
+void Runtime::set_fault_injector(FaultInjector fault_injector) const {
+  services().fault_injector = std::move(fault_injector);
+}
 
 int Runtime::threads() const { return services_->pool.threads(); }
 
@@ -189,8 +191,8 @@ void Runtime::run_together(std::span<RankRun> runs) const {
         if (--left == 0) are_done.open();
       };
       dispatch_message(services, &worker, program_id, run.graph->supervisor_->actor,
-                       Submit{.inputs = std::move(run.inputs), .done = done, .moment = run.moment},
-                       {.step = run.moment.step});
+                       Submit{.inputs = std::move(run.inputs), .done = done, .run_context = run.run_context},
+                       {.step = run.run_context.step});
     }
     worker.drive();
   });

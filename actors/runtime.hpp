@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "actors/dump_registry.hpp"
+#include "actors/fault_injector.hpp"
 #include "actors/loading.hpp"
-#include "actors/saboteur.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/run/request.hpp"
 #include "engine/trace/tracer.hpp"
@@ -20,7 +20,7 @@ class SupervisedGraph;
 struct RankRun {
   const SupervisedGraph* graph;
   std::vector<Tensor> inputs;
-  Moment moment;
+  RunContext run_context;
   Outcome outcome;
 };
 
@@ -38,7 +38,7 @@ class Runtime {
   Services& services() const;
 
   /// Only before anything is loaded.
-  void set_saboteur(Saboteur saboteur) const;
+  void set_fault_injector(FaultInjector fault_injector) const;
 
   /// Starts them all, and works for the pool until each has its outcome.
   void run_together(std::span<RankRun> runs) const;
@@ -69,7 +69,7 @@ class SupervisedGraph {
   /// For another rank to adopt.
   const std::shared_ptr<LoadedGraph>& loaded() const { return loaded_; }
 
-  /// The calling thread works on the run if the pool has a seat for it.
+  /// The calling thread works on the run if the pool has a slot for it.
   Outcome run(std::vector<Tensor> inputs, const RunOptions& options) const;
   /// `done` is called on the pool, and must not throw.
   void submit(std::vector<Tensor> inputs, const RunOptions& options, std::function<void(Outcome)> done) const;

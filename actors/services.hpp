@@ -3,7 +3,7 @@
 #include <caf/actor_system.hpp>
 #include <caf/actor_system_config.hpp>
 
-#include "actors/saboteur.hpp"
+#include "actors/fault_injector.hpp"
 #include "actors/scheduler.hpp"
 #include "engine/trace/tracer.hpp"
 
@@ -25,12 +25,12 @@ class Services {
     return actor;
   }
 
-  void sabotage(Spot spot, std::string_view name) const {
-    if (saboteur) [[unlikely]]
-      saboteur(spot, name);
+  void inject_fault(Spot spot, std::string_view name) const {
+    if (fault_injector) [[unlikely]]
+      fault_injector(spot, name);
   }
 
-  Saboteur saboteur;
+  FaultInjector fault_injector;
   Tracer tracer;
   Pool pool;
   std::atomic<uint32_t> last_actor_id = 0;

@@ -5,12 +5,15 @@
 #include "actors/actor.hpp"
 #include "actors/admission.hpp"
 #include "engine/check.hpp"
+#include "engine/cuda/gpu_executor.hpp"
 #include "engine/graph/limits.hpp"
 #include "engine/graph/verifier.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/passes/pipeline.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/plan/moderator.hpp"
 #include "engine/tensor/memory.hpp"
+#include "engine/train/pipeline.hpp"
 
 namespace actorflow {
 namespace {
@@ -18,22 +21,36 @@ namespace {
 // Planning gives way to any run that is shorter than this.
 constexpr int64_t planning_patience_ns = 200'000'000;
 
-std::span<const std::string_view> stage_names(Itinerary itinerary) {
-  static const std::map<Itinerary, std::vector<std::string_view>> names{
-      {Itinerary::inference,
+std::span<const std::string_view> stage_names(PipelineKind pipeline_kind) {
+  static const std::map<PipelineKind, std::vector<std::string_view>> names{
+      {PipelineKind::inference,
        {"import", "infer-shapes", "simplify", "insert-global-step", "propose-fusions", "negotiate",
         "insert-conversions", "order", "plan-memory", "prepare", "load-subgraphs"}},
-      {Itinerary::placing, {"import", "infer-shapes", "simplify", "attach-loss", "place"}},
-      {Itinerary::training,
+      {PipelineKind::placing, {"import", "infer-shapes", "simplify", "attach-loss", "place"}},
+      {PipelineKind::training,
        {"import", "differentiate", "simplify", "insert-global-step", "propose-fusions", "negotiate",
         "insert-conversions", "order", "plan-memory", "prepare", "load-subgraphs"}},
-      {Itinerary::sketching, {"import", "differentiate", "simplify", "propose-fusions", "order"}},
-      {Itinerary::costing,
+      {PipelineKind::sketching, {"import", "differentiate", "simplify", "propose-fusions", "order"}},
+      {PipelineKind::costing,
        {"import", "infer-shapes", "simplify", "insert-global-step", "propose-fusions", "negotiate"}},
-      {Itinerary::negotiating, {"import", "negotiate"}},
-      {Itinerary::adopting, {"adopt"}},
+      {PipelineKind::negotiating, {"import", "negotiate"}},
+      {PipelineKind::adopting, {"adopt"}},
   };
-  return names.at(itinerary);
+  return names.at(pipeline_kind);
+}
+
+const std::vector<PassStage>& all_pass_stages() {
+  static const auto all = [] {
+    std::vector<PassStage> stages = pass_stages();
+    stages.insert(stages.end(), training_stages().begin(), training_stages().end());
+    return stages;
+  }();
+  return all;
+}
+
+std::unique_ptr<Executor> executor_for(const Plan& plan) {
+  if (plan.options.target == Target::cuda) return std::make_unique<GpuExecutor>(plan);
+  return std::make_unique<Executor>(plan);
 }
 
 class Supervisor final : public Actor<Supervisor, SupervisorActor>, private LaneOwner {
@@ -42,7 +59,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
       : Actor(config, *services),
         loading_(std::move(loading)),
         client_(std::move(client)),
-        itinerary_(stage_names(loading_.itinerary)),
+        stage_names_(stage_names(loading_.pipeline_kind)),
         loaded_(loading_.adopted ? loading_.adopted : std::make_shared<LoadedGraph>()) {
     if (!loading_.adopted) {
       loaded_->graph_id = graph_id;
@@ -64,11 +81,11 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     stage_ = stage.index;
     worker().due = now_ns() + planning_patience_ns;
     while_planning([&] {
-      services.sabotage(Spot::stage, itinerary_[stage_]);
+      services.inject_fault(Spot::stage, stage_names_[stage_]);
       const auto& cancellation = loading_.options.cancellation;
       check<Cancelled>(!cancellation || !cancellation->is_cancelled(),
-                       "the load was cancelled before stage '{}'", itinerary_[stage_]);
-      if (stages().at(itinerary_[stage_])(*this)) end_stage();
+                       "the load was cancelled before stage '{}'", stage_names_[stage_]);
+      if (stages().at(stage_names_[stage_])(*this)) end_stage();
     });
   }
 
@@ -83,7 +100,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
       if (!moderator_->receive(agreed)) return;
       if (expand_unfused(plan())) return go_to(stage_);
       moderator_.reset();
-      if (plan().placing) apply_placement(plan());
+      if (const auto round = std::exchange(loaded_->placing, nullptr)) apply_placement(plan(), *round);
       end_stage();
     });
   }
@@ -96,7 +113,13 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     // Every subgraph is heard out, so that none is closed in the middle of a stage.
     if (!subgraph_error_) subgraph_error_ = ready.error;
     if (--subgraphs_due_ > 0) return;
-    while_planning([&] { subgraph_error_ ? std::rethrow_exception(subgraph_error_) : end_stage(); });
+    while_planning([&] {
+      if (subgraph_error_) {
+        std::rethrow_exception(subgraph_error_);
+      } else {
+        end_stage();
+      }
+    });
   }
 
   void on(Submit request) {
@@ -107,8 +130,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
   void on(Finished finished) {
     Lane& lane = *lanes_[finished.lane];
     if (assigns_variables_) plan().variables->settle(!finished.outcome.error);
-    if (lane.moment.rank == nullptr && lane.moment.step > loaded_->finished_step)
-      loaded_->finished_step.store(lane.moment.step, std::memory_order_release);
+    if (lane.run_context.rank == nullptr && lane.run_context.step > loaded_->finished_step)
+      loaded_->finished_step.store(lane.run_context.step, std::memory_order_release);
     admission_->finished(finished.outcome.error);
     idle_lanes_.push_back(finished.lane);
     reply(std::exchange(lane.request, {}), std::move(finished.outcome));
@@ -124,7 +147,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
   void on(Down down) {
     const auto& lane = lanes_[down.lane];
     tell(lane->nodes[down.node] = spawn_node(services, lane, down.node), Takeover{},
-         {lane->run, lane->moment.step});
+         {lane->run, lane->run_context.step});
   }
 
   void on(SetDump request) {
@@ -149,17 +172,16 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
           return true;
         };
       };
-      Stages found{
-          {"import", &Supervisor::import},
-          {"adopt", at_once([](Plan&) {})},
-          {"place", [](Supervisor& self) { return !begin_placing(self.plan()) || self.negotiate(); }},
-          {"negotiate", &Supervisor::negotiate},
-          {"insert-conversions", at_once(insert_conversions)},
-          {"order", at_once(order_nodes)},
-          {"plan-memory", at_once(plan_memory)},
-          {"prepare", at_once(prepare_steps)},
-          {"load-subgraphs", &Supervisor::load_subgraphs}};
-      for (const PassStage& stage : pass_stages())
+      Stages found{{"import", &Supervisor::import},
+                   {"adopt", at_once([](Plan&) {})},
+                   {"place", &Supervisor::place},
+                   {"negotiate", &Supervisor::negotiate},
+                   {"insert-conversions", at_once(insert_conversions)},
+                   {"order", at_once(order_nodes)},
+                   {"plan-memory", at_once(plan_memory)},
+                   {"prepare", at_once(prepare_steps)},
+                   {"load-subgraphs", &Supervisor::load_subgraphs}};
+      for (const PassStage& stage : all_pass_stages())
         found[stage.name] = at_once([&stage](Plan& plan) { run_stage(stage, plan.graph, plan.options); });
       return found;
     }();
@@ -177,18 +199,19 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
       announce(std::current_exception());
     } catch (const std::exception& error) {
       announce(
-          std::make_exception_ptr(Error(fmt::format("stage '{}': {}", itinerary_[stage_], error.what()))));
+          std::make_exception_ptr(Error(fmt::format("stage '{}': {}", stage_names_[stage_], error.what()))));
     } catch (...) {
       announce(std::current_exception());
     }
   }
 
-  void go_to(size_t stage) { tell(handle(), Stage{stage}, {.label = itinerary_[stage]}); }
+  void go_to(size_t stage) { tell(handle(), Stage{stage}, {.label = stage_names_[stage]}); }
 
   void end_stage() {
-    print_if_asked(itinerary_[stage_], plan().graph, plan().options);
-    if (stage_ + 1 < itinerary_.size()) return go_to(stage_ + 1);
-    for (NodeId id : plan().order) assigns_variables_ |= plan().graph.node(id).op == "Assign";
+    print_if_asked(stage_names_[stage_], plan().graph, plan().options);
+    if (stage_ + 1 < stage_names_.size()) return go_to(stage_ + 1);
+    for (NodeId id : plan().order)
+      assigns_variables_ |= has_trait(plan().graph.node(id), Trait::assigns_variable);
     if (!plan().steps.empty()) open_lane(lanes_.empty() ? add_lane() : lanes_[0]);
     trim_memory_pool();
     announce(nullptr);
@@ -205,13 +228,18 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
   bool import() {
     std::vector<std::string_view> names;
     for (const auto& [name, stage] : stages()) names.push_back(name);
-    check_pass_names(plan().options, names);
+    check_pass_names(plan().options, all_pass_stages(), names);
     Graph& graph = plan().graph = loading_.import();
     check(graph.output_node() != absent, "the model has no outputs");
     check_limits(graph);
     graph.ensure_input_node();
     verify(graph);
     return true;
+  }
+
+  bool place() {
+    loaded_->placing = begin_placing(plan());
+    return !loaded_->placing || negotiate();
   }
 
   bool negotiate() {
@@ -270,7 +298,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
 
   void open_lane(const std::shared_ptr<Lane>& lane) {
     staff(lane);
-    lane->frame.emplace(plan());
+    lane->executor = executor_for(plan());
     idle_lanes_.push_back(lane->index);
   }
 
@@ -303,21 +331,22 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     idle_lanes_.pop_back();
     const auto& parent = request.parent;
     lane.run = parent ? parent->run : ++services.last_run_id;
-    lane.moment = parent ? parent->moment : request.moment.value_or(Moment{plan().options.seed, next_step_});
-    next_step_ = lane.moment.step + 1;
+    lane.run_context = parent ? parent->run_context
+                              : request.run_context.value_or(RunContext{plan().options.seed, next_step_});
+    next_step_ = lane.run_context.step + 1;
     // Earliest due first: a small run overtakes large ones, and a large one still gets its turn.
     worker().due = lane.due = parent ? parent->due : now_ns() + 2 * plan().agreement.cost;
     lane.request = std::move(request);
     lane.error = dumping_ || lane.request.parent ? begin_dump(lane, dumping_, actor_id()) : nullptr;
     lane.has_failed.store(lane.error != nullptr, std::memory_order_relaxed);
     lane.culprit.store(absent, std::memory_order_relaxed);
-    tell(lane.nodes[plan().graph.input_node()], Start{}, {lane.run, lane.moment.step});
+    tell(lane.nodes[plan().graph.input_node()], Start{}, {lane.run, lane.run_context.step});
   }
 
   void start_backward(int index, const std::exception_ptr& error) override {
     Lane& lane = *lanes_[index];
     worker().due = lane.due;
-    tell(std::exchange(lane.paused, nullptr), Resume{{.error = error}}, {lane.run, lane.moment.step});
+    tell(std::exchange(lane.paused, nullptr), Resume{{.error = error}}, {lane.run, lane.run_context.step});
   }
 
   void refuse(const Submit& request, const std::exception_ptr& error) override {
@@ -327,7 +356,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
   void reply(const Submit& request, Outcome outcome) {
     if (!request.parent) return request.done(std::move(outcome));
     tell(request.parent->node, Resume{std::move(outcome)},
-         {request.parent->run, request.parent->moment.step});
+         {request.parent->run, request.parent->run_context.step});
   }
 
   void close() {
@@ -343,7 +372,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
 
   Loading loading_;
   Client client_;
-  std::span<const std::string_view> itinerary_;
+  std::span<const std::string_view> stage_names_;
   std::shared_ptr<LoadedGraph> loaded_;
   bool is_planning_ = true;
   size_t stage_ = 0;

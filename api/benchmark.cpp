@@ -20,8 +20,8 @@ Samples run_client(const std::vector<Workload>& workloads, const RunOptions& opt
                    int64_t until) {
   Samples samples(workloads.size());
   do {
-    for (size_t turn = 0; turn < workloads.size(); ++turn) {
-      const size_t index = (first + turn) % workloads.size();
+    for (size_t round = 0; round < workloads.size(); ++round) {
+      const size_t index = (first + round) % workloads.size();
       const int64_t start = now_ns();
       workloads[index].model.run(workloads[index].inputs, options);
       samples[index].push_back(static_cast<float>(now_ns() - start) / 1e6F);

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/dump/options.hpp"
+#include "engine/dump/config.hpp"
 
 namespace actorflow {
 

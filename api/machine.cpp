@@ -7,7 +7,7 @@
 #include "engine/check.hpp"
 #include "engine/cluster/link_fit.hpp"
 #include "engine/collective/mpi.hpp"
-#include "engine/dump/options.hpp"
+#include "engine/options/dump_options.hpp"
 #include "engine/threads/clock.hpp"
 
 namespace actorflow {

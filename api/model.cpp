@@ -5,7 +5,7 @@
 #include "actors/runtime.hpp"
 #include "api/engine.hpp"
 #include "engine/check.hpp"
-#include "engine/dump/options.hpp"
+#include "engine/options/dump_options.hpp"
 #include "engine/tensor/cast.hpp"
 
 namespace actorflow {

@@ -4,8 +4,8 @@
 #include <future>
 #include <map>
 
-#include "engine/options.hpp"
-#include "engine/plan/explanation.hpp"
+#include "engine/explain/explanation.hpp"
+#include "engine/options/model_options.hpp"
 #include "engine/run/request.hpp"
 
 namespace actorflow {

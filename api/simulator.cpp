@@ -66,7 +66,7 @@ struct Simulator::State {
     TrainOptions training = options.training;
     training.layout = layout;
     training.decay = Decay::constant;  // A schedule takes no time, and would want to know its end.
-    ModelOptions planned = options.model;
+    PlanOptions planned = options.model;
     planned.shapes.clear();
     planned.graph_id = planned.graph_id.value_or(0);
     planned.training = std::make_shared<const TrainOptions>(training);

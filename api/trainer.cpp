@@ -97,7 +97,7 @@ Job& Trainer::State::running_job() {
   if (job) return *job;
   Graph graph = model;
   share_batch_axis(graph, progress.sizes, options.training.layout);
-  ModelOptions planned = options.model;
+  PlanOptions planned = options.model;
   planned.training = std::make_shared<const TrainOptions>(options.training);
   auto started = std::make_unique<Job>(engine.runtime(), std::move(graph), progress.state, planned);
   if (dump && dump->is_enabled) start_dumps(*started, *dump, options.training.layout.ranks);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "engine/cluster/cluster.hpp"
-#include "engine/options.hpp"
+#include "engine/options/model_options.hpp"
+#include "engine/options/train_options.hpp"
 #include "engine/train/model.hpp"
-#include "engine/train/options.hpp"
 
 namespace actorflow {
 

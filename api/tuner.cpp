@@ -16,26 +16,26 @@ namespace fs = std::filesystem;
 TuningHost host_on(const std::shared_ptr<Runtime>& runtime, const TuneOptions& options) {
   // All that it loads are versions of one model, so they have one id.
   const ModelOptions loading{.graph_id = runtime->next_graph_id(), .cancellation = options.cancellation};
-  const auto supervise = [=](Graph graph, Itinerary itinerary, CandidateTable candidates = {}) {
+  const auto supervise = [=](Graph graph, PipelineKind pipeline_kind, CandidateTable candidates = {}) {
     return std::make_shared<const SupervisedGraph>(runtime,
                                                    Loading{.import = [&] { return std::move(graph); },
                                                            .options = loading,
-                                                           .itinerary = itinerary,
+                                                           .pipeline_kind = pipeline_kind,
                                                            .candidates = std::move(candidates)});
   };
   const auto load = [=](Graph graph) -> TuningHost::Runner {
-    return [=, model = supervise(std::move(graph), Itinerary::inference)](const Sample& inputs) {
+    return [=, model = supervise(std::move(graph), PipelineKind::inference)](const Sample& inputs) {
       Outcome outcome = model->run(inputs, {options.cancellation});
       if (outcome.error) std::rethrow_exception(outcome.error);
       return std::move(outcome.outputs);
     };
   };
   const auto plan = [=](Graph graph) {
-    const auto planned = supervise(std::move(graph), Itinerary::costing);
+    const auto planned = supervise(std::move(graph), PipelineKind::costing);
     return std::shared_ptr<const Plan>(planned, &planned->plan());
   };
   const auto negotiate = [=](const Graph& graph, CandidateTable candidates) {
-    return supervise(graph, Itinerary::negotiating, std::move(candidates))->plan().agreement.choices;
+    return supervise(graph, PipelineKind::negotiating, std::move(candidates))->plan().agreement.choices;
   };
   const auto note = [=](std::string_view line) {
     if (options.is_verbose) print_note(line);

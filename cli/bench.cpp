@@ -8,14 +8,14 @@
 namespace actorflow::cli {
 namespace {
 
-struct Flags : ModelFlags {
+struct BenchArguments : ModelFlags {
   std::vector<std::string> models;
   BenchmarkOptions benchmark;
 };
 
 // With several models, each takes the inputs and shapes that it has a name for.
-std::vector<Workload> load_workloads(const Flags& flags, const Engine& engine, const ModelOptions& options,
-                                     const Inputs& given) {
+std::vector<Workload> load_workloads(const BenchArguments& flags, const Engine& engine,
+                                     const ModelOptions& options, const Inputs& given) {
   std::set<std::string> used;
   std::vector<Workload> workloads;
   for (const std::string& path : flags.models) {
@@ -47,7 +47,7 @@ std::vector<Workload> load_workloads(const Flags& flags, const Engine& engine, c
 
 Json percentiles(const Latency& latency) { return {{"p50", latency.p50_ms}, {"p99", latency.p99_ms}}; }
 
-void bench(const Flags& flags) {
+void bench(const BenchArguments& flags) {
   const ModelOptions options = flags.options();
   const Inputs given = flags.read_inputs();
   const Engine engine = flags.engine();
@@ -77,7 +77,7 @@ void bench(const Flags& flags) {
 }  // namespace
 
 void add_bench_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<BenchArguments>();
   CLI::App& command =
       *app.add_subcommand("bench", "Time models on one engine. Inputs that are not given are random");
   command.add_option("models", flags->models, "ONNX files, which each client runs in turn")->required();

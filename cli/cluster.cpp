@@ -14,14 +14,14 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags {
+struct ClusterArguments {
   fs::path base, output;
   Texts measurements;
   std::optional<std::string> collective;
   CollectiveTimes given;
 };
 
-Cluster fitted(const Flags& flags) {
+Cluster fitted(const ClusterArguments& flags) {
   constexpr double large_bytes = 32 << 20;
   CollectiveTimes given = flags.given;
   if (flags.collective) given.kind = collective_named(*flags.collective);
@@ -40,7 +40,7 @@ Cluster fitted(const Flags& flags) {
   return cluster;
 }
 
-void write_cluster(const Flags& flags) {
+void write_cluster(const ClusterArguments& flags) {
   const std::string text = format_as(flags.measurements.empty() ? measure_machine() : fitted(flags)) + '\n';
   if (process_rank() != 0) return;
   if (flags.output.empty()) return fmt::print("{}", text);
@@ -50,7 +50,7 @@ void write_cluster(const Flags& flags) {
 }  // namespace
 
 void add_cluster_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<ClusterArguments>();
   CLI::App& command =
       *app.add_subcommand("cluster", "Make a cluster file, by measuring this machine or from nccl-tests");
   command.add_option("--output", flags->output, "In place of standard output")->type_name("FILE");

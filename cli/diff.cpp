@@ -7,13 +7,13 @@
 namespace actorflow::cli {
 namespace {
 
-struct Flags {
+struct DiffArguments {
   std::filesystem::path a, b;
   DiffOptions options;
   bool json = false;
 };
 
-void compare(const Flags& flags) {
+void compare(const DiffArguments& flags) {
   const DiffReport report = diff(flags.a, flags.b, flags.options);
   fmt::print("{}", flags.json ? diff_json(report) : diff_text(report));
   if (report.differing != 0) throw CLI::RuntimeError(1);
@@ -22,7 +22,7 @@ void compare(const Flags& flags) {
 }  // namespace
 
 void add_diff_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<DiffArguments>();
   CLI::App& command = *app.add_subcommand("diff", "Find the first tensor in which two dumps differ");
   command.add_option("dump_a", flags->a, "A dump, a part of one, or a folder of NAME.npy files")->required();
   command.add_option("dump_b", flags->b, "Another")->required();

@@ -1,6 +1,7 @@
 #include "cli/dump_flags.hpp"
 
 #include "engine/check.hpp"
+#include "engine/dump/config.hpp"
 
 namespace actorflow::cli {
 

@@ -2,7 +2,7 @@
 
 #include <CLI/App.hpp>
 
-#include "engine/dump/options.hpp"
+#include "engine/options/dump_options.hpp"
 
 namespace actorflow::cli {
 

@@ -7,7 +7,7 @@
 namespace actorflow::cli {
 namespace {
 
-struct Flags : ModelFlags {
+struct ExplainArguments : ModelFlags {
   std::filesystem::path model, dot;
   std::optional<std::string> node;
   TrainFlags training;
@@ -16,17 +16,17 @@ struct Flags : ModelFlags {
 };
 
 // Of a model, or of one rank of a trainer.
-void show(const Flags& flags, const auto& planned, const auto&... rank) {
+void show(const ExplainArguments& flags, const auto& planned, const auto&... rank) {
   // First, since a mistyped name must not cost an earlier picture.
-  const std::string story = flags.node ? planned.explain_node(*flags.node, rank...) : "";
+  const std::string explanation = flags.node ? planned.explain_node(*flags.node, rank...) : "";
   if (!flags.dot.empty()) write_whole_file(flags.dot, planned.dot(rank...));
-  if (!flags.json) return fmt::print("{}", flags.node ? story : planned.explain(rank...).table());
+  if (!flags.json) return fmt::print("{}", flags.node ? explanation : planned.explain(rank...).table());
   Json object = Json::parse(planned.explain(rank...).json());
-  if (flags.node) object["node"] = story;
+  if (flags.node) object["node"] = explanation;
   print_json(object);
 }
 
-void explain(const Flags& flags) {
+void explain(const ExplainArguments& flags) {
   const Engine engine = flags.engine();
   if (flags.training.are_given() || flags.batch > 0 || flags.rank) {
     TrainerOptions options = flags.training.options(flags.options());
@@ -43,7 +43,7 @@ void explain(const Flags& flags) {
 }  // namespace
 
 void add_explain_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<ExplainArguments>();
   CLI::App& command = *app.add_subcommand("explain", "Show the plan that a model's nodes agree on");
   command.add_option("model", flags->model, "An ONNX file")->required();
   command

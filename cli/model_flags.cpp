@@ -3,7 +3,7 @@
 #include "engine/check.hpp"
 #include "engine/files/notes.hpp"
 #include "engine/files/npy.hpp"
-#include "engine/model_option_table.hpp"
+#include "engine/options/model_option_table.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/nibbles.hpp"
 

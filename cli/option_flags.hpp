@@ -1,4 +1,4 @@
-// Turns the rows of an option table (engine/option_row.hpp) into flags.
+// Turns the rows of an option table (engine/options/option_row.hpp) into flags.
 #pragma once
 
 #include <CLI/App.hpp>
@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "engine/named.hpp"
-#include "engine/option_row.hpp"
+#include "engine/options/option_row.hpp"
 #include "engine/tensor/shape.hpp"
 
 namespace actorflow::cli {

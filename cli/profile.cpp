@@ -10,7 +10,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags {
+struct ProfileArguments {
   std::vector<fs::path> traces;
   fs::path other, html, chrome;
   std::optional<int64_t> step;
@@ -28,7 +28,7 @@ std::vector<WhatIf> predictions(const Profiler& profiler, const std::vector<std:
   return list;
 }
 
-std::string report_of(const Flags& flags, const Profiler& profiler) {
+std::string report_of(const ProfileArguments& flags, const Profiler& profiler) {
   const auto text_of = [&](const auto& result) {
     return flags.json ? to_json(result) : to_text(result, flags.top);
   };
@@ -39,7 +39,7 @@ std::string report_of(const Flags& flags, const Profiler& profiler) {
   return text_of(result);
 }
 
-void profile(const Flags& flags) {
+void profile(const ProfileArguments& flags) {
   check(flags.top >= 1, "--top must be at least 1, not {}", flags.top);
   check(flags.step.value_or(0) >= 0, "--step cannot be negative");
   const Profiler profiler(read_traces(flags.traces), flags.step);
@@ -58,7 +58,7 @@ void profile(const Flags& flags) {
 }  // namespace
 
 void add_profile_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<ProfileArguments>();
   CLI::App& command = *app.add_subcommand("profile", "Say why a traced run took as long as it did");
   command.add_option("trace", flags->traces, "A file from --trace, or those of an MPI job's ranks")
       ->required();

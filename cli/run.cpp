@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags : ModelFlags {
+struct RunArguments : ModelFlags {
   fs::path model, output;
   int64_t iterations = 1;
 };
@@ -47,7 +47,7 @@ std::vector<fs::path> output_files(const Model& model, const fs::path& folder) {
   return files;
 }
 
-void report(const Flags& flags, const Result& result, const std::vector<fs::path>& files) {
+void report(const RunArguments& flags, const Result& result, const std::vector<fs::path>& files) {
   Json outputs = Json::array();
   for (size_t port = 0; const Tensor& tensor : result.outputs) {
     const fs::path& file = files[port];
@@ -64,7 +64,7 @@ void report(const Flags& flags, const Result& result, const std::vector<fs::path
     print_json({{"outputs", outputs}, {"global_step", result.global_step}, {"graph_id", result.graph_id}});
 }
 
-void run(const Flags& flags) {
+void run(const RunArguments& flags) {
   check(flags.iterations >= 1, "--iterations must be at least 1, not {}", flags.iterations);
   const ModelOptions options = flags.options();
   Inputs inputs = flags.read_inputs();
@@ -83,7 +83,7 @@ void run(const Flags& flags) {
 }  // namespace
 
 void add_run_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<RunArguments>();
   CLI::App& command = *app.add_subcommand("run", "Run a model. With no input at all, it runs on random ones");
   command.add_option("model", flags->model, "An ONNX file")->required();
   flags->add_inputs_to(command);

@@ -13,7 +13,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags : ModelFlags {
+struct SimulateArguments : ModelFlags {
   fs::path model, cluster;
   TrainFlags training;
   int64_t batch = 0;
@@ -26,7 +26,7 @@ struct Flags : ModelFlags {
   uint64_t bytes = 0;
 };
 
-void simulate_collective(const Flags& flags, const Cluster& cluster) {
+void simulate_collective(const SimulateArguments& flags, const Cluster& cluster) {
   const ParallelLayout layout = flags.training.options({}).training.layout;
   const CollectiveKind kind = collective_named(flags.collective);
   const auto bytes = static_cast<double>(flags.bytes);
@@ -45,7 +45,7 @@ void simulate_collective(const Flags& flags, const Cluster& cluster) {
              cost.algorithm, kind, spread.hosts, bus);
 }
 
-Scenario scenario_of(const Flags& flags) {
+Scenario scenario_of(const SimulateArguments& flags) {
   static const RE2 pattern(R"((\d+)[:=](.+?)x?)");
   Scenario scenario{.trace = flags.engine_options().trace};
   for (const std::string& text : flags.stragglers) {
@@ -58,14 +58,14 @@ Scenario scenario_of(const Flags& flags) {
 }
 
 // The best one's keys come first, so that a search answers as a single layout does.
-void print_search(const Flags& flags, const std::vector<Prediction>& best) {
+void print_search(const SimulateArguments& flags, const std::vector<Prediction>& best) {
   if (!flags.json) return fmt::print("{}\n", ranking(best));
   Json object = Json::parse(to_json(best.front()));
   for (const Prediction& prediction : best) object["layouts"].push_back(Json::parse(to_json(prediction)));
   print_json(object);
 }
 
-void simulate(const Flags& flags) {
+void simulate(const SimulateArguments& flags) {
   const Cluster cluster = read_cluster(flags.cluster);
   if (!flags.collective.empty()) return simulate_collective(flags, cluster);
   check(!flags.model.empty(), "give a model and --batch, or --collective and --bytes");
@@ -77,7 +77,7 @@ void simulate(const Flags& flags) {
   fmt::print("{}\n", flags.json ? to_json(prediction) : format_as(prediction));
 }
 
-void add_collective_flags(CLI::App& command, Flags& flags) {
+void add_collective_flags(CLI::App& command, SimulateArguments& flags) {
   CLI::App& group = *command.add_option_group("One collective, in place of a model");
   CLI::Option* collective = group.add_option("--collective", flags.collective, "On all of --ranks")
                                 ->type_name("all-reduce|all-gather|reduce-scatter|all-to-all|broadcast")
@@ -93,7 +93,7 @@ void add_collective_flags(CLI::App& command, Flags& flags) {
 }  // namespace
 
 void add_simulate_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<SimulateArguments>();
   CLI::App& command =
       *app.add_subcommand("simulate", "Predict a training step's time and memory on a cluster");
   command.add_option("model", flags->model, "An ONNX file, or gpt:layers=L,hidden=H,heads=A,seq=S")

@@ -15,7 +15,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-struct Flags : ModelFlags {
+struct TrainArguments : ModelFlags {
   fs::path model, resume, cluster;
   Texts data, evaluation_data;
   TrainFlags training;
@@ -62,7 +62,7 @@ Json json_of(const Trainer& trainer, const Summary& summary) {
   return object;
 }
 
-void print_text(const Flags& flags, const Trainer& trainer, const Summary& summary) {
+void print_text(const TrainArguments& flags, const Trainer& trainer, const Summary& summary) {
   const auto& steps = summary.fit.steps;
   const int ranks = trainer.layout().ranks;
   if (steps.empty()) {
@@ -83,12 +83,12 @@ void print_text(const Flags& flags, const Trainer& trainer, const Summary& summa
   if (!flags.fit.output.empty()) fmt::print("Checkpoint and model.onnx: {}\n", flags.fit.output.string());
 }
 
-fs::path output_folder(const Flags& flags) {
+fs::path output_folder(const TrainArguments& flags) {
   return flags.fit.output.empty() && flags.fit.checkpoint_every > 0 ? flags.resume : flags.fit.output;
 }
 
 // One command line serves a job's first start, and each time that it is requeued.
-void resume(Trainer& trainer, const Flags& flags) {
+void resume(Trainer& trainer, const TrainArguments& flags) {
   const bool is_empty = !fs::is_regular_file(flags.resume) && !fs::exists(flags.resume / checkpoint_file);
   if (!is_empty || !is_same_place(flags.resume, output_folder(flags))) return trainer.resume(flags.resume);
   if (process_rank() == 0)
@@ -96,7 +96,7 @@ void resume(Trainer& trainer, const Flags& flags) {
         fmt::format("There is no checkpoint in '{}' yet, so training starts afresh.", flags.resume.string()));
 }
 
-Trainer trainer_for(const Flags& flags) {
+Trainer trainer_for(const TrainArguments& flags) {
   TrainerOptions options = flags.training.options(flags.options());
   join_mpi_job(options.training.timeout_seconds);
   options.model.dump = std::make_shared<const DumpOptions>(flags.dump.options());
@@ -107,7 +107,7 @@ Trainer trainer_for(const Flags& flags) {
   return trainer;
 }
 
-FitResult fit_until_stopped(Trainer& trainer, const Dataset& data, const Flags& flags) {
+FitResult fit_until_stopped(Trainer& trainer, const Dataset& data, const TrainArguments& flags) {
   const StopSignals signals;
   FitOptions options = flags.fit;
   options.stop = StopSignals::stop();
@@ -115,7 +115,7 @@ FitResult fit_until_stopped(Trainer& trainer, const Dataset& data, const Flags& 
   return trainer.fit(data, flags.batching, options);
 }
 
-void train(const Flags& flags) {
+void train(const TrainArguments& flags) {
   Trainer trainer = trainer_for(flags);
   const Dataset data = Dataset::read(flags.data, trainer.array_names());
   std::optional<Dataset> held_out;
@@ -126,12 +126,17 @@ void train(const Flags& flags) {
   Summary summary{fit_until_stopped(trainer, data, flags)};
   summary.digest = trainer.weights_digest();
   if (held_out && !summary.fit.is_stopped) summary.evaluation = trainer.evaluate(*held_out);
-  if (process_rank() == 0)
-    flags.json ? print_json(json_of(trainer, summary)) : print_text(flags, trainer, summary);
+  if (process_rank() == 0) {
+    if (flags.json) {
+      print_json(json_of(trainer, summary));
+    } else {
+      print_text(flags, trainer, summary);
+    }
+  }
   if (summary.fit.is_stopped) throw CLI::RuntimeError(StopSignals::exit_status());
 }
 
-void add_data_flags(CLI::App& command, Flags& flags) {
+void add_data_flags(CLI::App& command, TrainArguments& flags) {
   constexpr const char* source = "FILE.npz|NAME=FILE.npy";
   add_repeatable(command, "--data", flags.data, source,
                  "An array for each of the model's inputs, and 'labels'")
@@ -149,7 +154,7 @@ void add_data_flags(CLI::App& command, Flags& flags) {
 }  // namespace
 
 void add_train_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<TrainArguments>();
   CLI::App& command = *app.add_subcommand("train", "Train a model on ranks in this process, or under mpirun");
   command.add_option("model", flags->model, "An ONNX file")->required();
   add_data_flags(command, *flags);

@@ -8,7 +8,7 @@
 namespace actorflow::cli {
 namespace {
 
-struct Flags {
+struct TuneArguments {
   std::filesystem::path model, output;
   Texts data;
   EngineOptions engine;
@@ -16,7 +16,7 @@ struct Flags {
   bool json = false;
 };
 
-void tune(const Flags& flags) {
+void tune(const TuneArguments& flags) {
   const Engine engine(flags.engine);
   const Tuner tuner(engine, flags.model);
   const Dataset samples = Dataset::read(flags.data, tuner.input_names());
@@ -39,7 +39,7 @@ void tune(const Flags& flags) {
 }  // namespace
 
 void add_tune_command(CLI::App& app) {
-  const auto flags = std::make_shared<Flags>();
+  const auto flags = std::make_shared<TuneArguments>();
   CLI::App& command = *app.add_subcommand(
       "tune", "Find the fastest mix of float32, bfloat16 and int8 that holds a tolerance");
   command.add_option("model", flags->model, "An ONNX file in float32")->required();

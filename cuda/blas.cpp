@@ -34,12 +34,12 @@ void set(cublasStatus_t (*setter)(Object, Key, const void*, size_t), Object obje
 
 }  // namespace
 
-class BlasProduct::Algorithm {
+class BlasMatmul::Algorithm {
  public:
-  explicit Algorithm(const ProductShape& shape) : alpha_(shape.alpha), beta_(shape.has_residual ? 1 : 0) {
+  explicit Algorithm(const MatmulShape& shape) : alpha_(shape.alpha), beta_(shape.has_residual ? 1 : 0) {
     use_device();
     const bool rounds = shape.allows_tf32 && shape.dtype == DType::float32;
-    check_blas(cublasLtMatmulDescInit(&product_, rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+    check_blas(cublasLtMatmulDescInit(&matmul_, rounds ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
                                       CUDA_R_32F));
     describe(CUBLASLT_MATMUL_DESC_TRANSA, lay_out(b_, shape, shape.b, shape.depth, shape.columns));
     describe(CUBLASLT_MATMUL_DESC_TRANSB, lay_out(a_, shape, shape.a, shape.rows, shape.depth));
@@ -55,11 +55,11 @@ class BlasProduct::Algorithm {
 
   void run(Queue& queue, const Arrays& arrays, void* workspace) {
     const auto [result, a, b, bias, residual] = arrays;
-    cublasLtMatmulDescOpaque_t product = product_;  // Lanes share this object.
+    cublasLtMatmulDescOpaque_t matmul = matmul_;  // Lanes share this object.
     if (bias != nullptr)
-      set(cublasLtMatmulDescSetAttribute, &product, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+      set(cublasLtMatmulDescSetAttribute, &matmul, CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
     cudaStream_t stream = queue.stream();
-    check_blas(cublasLtMatmul(handle(), &product, &alpha_, b, &b_, a, &a_, &beta_,
+    check_blas(cublasLtMatmul(handle(), &matmul, &alpha_, b, &b_, a, &a_, &beta_,
                               residual != nullptr ? residual : result, &result_, result, &result_,
                               &choice_.algo, workspace, choice_.workspaceSize, stream));
   }
@@ -67,10 +67,10 @@ class BlasProduct::Algorithm {
  private:
   template <class Value>
   void describe(cublasLtMatmulDescAttributes_t key, Value value) {
-    set(cublasLtMatmulDescSetAttribute, &product_, key, value);
+    set(cublasLtMatmulDescSetAttribute, &matmul_, key, value);
   }
 
-  static cublasOperation_t lay_out(cublasLtMatrixLayoutOpaque_t& layout, const ProductShape& shape,
+  static cublasOperation_t lay_out(cublasLtMatrixLayoutOpaque_t& layout, const MatmulShape& shape,
                                    const MatrixStack& stack, int64_t rows, int64_t columns) {
     const bool is_row_major = stack.column_stride == 1 && stack.row_stride >= columns;
     check_blas(cublasLtMatrixLayoutInit(&layout, data_type(shape.dtype), is_row_major ? columns : rows,
@@ -85,7 +85,7 @@ class BlasProduct::Algorithm {
     return is_row_major ? CUBLAS_OP_N : CUBLAS_OP_T;
   }
 
-  void choose(const ProductShape& shape) {
+  void choose(const MatmulShape& shape) {
     cublasLtMatmulPreferenceOpaque_t wishes{};
     check_blas(cublasLtMatmulPreferenceInit(&wishes));
     const auto wish = [&](cublasLtMatmulPreferenceAttributes_t key, auto value) {
@@ -100,24 +100,24 @@ class BlasProduct::Algorithm {
       wish(key, static_cast<uint32_t>(shape.alignment));
     }
     int found = 0;
-    check_blas(cublasLtMatmulAlgoGetHeuristic(handle(), &product_, &b_, &a_, &result_, &result_, &wishes, 1,
+    check_blas(cublasLtMatmulAlgoGetHeuristic(handle(), &matmul_, &b_, &a_, &result_, &result_, &wishes, 1,
                                               &choice_, &found));
     check<Unsupported>(found > 0, "cuBLASLt has no algorithm for it");
   }
 
   float alpha_, beta_;
-  cublasLtMatmulDescOpaque_t product_{};
+  cublasLtMatmulDescOpaque_t matmul_{};
   cublasLtMatrixLayoutOpaque_t a_{}, b_{}, result_{};
   cublasLtMatmulHeuristicResult_t choice_{};
 };
 
-BlasProduct::BlasProduct(const ProductShape& shape)
+BlasMatmul::BlasMatmul(const MatmulShape& shape)
     : algorithm_(
           make_aside<std::shared_ptr<Algorithm>>([shape] { return std::make_shared<Algorithm>(shape); })) {}
 
-int64_t BlasProduct::workspace_bytes() const { return algorithm_.get()->workspace_bytes(); }
+int64_t BlasMatmul::workspace_bytes() const { return algorithm_.get()->workspace_bytes(); }
 
-void BlasProduct::operator()(Queue& queue, const Arrays& arrays, void* workspace) const {
+void BlasMatmul::operator()(Queue& queue, const Arrays& arrays, void* workspace) const {
   algorithm_.get()->run(queue, arrays, workspace != nullptr ? workspace : queue.scratch(workspace_bytes()));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cuda/compile_cache.hpp"
 #include "cuda/queue.hpp"
-#include "cuda/workshop.hpp"
 
 namespace actorflow::cuda {
 
@@ -11,7 +11,7 @@ struct MatrixStack {
 };
 
 /// result = relu(alpha a b + bias + residual), on row-major results, with sums in float32.
-struct ProductShape {
+struct MatmulShape {
   DType dtype;
   int64_t rows, columns, depth, count = 1;
   MatrixStack a, b;
@@ -21,10 +21,10 @@ struct ProductShape {
   int64_t alignment = 64;
 };
 
-/// A product by cuBLASLt, on the algorithm that its heuristic ranks first.
-class BlasProduct {
+/// A matmul by cuBLASLt, on the algorithm that its heuristic ranks first.
+class BlasMatmul {
  public:
-  explicit BlasProduct(const ProductShape& shape);
+  explicit BlasMatmul(const MatmulShape& shape);
 
   struct Arrays {
     void* result;

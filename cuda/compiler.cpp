@@ -56,7 +56,7 @@ std::string literal(float value) {
 }
 
 DeviceKernel::DeviceKernel(const std::string& source)
-    : kernel_(Workshop<CUkern_st>::order(source, [source] { return load(compile(source)); })) {}
+    : kernel_(CompileCache<CUkern_st>::order(source, [source] { return load(compile(source)); })) {}
 
 void DeviceKernel::launch(Queue& queue, int64_t blocks, int64_t threads, std::span<const Word> words) const {
   check<Unsupported>(blocks <= INT32_MAX, "it is too large for one launch");

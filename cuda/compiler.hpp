@@ -2,8 +2,8 @@
 
 #include <span>
 
+#include "cuda/compile_cache.hpp"
 #include "cuda/queue.hpp"
-#include "cuda/workshop.hpp"
 
 namespace actorflow::cuda {
 
@@ -27,7 +27,7 @@ class DeviceKernel {
   void launch(Queue& queue, int64_t blocks, int64_t threads, std::span<const Word> words) const;
 
  private:
-  Workshop<CUkern_st>::Order kernel_;
+  CompileCache<CUkern_st>::Order kernel_;
 };
 
 }  // namespace actorflow::cuda

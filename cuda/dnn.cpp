@@ -21,20 +21,20 @@ void check_dnn(cudnnStatus_t status) {
 
 // A handle serves one thread at a time, and takes long to make.
 std::shared_ptr<cudnnContext> borrow_handle() {
-  struct Shelf {
+  struct HandlePool {
     std::mutex mutex;
     std::vector<cudnnHandle_t> handles;
   };
-  static auto* shelf = new Shelf;
+  static auto* pool = new HandlePool;
   const auto give_back = [](cudnnHandle_t handle) {
-    const std::lock_guard lock(shelf->mutex);
-    shelf->handles.push_back(handle);
+    const std::lock_guard lock(pool->mutex);
+    pool->handles.push_back(handle);
   };
   use_device();
   cudnnHandle_t handle = nullptr;
-  if (const std::lock_guard lock(shelf->mutex); !shelf->handles.empty()) {
-    handle = shelf->handles.back();
-    shelf->handles.pop_back();
+  if (const std::lock_guard lock(pool->mutex); !pool->handles.empty()) {
+    handle = pool->handles.back();
+    pool->handles.pop_back();
   }
   if (handle == nullptr) check_dnn(cudnnCreate(&handle));
   return {handle, give_back};
@@ -271,7 +271,7 @@ class DnnConvolution::Engine {
 };
 
 DnnConvolution::DnnConvolution(const ConvolutionShape& shape)
-    : engine_(Workshop<Engine>::order(description(shape), [shape] { return Engine::find(shape); })) {}
+    : engine_(CompileCache<Engine>::order(description(shape), [shape] { return Engine::find(shape); })) {}
 
 bool DnnConvolution::exists() const { return engine_.get() != nullptr; }
 

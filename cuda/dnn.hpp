@@ -1,7 +1,7 @@
 #pragma once
 
+#include "cuda/compile_cache.hpp"
 #include "cuda/queue.hpp"
-#include "cuda/workshop.hpp"
 #include "engine/ops/window.hpp"
 
 namespace actorflow::cuda {
@@ -30,7 +30,7 @@ class DnnConvolution {
 
  private:
   class Engine;
-  Workshop<Engine>::Order engine_;
+  CompileCache<Engine>::Order engine_;
 };
 
 }  // namespace actorflow::cuda

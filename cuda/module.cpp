@@ -60,11 +60,13 @@ class CudaGpu final : public Gpu {
     watcher_.watch(Event::of(event), std::move(done));
   }
 
-  std::function<void(const Call&)> conversion(const Form& from, const Form& to, const Shape& shape) override {
+  Conversion conversion(const Form& from, const Form& to, const Shape& shape) override {
     const Sweep sweep(
         {shape, {{from.dtype, from.layout.strides(shape)}}, {{to.dtype, to.layout.strides(shape)}}},
         copy_formula());
-    return [sweep](const Call& call) { sweep(call, {call.input(0).bytes(), call.output().bytes()}); };
+    return [sweep](DeviceQueue& queue, const Tensor& result, const Tensor& source) {
+      sweep(static_cast<Queue&>(queue), {source.bytes(), result.bytes()});
+    };
   }
 
  private:

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/sweep.hpp"
-#include "engine/cuda/placement.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "engine/kernels/kernel.hpp"
 
 namespace actorflow::cuda {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "cuda/driver.hpp"
-#include "engine/cuda/gpu.hpp"
 #include "engine/ops/call.hpp"
+#include "engine/tensor/gpu.hpp"
 
 namespace actorflow::cuda {
 
@@ -27,7 +27,7 @@ class Queue final : public DeviceQueue {
   Queue(const Queue&) = delete;
   ~Queue() override;
 
-  static Queue& of(const Call& call) { return static_cast<Queue&>(*call.moment().queue); }
+  static Queue& of(const Call& call) { return static_cast<Queue&>(*call.run_context().queue); }
 
   /// Also makes the device this thread's.
   cudaStream_t stream() const;

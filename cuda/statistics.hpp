@@ -1,7 +1,7 @@
 #pragma once
 
 #include "cuda/queue.hpp"
-#include "engine/dump/statistics.hpp"
+#include "engine/tensor/statistics.hpp"
 
 namespace actorflow::cuda {
 

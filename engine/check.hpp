@@ -4,14 +4,21 @@
 #include <fmt/ranges.h>
 
 #include "engine/error.hpp"
-#include "engine/graph/dim.hpp"
 
-// Not `format_as`, whose strings would be quoted inside a list of dims.
-template <>
-struct fmt::formatter<actorflow::Dim> {
+namespace actorflow {
+
+/// A type that messages show through its `to_string`. Unlike with `format_as`, it is not quoted inside a
+/// list.
+template <class T>
+concept ShownBare = T::is_shown_bare;
+
+}  // namespace actorflow
+
+template <actorflow::ShownBare T>
+struct fmt::formatter<T> {
   static constexpr auto parse(format_parse_context& context) { return context.begin(); }
-  static auto format(actorflow::Dim dim, format_context& context) {
-    return format_to(context.out(), "{}", to_string(dim));
+  static auto format(const T& value, format_context& context) {
+    return format_to(context.out(), "{}", to_string(value));
   }
 };
 

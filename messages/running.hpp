@@ -62,7 +62,7 @@ struct Submit {
   /// For a subgraph's run, which is a part of its node's.
   struct Parent {
     Accepts<Resume> node;
-    Moment moment;
+    RunContext run_context;
     uint64_t run;
     int64_t due;
     /// Null unless the run is being dumped.
@@ -70,7 +70,7 @@ struct Submit {
   };
   std::optional<Parent> parent;
   /// For a micro-batch of a training step.
-  std::optional<Moment> moment;
+  std::optional<RunContext> run_context;
 };
 
 struct Finished {

@@ -4,6 +4,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VA
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+in_batches(sources)
 # In a domain of its own, it shares no state with modules that run on another copy of the C++ library.
 nanobind_add_module(python_module NB_SUPPRESS_WARNINGS NB_DOMAIN actorflow ${sources})
 set_target_properties(python_module PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY unbundled)

@@ -9,7 +9,7 @@
 #include <array>
 
 #include "engine/check.hpp"
-#include "engine/cuda/gpu.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "engine/tensor/nibbles.hpp"
 #include "engine/tensor/strided.hpp"
 

@@ -23,4 +23,6 @@ void bind_trainer_options(nb::module_& module);
 void bind_traces(nb::module_& module);
 void bind_tuner(nb::module_& module);
 
+inline nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
 }  // namespace actorflow::python

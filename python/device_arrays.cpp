@@ -2,7 +2,7 @@
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/vector.h>
 
-#include "engine/cuda/gpu.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "python/arrays.hpp"
 #include "python/bindings.hpp"
 

@@ -4,8 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "engine/dump/config.hpp"
 #include "engine/dump/diff.hpp"
-#include "engine/dump/options.hpp"
 #include "python/bindings.hpp"
 
 namespace actorflow::python {

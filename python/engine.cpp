@@ -2,7 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "engine/model_option_table.hpp"
+#include "engine/options/model_option_table.hpp"
 #include "python/bindings.hpp"
 #include "python/option_keywords.hpp"
 

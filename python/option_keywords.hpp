@@ -1,4 +1,4 @@
-// Turns the rows of an option table (engine/option_row.hpp) into keywords.
+// Turns the rows of an option table (engine/options/option_row.hpp) into keywords.
 #pragma once
 
 #include <nanobind/stl/map.h>
@@ -9,7 +9,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "engine/named.hpp"
-#include "engine/option_row.hpp"
+#include "engine/options/option_row.hpp"
 #include "python/bindings.hpp"
 
 namespace actorflow::python {

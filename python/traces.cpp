@@ -15,8 +15,6 @@ namespace fs = std::filesystem;
 using namespace nb::literals;
 
 // Names need not be UTF-8.
-nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
-
 nb::tuple trace_parts(const fs::path& path) {
   const Trace trace = unlocked([&] { return read_trace(path); });
   nb::list actors;

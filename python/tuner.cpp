@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/arrays.hpp"
+#include "python/bindings.hpp"
 #include "python/sources.hpp"
 
 namespace actorflow::python {
@@ -14,8 +15,6 @@ namespace {
 namespace fs = std::filesystem;
 using namespace nb::literals;
 using BoundTuner = SlowToDestroy<Tuner>;
-
-nb::bytes bytes_of(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
 // Returns the model, and its report as JSON and as a table.
 nb::tuple tune_and_save(const Tuner& tuner, const auto& samples, const InputFiles& files, double tolerance,

@@ -2,11 +2,13 @@ find_package(Catch2 3 CONFIG REQUIRED)
 include(Catch)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_layer_headers(tests)
+in_batches(sources)
 add_executable(actorflow_tests ${sources})
 target_include_directories(actorflow_tests PRIVATE .)
 # Tests spend their time in the library, so compile them for a quick build.
 target_compile_options(actorflow_tests PRIVATE -O0)
-target_link_libraries(actorflow_tests PRIVATE actorflow actors_headers fmt::fmt highway DNNL::dnnl Catch2::Catch2WithMain)
+target_link_libraries(actorflow_tests PRIVATE actorflow actors_headers tests_headers fmt::fmt highway DNNL::dnnl Catch2::Catch2WithMain)
 catch_discover_tests(actorflow_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
 # The kernels again, on each narrower instruction set. Below AVX2, oneDNN has no fast code to test.

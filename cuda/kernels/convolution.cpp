@@ -1,6 +1,6 @@
 // Convolutions by cuDNN, channels last.
 #include "cuda/dnn.hpp"
-#include "cuda/finishing.hpp"
+#include "cuda/epilogue.hpp"
 #include "engine/check.hpp"
 
 namespace actorflow::cuda {
@@ -45,7 +45,7 @@ Sweep padding_sweep(const Ports& ports, const Site& site) {
 // The engine for a convolution with some of its finishing, and the sweep for the rest.
 class Convolver {
  public:
-  Convolver(ConvolutionShape shape, Finishing rest, bool fuses, const Ports& ports, const Site& site)
+  Convolver(ConvolutionShape shape, Epilogue rest, bool fuses, const Ports& ports, const Site& site)
       : bias_(fuses ? std::exchange(rest.bias_port, {}) : std::nullopt),
         residual_(fuses ? std::exchange(rest.residual_port, {}) : std::nullopt) {
     shape.has_bias = bias_.has_value();
@@ -87,7 +87,7 @@ class Convolver {
   int64_t padded_bytes_ = 0;
 };
 
-Launch bind_convolution(const Finishing& finishing, bool allows_tf32, const Ports& ports, const Site& site) {
+Launch bind_convolution(const Epilogue& finishing, bool allows_tf32, const Ports& ports, const Site& site) {
   const ConvolutionShape shape = convolution_shape(ports, site, allows_tf32);
   if (count_of(shape.input) == 0 || !finishing.fits(site, count_of(shape.result))) return {};
   // cuDNN fuses on tensor cores only, and not for every shape.
@@ -103,7 +103,7 @@ Launch bind_convolution(const Finishing& finishing, bool allows_tf32, const Port
 
 void offer_convolution(Query& query) {
   const Site& site = query.site;
-  auto ports = Finishing::ports_for(query);
+  auto ports = Epilogue::ports_for(query);
   if (!ports) return;
   const size_t rank = site.rank(0);
   if (!query.require(rank <= 5, "it is over more than three axes") ||
@@ -112,9 +112,8 @@ void offer_convolution(Query& query) {
     return;
   }
   const Shape weights = site.input(1).nominal_shape();
-  const BindPorts bind =
-      std::bind_front(bind_convolution, Finishing(site), query.context.options.allows_tf32);
-  // A little above a matrix product's, so that cuBLASLt takes those that are one.
+  const BindPorts bind = std::bind_front(bind_convolution, Epilogue(site), query.context.options.allows_tf32);
+  // A little above a matmul's, so that cuBLASLt takes those that are one.
   const double operations =
       2.2 * site.output().nominal_count() * static_cast<double>(count_of(std::span(weights).subspan(1)));
   ports->set_layout(site, rank, Layout::nhwc(rank));

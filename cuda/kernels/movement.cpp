@@ -240,7 +240,11 @@ void offer_mover(Query& query) {
   };
 
   for (const Ports& ports : {reduced, declared}) {
-    mover.takes_any_layout ? offer_in_each_layout(query, ports, bind) : offer(query, ports, bind);
+    if (mover.takes_any_layout) {
+      offer_in_each_layout(query, ports, bind);
+    } else {
+      offer(query, ports, bind);
+    }
     if (reduced.outputs == declared.outputs) break;
   }
 }

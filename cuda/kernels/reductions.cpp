@@ -30,7 +30,11 @@ const std::map<std::string, Reduction> reductions{
 Launch bind_reduction(const Ports& ports, const Site& site) {
   const Reduction& reduction = reductions.at(site.node().op);
   NodeSweep sweep(ports, site, site.input(0).nominal_shape());
-  site.node().op.starts_with("Global") ? sweep.reduce_from(2) : sweep.reduce(reduced_axes(site));
+  if (site.node().op.starts_with("Global")) {
+    sweep.reduce_from(2);
+  } else {
+    sweep.reduce(reduced_axes(site));
+  }
   sweep.read(0);
   sweep.let(std::string(reduction.term), reduction.fold);
   sweep.write_rows(0, std::string(reduction.result));
@@ -46,7 +50,11 @@ void offer_reduction(Query& query) {
 
 Launch bind_softmax(const Ports& ports, const Site& site) {
   NodeSweep sweep(ports, site, site.input(0).nominal_shape());
-  site.opset() < 13 ? sweep.reduce_from(site.axis(1)) : sweep.reduce_along(site.axis(-1));
+  if (site.opset() < 13) {
+    sweep.reduce_from(site.axis(1));
+  } else {
+    sweep.reduce_along(site.axis(-1));
+  }
   const std::string x = sweep.read(0), shifted = sweep.let(x + " - " + sweep.let(x, Fold::max));
   const std::string weight = sweep.let("expf(" + shifted + ")"), total = sweep.let(weight, Fold::sum);
   sweep.write(0, site.node().op == "Softmax" ? fmt::format("{} * (1 / {})", weight, total)

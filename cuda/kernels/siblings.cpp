@@ -1,4 +1,4 @@
-// Linear layers that read one tensor. For few rows they are one wide product, and a sweep that parts it.
+// Linear layers that read one tensor. For few rows they are one wide matmul, and a sweep that parts it.
 #include <algorithm>
 
 #include "cuda/blas.hpp"
@@ -31,16 +31,16 @@ Tensor joined_biases(const Site& site) {
   return all;
 }
 
-Launch one_by_one(const ProductShape& shape, size_t count) {
-  return [product = BlasProduct(shape), count](const Call& call) {
+Launch one_by_one(const MatmulShape& shape, size_t count) {
+  return [matmul = BlasMatmul(shape), count](const Call& call) {
     for (size_t index = 0; index < count; ++index) {
-      product(Queue::of(call), {call.output(index).bytes(), call.input(0).bytes(),
-                                call.input(1 + index).bytes(), call.input(1 + count + index).bytes()});
+      matmul(Queue::of(call), {call.output(index).bytes(), call.input(0).bytes(),
+                               call.input(1 + index).bytes(), call.input(1 + count + index).bytes()});
     }
   };
 }
 
-Launch merged(ProductShape shape, size_t count, const Tensor& biases) {
+Launch merged(MatmulShape shape, size_t count, const Tensor& biases) {
   const int64_t columns = std::exchange(shape.columns, shape.columns * static_cast<int64_t>(count));
   Space space{{shape.rows, columns}};
   Formula formula;
@@ -50,15 +50,14 @@ Launch merged(ProductShape shape, size_t count, const Tensor& biases) {
     space.outputs.push_back({shape.dtype, {columns, 1}});
   }
   const int64_t bytes = room_for({shape.dtype, {}, Device::cuda}, {shape.rows, shape.columns});
-  return
-      [product = BlasProduct(shape), part = Sweep(space, formula), bytes, count, biases](const Call& call) {
-        Queue& queue = Queue::of(call);
-        std::byte* wide = queue.scratch(bytes + product.workspace_bytes());
-        product(queue, {wide, call.input(0).bytes(), call.input(1).bytes(), biases.bytes()}, wide + bytes);
-        std::vector<const void*> arrays(count, wide);
-        for (const Tensor* output : call.outputs()) arrays.push_back(output->bytes());
-        part(queue, arrays);
-      };
+  return [matmul = BlasMatmul(shape), part = Sweep(space, formula), bytes, count, biases](const Call& call) {
+    Queue& queue = Queue::of(call);
+    std::byte* wide = queue.scratch(bytes + matmul.workspace_bytes());
+    matmul(queue, {wide, call.input(0).bytes(), call.input(1).bytes(), biases.bytes()}, wide + bytes);
+    std::vector<const void*> arrays(count, wide);
+    for (const Tensor* output : call.outputs()) arrays.push_back(output->bytes());
+    part(queue, arrays);
+  };
 }
 
 bool has_few_rows(const Site& site) {
@@ -69,14 +68,14 @@ Launch bind_siblings(bool allows_tf32, const Ports& ports, const Site& site) {
   const Shape weights = site.input(1).nominal_shape();
   const size_t count = site.output_count();
   if (weights[0] == 0) return {};
-  const ProductShape shape{.dtype = ports.outputs[0].dtype,
-                           .rows = count_of(site.input(0).nominal_shape()) / weights[0],
-                           .columns = weights[1],
-                           .depth = weights[0],
-                           .a = {weights[0], 1},
-                           .b = {1, weights[0]},
-                           .has_bias = true,
-                           .allows_tf32 = allows_tf32};
+  const MatmulShape shape{.dtype = ports.outputs[0].dtype,
+                          .rows = count_of(site.input(0).nominal_shape()) / weights[0],
+                          .columns = weights[1],
+                          .depth = weights[0],
+                          .a = {weights[0], 1},
+                          .b = {1, weights[0]},
+                          .has_bias = true,
+                          .allows_tf32 = allows_tf32};
   return has_few_rows(site) && weights_lie_end_to_end(site) ? merged(shape, count, joined_biases(site))
                                                             : one_by_one(shape, count);
 }

@@ -2,8 +2,8 @@
 // optimisers.
 #include "cuda/offers.hpp"
 #include "engine/check.hpp"
+#include "engine/mesh/rank.hpp"
 #include "engine/ops/optimizer_ports.hpp"
-#include "engine/train/rank.hpp"
 
 namespace actorflow::cuda {
 namespace {
@@ -27,7 +27,7 @@ bool require_training(Query& query) {
 }
 
 Launch bind_parameter(const Ports& /*ports*/, const Site& /*site*/) {
-  return [](const Call& call) { call.set_output(0, call.moment().rank->parameter(call.node().name)); };
+  return [](const Call& call) { call.set_output(0, call.run_context().rank->parameter(call.node().name)); };
 }
 
 void offer_parameter(Query& query) {
@@ -40,15 +40,15 @@ Launch bind_accumulate(const Ports& ports, const Site& site) {
   if (site.has_input(1)) space.inputs.push_back({ports.inputs[1].dtype, {0}});
   const Sweep sweep(space, {{}, {fmt::format("(n0 ? x1 : 0) + x0{}", site.has_input(1) ? " * x2" : "")}}, 1);
   return [sweep](const Call& call) {
-    const Moment& moment = call.moment();
+    const RunContext& run_context = call.run_context();
     const Tensor& term = call.input(0);
-    if (moment.micro_batches == 1 && !call.has_input(1) && term.bytes() == call.output().bytes()) return;
-    Tensor& sum = moment.rank->running_sum(call.node().name);
-    if (!sum && !moment.ends_step()) sum = Tensor(term.form(), term.shape());
-    const bool has_earlier = moment.micro_batch > 0;
+    if (run_context.micro_batches == 1 && !call.has_input(1) && term.bytes() == call.output().bytes()) return;
+    Tensor& sum = run_context.rank->running_sum(call.node().name);
+    if (!sum && !run_context.ends_step()) sum = Tensor(term.form(), term.shape());
+    const bool has_earlier = run_context.micro_batch > 0;
     std::vector<const void*> arrays{term.bytes(), (has_earlier ? sum : term).bytes()};
     if (call.has_input(1)) arrays.push_back(call.input(1).bytes());
-    arrays.push_back((moment.ends_step() ? call.output() : sum).bytes());
+    arrays.push_back((run_context.ends_step() ? call.output() : sum).bytes());
     sweep(call, arrays, {Word{has_earlier}});
   };
 }
@@ -92,7 +92,11 @@ class Update {
     for (size_t port = 0; port < site.input_count(); ++port)
       inputs_.push_back(site.has_input(port) ? sweep_.read(port) : "");
     slope_ = sweep_.let(inputs_[optimizer::gradient] + " * " + inputs_[optimizer::factor]);
-    site.node().op == "SGD" ? descend(site.has_input(optimizer::first_moment)) : adapt();
+    if (site.node().op == "SGD") {
+      descend(site.has_input(optimizer::first_moment));
+    } else {
+      adapt();
+    }
   }
 
   Launch launch() const {

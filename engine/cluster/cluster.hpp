@@ -9,11 +9,11 @@ namespace actorflow {
 /// file. A bandwidth is what can be sustained in one direction.
 struct Cluster {
   struct Device {
-    /// The peak rate of matrix products. The second is for bfloat16 too.
+    /// The peak rate of matmuls. The second is for bfloat16 too.
     double float32_tflops = 0, float16_tflops = 0;
-    /// The part of that peak which a large product sustains.
+    /// The part of that peak which a large matmul sustains.
     double sustained_fraction = 1;
-    /// How many tiles of a product are computed at once.
+    /// How many tiles of a matmul are computed at once.
     double multiprocessors = 1;
     /// The side of such a tile.
     double tile_size = 128;

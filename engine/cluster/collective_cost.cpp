@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "engine/multiples.hpp"
 #include "engine/named.hpp"
 
 namespace actorflow {

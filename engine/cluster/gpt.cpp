@@ -77,7 +77,7 @@ class Part : public Composer {
     return op("Where", {is_later, scalar(hidden_score, DType::float32), scalar(0, DType::float32)});
   }
 
-  // Each head's queries, keys and values lie side by side in the merged product.
+  // Each head's queries, keys and values lie side by side in the merged matmul.
   Symbol attention(Symbol x, Symbol mask) {
     const int64_t width = sizes_.hidden / sizes_.heads;
     const Symbol merged =
@@ -90,7 +90,7 @@ class Part : public Composer {
                   sizes_.hidden);
   }
 
-  Symbol perceptron(Symbol x) {
+  Symbol mlp(Symbol x) {
     const Symbol wide = op("Gelu", {linear("up", x, 4 * sizes_.hidden)}, {{"approximate", "tanh"}});
     return linear("down", wide, sizes_.hidden);
   }
@@ -105,7 +105,7 @@ ValueId add_layer(Graph& graph, const GptSizes& sizes, int64_t index, ValueId in
   Part second(graph, sizes, fmt::format("layers.{}.mlp", index));
   const Symbol x = first.symbol(input);
   const Symbol y = second.symbol((x + first.dropout(first.attention(first.normalised(x), mask))).id);
-  return (y + second.dropout(second.perceptron(second.normalised(y)))).id;
+  return (y + second.dropout(second.mlp(second.normalised(y)))).id;
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ namespace actorflow {
 /// traffic, whichever are more, and what starting any kernel costs.
 double kernel_us(const Cluster::Device& device, const NodeWork& node);
 
-/// The device's peak rate of products, in operations a microsecond.
+/// The device's peak rate of matmuls, in operations a microsecond.
 double peak_rate(const Cluster::Device& device, bool is_halved);
 
 }  // namespace actorflow

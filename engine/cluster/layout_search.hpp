@@ -4,7 +4,7 @@
 
 #include "engine/cluster/prediction.hpp"
 #include "engine/graph/graph.hpp"
-#include "engine/options.hpp"
+#include "engine/options/model_options.hpp"
 
 namespace actorflow {
 

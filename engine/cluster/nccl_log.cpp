@@ -7,6 +7,7 @@
 #include <set>
 
 #include "engine/check.hpp"
+#include "engine/multiples.hpp"
 
 namespace actorflow {
 namespace {

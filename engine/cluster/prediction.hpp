@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "engine/cluster/cluster.hpp"
-#include "engine/train/parallel_layout.hpp"
+#include "engine/mesh/parallel_layout.hpp"
 
 namespace actorflow {
 

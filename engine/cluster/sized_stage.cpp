@@ -32,7 +32,9 @@ void SizedStage::put_in_order() {
   for (int32_t position = 0; NodeId id : order_) {
     due[id] = position++;
     const Node& node = graph_.node(id);
-    if (phases_[id] != Phase::update && node.op != "Accumulate" && node.op != "Send") continue;
+    if (phases_[id] != Phase::update && !has_trait(node, Trait::accumulates) &&
+        !has_trait(node, Trait::sends))
+      continue;
     due[id] = 0;
     for (NodeId earlier : graph_.predecessors(id)) {
       if (phases_[earlier] != Phase::forward || phases_[id] == Phase::forward)
@@ -73,7 +75,8 @@ bool SizedStage::is_view(NodeId id) const {
 
 bool SizedStage::has_work(NodeId id) const {
   const Node& node = graph_.node(id);
-  if (node.inputs.empty() || id == graph_.output_node() || node.op == "Receive" || is_view(id)) return false;
+  if (node.inputs.empty() || id == graph_.output_node() || has_trait(node, Trait::receives) || is_view(id))
+    return false;
   return node.outputs.empty() || node.outputs[0] == absent || !facts(node.outputs[0]).value;
 }
 

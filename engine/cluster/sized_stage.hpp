@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engine/ops/site.hpp"
-#include "engine/options.hpp"
-#include "engine/train/phases.hpp"
+#include "engine/options/model_options.hpp"
+#include "engine/plan/phases.hpp"
 
 namespace actorflow {
 

@@ -4,7 +4,8 @@
 #include <ranges>
 
 #include "engine/cluster/sized_stage.hpp"
-#include "engine/train/parameters.hpp"
+#include "engine/mesh/parameters.hpp"
+#include "engine/ops/operator.hpp"
 
 namespace actorflow {
 namespace {
@@ -21,9 +22,9 @@ void count_lasting(const SizedStage& stage, StageMemory& memory) {
     const Node* producer = graph.producer(id);
     if (producer == nullptr) {
       if (!graph.value(id).uses.empty()) memory.weights += stage.bytes(id, is_read_as_halves(stage, id));
-    } else if (producer->op == "Accumulate") {
+    } else if (has_trait(*producer, Trait::accumulates)) {
       memory.gradients += stage.bytes(id, false);
-    } else if (producer->op == "Parameter") {
+    } else if (has_trait(*producer, Trait::parameter)) {
       (ParameterInfo(*producer).role == Role::moment ? memory.optimizer : memory.weights) +=
           stage.bytes(id, false) + (is_read_as_halves(stage, id) ? stage.bytes(id, true) : 0);
     }
@@ -54,7 +55,8 @@ void count_activations(const SizedStage& stage, StageMemory& memory) {
     const NodeId id = stage.order()[place];
     if (stage.phase(id) == Phase::update) break;
     const Node& node = stage.graph().node(id);
-    const bool allocates = !stage.is_view(id) && node.op != "Parameter" && node.op != "Accumulate";
+    const bool allocates =
+        !stage.is_view(id) && !has_trait(node, Trait::parameter) && !has_trait(node, Trait::accumulates);
     for (ValueId output : node.outputs) {
       if (!allocates || output == absent) continue;
       const double bytes = stage.bytes(output, stage.is_halved(id));

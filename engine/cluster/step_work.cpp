@@ -15,8 +15,8 @@ constexpr int64_t max_passes = 1 << 21;
 // A node that does more is a product of some kind.
 constexpr double max_operations_for_an_element = 32;
 
-// Other arithmetic counts as one square product with as many results.
-Products products_of(const Site& site, double operations) {
+// Other arithmetic counts as one square matmul with as many results.
+Matmuls products_of(const Site& site, double operations) {
   const Shape shape = site.output().nominal_shape();
   const double results = site.output().nominal_count();
   const std::string& op = site.node().op;
@@ -59,7 +59,7 @@ double memory_traffic(const SizedStage& stage, NodeId id) {
   const double read = port_bytes(stage, node.inputs, is_halved);
   const double written = port_bytes(stage, node.outputs, is_halved);
   if (node.body) return read + written;
-  if (node.op == "Accumulate") {
+  if (has_trait(node, Trait::accumulates)) {
     const NodeId source = stage.graph().value(node.inputs[0]).producer;
     return stage.bytes(node.inputs[0], source != absent && stage.is_halved(source)) + 2 * written;
   }
@@ -118,7 +118,7 @@ StageWork work_of(const SizedStage& stage) {
 
 double NodeWork::operations() const {
   double total = 0;
-  for (const Products& part : products) total += part.operations();
+  for (const Matmuls& part : products) total += part.operations();
   return total;
 }
 

@@ -6,13 +6,13 @@
 #include "engine/cluster/collective_cost.hpp"
 #include "engine/cluster/stage_memory.hpp"
 #include "engine/graph/graph.hpp"
-#include "engine/options.hpp"
-#include "engine/train/parallel_layout.hpp"
+#include "engine/mesh/parallel_layout.hpp"
+#include "engine/options/model_options.hpp"
 
 namespace actorflow {
 
-/// Arithmetic, seen as so many matrix products.
-struct Products {
+/// Arithmetic, seen as so many matmuls.
+struct Matmuls {
   double count = 0, rows = 0, columns = 0, depth = 0;
 
   double operations() const { return 2 * count * rows * columns * depth; }
@@ -30,7 +30,7 @@ struct NodeWork {
   std::string name, op;
   /// Through the device's memory, or for a communication the whole tensor's.
   double bytes = 0;
-  std::vector<Products> products;
+  std::vector<Matmuls> products;
   bool is_halved = false;
   /// What passes through its other operators, summed over them.
   double elements = 0;

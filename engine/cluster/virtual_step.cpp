@@ -14,8 +14,8 @@ class Meetings {
   explicit Meetings(Replay& replay) : replay_(replay) {}
 
   // Passed when what a pass needs from its neighbour has arrived.
-  TaskId arrival(int copy, int stage, Turn turn) {
-    return find(arrivals_, {copy, stage, turn.is_backward, turn.micro_batch});
+  TaskId arrival(int copy, int stage, MicroBatchPass scheduled) {
+    return find(arrivals_, {copy, stage, scheduled.is_backward, scheduled.micro_batch});
   }
 
   // Passed when all of a group have come to one collective.
@@ -57,17 +57,18 @@ class VirtualStep::Builder {
         network_link_(replay.add_shared()) {}
 
   void add_step() {
-    const auto turns = one_forward_one_backward(rank_.stage, step_.layout().pipeline, step_.micro_batches());
-    for (const Turn& turn : turns) add_pass(turn, &turn == &turns.back());
-    const StageWork& work = work_of(turns.back());
+    const auto schedule =
+        one_forward_one_backward(rank_.stage, step_.layout().pipeline, step_.micro_batches());
+    for (const MicroBatchPass& scheduled : schedule) add_pass(scheduled, &scheduled == &schedule.back());
+    const StageWork& work = work_of(schedule.back());
     for (auto place = work.first_update; place < std::ssize(work.nodes); ++place)
       tasks_[place] = work.nodes[place].communication ? add_update_collective(work, place)
                                                       : add_update_kernel(work, place);
   }
 
  private:
-  const StageWork& work_of(Turn turn) const {
-    return step_.of(rank_.stage, step_.share(copy_), turn.micro_batch);
+  const StageWork& work_of(MicroBatchPass scheduled) const {
+    return step_.of(rank_.stage, step_.share(copy_), scheduled.micro_batch);
   }
 
   TaskId add_after(TaskId earlier, Task task, double delay = 0) {
@@ -90,9 +91,9 @@ class VirtualStep::Builder {
     return {cuts.upper_bound(work.first_backward), cuts.lower_bound(work.first_update)};
   }
 
-  void add_pass(Turn turn, bool is_last) {
-    const StageWork& work = work_of(turn);
-    const PassTimes& pass = rank_.clock.pass(work, turn.is_backward);
+  void add_pass(MicroBatchPass scheduled, bool is_last) {
+    const StageWork& work = work_of(scheduled);
+    const PassTimes& pass = rank_.clock.pass(work, scheduled.is_backward);
     const auto end = static_cast<int32_t>(pass.first + pass.nodes.size());
     std::set<int32_t> cuts = is_last ? cuts_of(work) : std::set<int32_t>();
     cuts.insert(end);
@@ -105,14 +106,14 @@ class VirtualStep::Builder {
           cut == end ? pass.length_us : std::max(begun, pass.nodes[cut - 1 - pass.first].finish);
       const TaskId task = add_to_device(ended - begun);
       if (first == pass.first && step_.layout().pipeline > 1)
-        replay_.add_dependency(meetings_.arrival(copy_, rank_.stage, turn), task);
+        replay_.add_dependency(meetings_.arrival(copy_, rank_.stage, scheduled), task);
       if (is_last) std::fill(tasks_.begin() + first, tasks_.begin() + cut, task);
-      rank_.pieces.push_back({task, turn.micro_batch, first, cut, &pass, {begun, ended}});
+      rank_.pieces.push_back({task, scheduled.micro_batch, first, cut, &pass, {begun, ended}});
       first = cut;
       begun = ended;
     }
     rank_.communication_us += pass.communication_us;
-    for (int32_t place : pass.sends) add_send(work, place, turn);
+    for (int32_t place : pass.sends) add_send(work, place, scheduled);
   }
 
   TaskId add_transfer(const StageWork& work, int32_t place, int32_t micro_batch, TaskId earlier) {
@@ -125,10 +126,10 @@ class VirtualStep::Builder {
     return task;
   }
 
-  void add_send(const StageWork& work, int32_t place, Turn turn) {
+  void add_send(const StageWork& work, int32_t place, MicroBatchPass scheduled) {
     const auto receiver = static_cast<int>(work.nodes[place].communication->stages.at(1));
-    replay_.add_dependency(add_transfer(work, place, turn.micro_batch, last_on_device_),
-                           meetings_.arrival(copy_, receiver, turn));
+    replay_.add_dependency(add_transfer(work, place, scheduled.micro_batch, last_on_device_),
+                           meetings_.arrival(copy_, receiver, scheduled));
   }
 
   void wait_for_needs(const NodeWork& node, TaskId task) {

@@ -46,17 +46,17 @@ void sum_blocks(int64_t count, std::span<const std::byte* const> terms, std::spa
 
 }  // namespace
 
-Venue::Venue(CollectiveKind kind, std::string name, std::vector<int> members)
+CollectiveGroup::CollectiveGroup(CollectiveKind kind, std::string name, std::vector<int> members)
     : kind(kind),
       name(std::move(name)),
       members(std::move(members)),
       label(fmt::format("{} @{}", this->name, fmt::join(this->members, ","))) {}
 
-size_t Venue::seat_of(int rank) const { return std::ranges::find(members, rank) - members.begin(); }
+size_t CollectiveGroup::slot_of(int rank) const { return std::ranges::find(members, rank) - members.begin(); }
 
-std::string format_as(const Venue& venue) { return fmt::format("{} '{}'", venue.kind, venue.name); }
+std::string format_as(const CollectiveGroup& group) { return fmt::format("{} '{}'", group.kind, group.name); }
 
-std::exception_ptr abandoned(const Venue& venue, int culprit, const std::exception_ptr& cause,
+std::exception_ptr abandoned(const CollectiveGroup& group, int culprit, const std::exception_ptr& cause,
                              const std::vector<int>& waiting) {
   try {
     std::rethrow_exception(cause);
@@ -64,19 +64,19 @@ std::exception_ptr abandoned(const Venue& venue, int culprit, const std::excepti
     return cause;
   } catch (const std::exception& error) {
     return error_saying(fmt::format("rank {}: {}; that left {} waiting for rank {} in {}", culprit,
-                                    error.what(), ranks_text(waiting), culprit, venue));
+                                    error.what(), ranks_text(waiting), culprit, group));
   }
 }
 
 std::exception_ptr overdue(const Exchange& exchange, const std::vector<int>& waiting,
                            const std::vector<int>& missing, double seconds) {
   return error_saying(fmt::format("{} waited over {} s for {} in {} at step {}", ranks_text(waiting), seconds,
-                                  ranks_text(missing), *exchange.venue, exchange.step));
+                                  ranks_text(missing), *exchange.group, exchange.step));
 }
 
 Arrival arrival_of(const Exchange& exchange) {
-  std::string text(format_as(exchange.venue->kind));
-  const CollectiveRow& row = row_of(exchange.venue->kind);
+  std::string text(format_as(exchange.group->kind));
+  const CollectiveRow& row = row_of(exchange.group->kind);
   const bool goes_by_inputs = exchange.outputs.empty() || (row.sums && row.scatters);
   for (const Tensor& tensor : goes_by_inputs ? exchange.inputs : exchange.outputs) {
     fmt::format_to(std::back_inserter(text), " {}[{}]", tensor.dtype(), tensor.stored_count());
@@ -85,7 +85,7 @@ Arrival arrival_of(const Exchange& exchange) {
   return {exchange.rank, std::move(text), exchange.error};
 }
 
-std::exception_ptr find_fault(const Venue& venue, const std::vector<Arrival>& arrivals) {
+std::exception_ptr find_fault(const CollectiveGroup& group, const std::vector<Arrival>& arrivals) {
   std::vector<int> waiting;
   for (const Arrival& arrival : arrivals) {
     if (!arrival.error) waiting.push_back(arrival.rank);
@@ -93,12 +93,12 @@ std::exception_ptr find_fault(const Venue& venue, const std::vector<Arrival>& ar
   const Arrival& first = arrivals[0];
   for (const Arrival& arrival : arrivals) {
     if (arrival.error)
-      return waiting.empty() ? arrival.error : abandoned(venue, arrival.rank, arrival.error, waiting);
+      return waiting.empty() ? arrival.error : abandoned(group, arrival.rank, arrival.error, waiting);
   }
   for (const Arrival& other : arrivals) {
     if (other.signature == first.signature) continue;
     return error_saying(
-        fmt::format("the ranks do not match in '{}': rank {} waits with {}, and rank {} with {}", venue.name,
+        fmt::format("the ranks do not match in '{}': rank {} waits with {}, and rank {} with {}", group.name,
                     first.rank, first.signature, other.rank, other.signature));
   }
   return nullptr;

@@ -10,8 +10,8 @@
 namespace actorflow {
 
 /// Which collective a rank takes part in. It is the same at each step.
-struct Venue {
-  Venue(CollectiveKind kind, std::string name, std::vector<int> members);
+struct CollectiveGroup {
+  CollectiveGroup(CollectiveKind kind, std::string name, std::vector<int> members);
 
   CollectiveKind kind;
   std::string name;
@@ -20,14 +20,14 @@ struct Venue {
   std::string label;
 
   /// A rank's place among the members.
-  size_t seat_of(int rank) const;
+  size_t slot_of(int rank) const;
 };
 /// Such as `all-reduce 'gradients_0'`.
-std::string format_as(const Venue& venue);
+std::string format_as(const CollectiveGroup& group);
 
 /// One rank's part in one collective.
 struct Exchange {
-  std::shared_ptr<const Venue> venue;
+  std::shared_ptr<const CollectiveGroup> group;
   int rank = 0;
   uint64_t step = 0;
   int32_t micro_batch = 0;
@@ -46,7 +46,7 @@ class Abandoned : public Error {
 };
 
 /// The errors that transports give.
-std::exception_ptr abandoned(const Venue& venue, int culprit, const std::exception_ptr& cause,
+std::exception_ptr abandoned(const CollectiveGroup& group, int culprit, const std::exception_ptr& cause,
                              const std::vector<int>& waiting);
 std::exception_ptr overdue(const Exchange& exchange, const std::vector<int>& waiting,
                            const std::vector<int>& missing, double seconds);
@@ -60,7 +60,7 @@ struct Arrival {
 };
 Arrival arrival_of(const Exchange& exchange);
 /// Why the members cannot go on, if one has failed or they do not match.
-std::exception_ptr find_fault(const Venue& venue, const std::vector<Arrival>& arrivals);
+std::exception_ptr find_fault(const CollectiveGroup& group, const std::vector<Arrival>& arrivals);
 
 /// Lets the sender of a transfer go on at once, since stages would deadlock if it waited.
 void leave_copy(Exchange& sender);

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "engine/check.hpp"
-#include "engine/dump/rank.hpp"
+#include "engine/environment.hpp"
 
 namespace actorflow {
 namespace {

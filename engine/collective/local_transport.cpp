@@ -25,13 +25,13 @@ void all_reduce(const Members& members, size_t port) {
   sum(members, port, 0, members[0].inputs[port].stored_count(), results);
 }
 
-// Fills the output of the member at `seat`.
-void deliver(const Members& members, size_t port, int64_t seat) {
-  const Tensor& output = members[seat].outputs[port];
+// Fills the output of the member at `slot`.
+void deliver(const Members& members, size_t port, int64_t slot) {
+  const Tensor& output = members[slot].outputs[port];
   const Tensor& first = members[0].inputs[port];
-  const CollectiveRow& row = row_of(members[0].venue->kind);
+  const CollectiveRow& row = row_of(members[0].group->kind);
   if (row.sums) {
-    const int64_t start = std::min(seat * output.count(), first.count()),
+    const int64_t start = std::min(slot * output.count(), first.count()),
                   count = std::min(output.count(), first.count() - start);
     if (count < output.count()) output.fill_with_zeros();
     sum(members, port, start, count, std::array{output.bytes()});
@@ -39,7 +39,7 @@ void deliver(const Members& members, size_t port, int64_t seat) {
     const int64_t part = first.byte_size() / (row.scatters ? std::ssize(members) : 1);
     const int64_t senders = row.has_root ? 1 : std::ssize(members);
     for (int64_t other = 0; other < senders && other * part < output.byte_size(); ++other) {
-      const std::byte* from = members[other].inputs[port].bytes() + (row.scatters ? seat * part : 0);
+      const std::byte* from = members[other].inputs[port].bytes() + (row.scatters ? slot * part : 0);
       std::byte* to = output.bytes() + other * part;
       if (from != to) std::copy_n(from, std::min(part, output.byte_size() - other * part), to);
     }
@@ -51,14 +51,14 @@ void deliver(const Members& members, size_t port, int64_t seat) {
 std::exception_ptr carry_out(const Members& members) try {
   std::vector<Arrival> arrivals(members.size());
   std::ranges::transform(members, arrivals.begin(), arrival_of);
-  if (std::exception_ptr fault = find_fault(*members[0].venue, arrivals)) return fault;
+  if (std::exception_ptr fault = find_fault(*members[0].group, arrivals)) return fault;
   for (size_t port = 0; port < members[0].inputs.size(); ++port) {
-    if (row_of(members[0].venue->kind).shares_sum()) {
+    if (row_of(members[0].group->kind).shares_sum()) {
       all_reduce(members, port);
       continue;
     }
-    for (int64_t seat = 0; seat < std::ssize(members); ++seat) {
-      if (!members[seat].outputs.empty()) deliver(members, port, seat);
+    for (int64_t slot = 0; slot < std::ssize(members); ++slot) {
+      if (!members[slot].outputs.empty()) deliver(members, port, slot);
     }
   }
   return nullptr;
@@ -69,35 +69,35 @@ std::exception_ptr carry_out(const Members& members) try {
 }  // namespace
 
 void LocalTransport::Meeting::answer(const std::exception_ptr& outcome) {
-  for (Exchange& seat : seats) {
-    if (seat.done) std::exchange(seat.done, nullptr)(outcome);
+  for (Exchange& slot : slots) {
+    if (slot.done) std::exchange(slot.done, nullptr)(outcome);
   }
 }
 
 void LocalTransport::start(Exchange exchange) {
-  const std::shared_ptr<const Venue> venue = exchange.venue;
-  const auto entry = meetings_.try_emplace({exchange.step, exchange.micro_batch, venue->label}).first;
+  const std::shared_ptr<const CollectiveGroup> group = exchange.group;
+  const auto entry = meetings_.try_emplace({exchange.step, exchange.micro_batch, group->label}).first;
   Meeting& meeting = entry->second;
-  meeting.seats.resize(venue->members.size());
+  meeting.slots.resize(group->members.size());
   meeting.last_arrival = now_ns();
-  const size_t seat = venue->seat_of(exchange.rank);
-  const bool is_last = ++meeting.arrived == meeting.seats.size();
-  if (venue->kind == CollectiveKind::transfer && seat == 0 && !is_last) leave_copy(exchange);
-  meeting.seats[seat] = std::move(exchange);
+  const size_t slot = group->slot_of(exchange.rank);
+  const bool is_last = ++meeting.arrived == meeting.slots.size();
+  if (group->kind == CollectiveKind::transfer && slot == 0 && !is_last) leave_copy(exchange);
+  meeting.slots[slot] = std::move(exchange);
 
-  if (meeting.error || is_last) meeting.answer(meeting.error ? meeting.error : carry_out(meeting.seats));
+  if (meeting.error || is_last) meeting.answer(meeting.error ? meeting.error : carry_out(meeting.slots));
   if (is_last) meetings_.erase(entry);
 }
 
 void LocalTransport::expire(double seconds) {
   for (auto& [key, meeting] : meetings_) {
     const auto first =
-        std::ranges::find_if(meeting.seats, [](const Exchange& seat) { return seat.done != nullptr; });
-    if (first == meeting.seats.end() || static_cast<double>(now_ns() - meeting.last_arrival) < seconds * 1e9)
+        std::ranges::find_if(meeting.slots, [](const Exchange& slot) { return slot.done != nullptr; });
+    if (first == meeting.slots.end() || static_cast<double>(now_ns() - meeting.last_arrival) < seconds * 1e9)
       continue;
     std::vector<int> waiting, missing;
-    for (size_t seat = 0; seat < meeting.seats.size(); ++seat)
-      (meeting.seats[seat].venue ? waiting : missing).push_back(first->venue->members[seat]);
+    for (size_t slot = 0; slot < meeting.slots.size(); ++slot)
+      (meeting.slots[slot].group ? waiting : missing).push_back(first->group->members[slot]);
     meeting.error = overdue(*first, waiting, missing, seconds);
     meeting.answer(meeting.error);
   }

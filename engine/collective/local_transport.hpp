@@ -14,8 +14,8 @@ class LocalTransport final : public Transport {
 
  private:
   struct Meeting {
-    /// By member. An empty seat has no venue, and one that has been answered has no `done`.
-    std::vector<Exchange> seats;
+    /// By member. An empty slot has no group, and one that has been answered has no `done`.
+    std::vector<Exchange> slots;
     size_t arrived = 0;
     int64_t last_arrival = 0;
     /// Set once it has expired, for those who come later.

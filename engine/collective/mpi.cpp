@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "engine/check.hpp"
-#include "engine/collective/courier.hpp"
-#include "engine/files/module.hpp"
+#include "engine/collective/rendezvous.hpp"
 #include "engine/files/notes.hpp"
+#include "engine/module.hpp"
 #include "engine/threads/clock.hpp"
 #include "engine/threads/limits.hpp"
 
@@ -23,7 +23,7 @@ using namespace std::chrono_literals;
 // finalises MPI, as MPI starts only once.
 class LinkThread {
  public:
-  using Task = std::function<void(Courier&)>;
+  using Task = std::function<void(Rendezvous&)>;
 
   static LinkThread& instance() {
     static auto* const thread = new LinkThread;
@@ -83,7 +83,8 @@ class LinkThread {
       const std::lock_guard lock(mutex_);
       if (std::exchange(is_leaving_, true)) return;
       last_heard_ns_ = now_ns();
-      tasks_.emplace_back([this](Courier& courier) { courier.say_goodbye(world_.rank, world_.size); });
+      tasks_.emplace_back(
+          [this](Rendezvous& rendezvous) { rendezvous.say_goodbye(world_.rank, world_.size); });
       has_tasks_.notify_one();
     }
     for (const auto is_closed = closed_.get_future();
@@ -99,19 +100,19 @@ class LinkThread {
   // MPI only moves while it is polled. Polling pauses for a tenth of the wait so far, to leave the core to
   // kernels.
   void serve(ProcessLink& link) {
-    Courier courier(link);
-    for (int64_t last_news = now_ns(); !courier.is_over();) {
+    Rendezvous rendezvous(link);
+    for (int64_t last_news = now_ns(); !rendezvous.is_over();) {
       std::unique_lock lock(mutex_);
       const std::chrono::nanoseconds quiet(now_ns() - last_news);
-      if (courier.is_idle() || quiet > spin) {
-        const auto pause = courier.is_idle() ? idle_pause : std::min(quiet / 10, max_pause);
+      if (rendezvous.is_idle() || quiet > spin) {
+        const auto pause = rendezvous.is_idle() ? idle_pause : std::min(quiet / 10, max_pause);
         has_tasks_.wait_for(lock, pause, [&] { return !tasks_.empty(); });
       }
       const std::vector<Task> tasks = std::exchange(tasks_, {});
       lock.unlock();
-      for (const Task& task : tasks) task(courier);
-      if (courier.poll() || !tasks.empty()) last_news = now_ns();
-      if (const auto heard = courier.last_heard_ns()) last_heard_ns_ = *heard;
+      for (const Task& task : tasks) task(rendezvous);
+      if (rendezvous.poll() || !tasks.empty()) last_news = now_ns();
+      if (const auto heard = rendezvous.last_heard_ns()) last_heard_ns_ = *heard;
     }
   }
 
@@ -138,14 +139,14 @@ class MpiTransport final : public Transport {
   void start(Exchange exchange) override {
     const auto done = exchange.done;
     const bool is_posted =
-        thread_.post([job = job_, exchange = std::move(exchange)](Courier& courier) mutable {
-          courier.start(job, std::move(exchange));
+        thread_.post([job = job_, exchange = std::move(exchange)](Rendezvous& rendezvous) mutable {
+          rendezvous.start(job, std::move(exchange));
         });
     if (!is_posted) done(std::make_exception_ptr(Error("MPI has been finalised")));
   }
 
   void expire(double seconds) override {
-    thread_.post([seconds](Courier& courier) { courier.expire(seconds); });
+    thread_.post([seconds](Rendezvous& rendezvous) { rendezvous.expire(seconds); });
   }
 
  private:

@@ -4,11 +4,12 @@
 #include <utility>
 
 #include "engine/check.hpp"
-#include "engine/train/rank.hpp"
+#include "engine/mesh/rank.hpp"
+#include "engine/ops/operator.hpp"
 
 namespace actorflow {
 
-Venue venue_of(const Node& node, const Rank& rank) {
+CollectiveGroup group_of(const Node& node, const Rank& rank) {
   std::vector<int> members = rank.layout.members(group_named(node.attributes.text("group")), rank.index);
   if (node.attributes.has("stages")) {
     const std::vector<int> all = std::exchange(members, {});
@@ -25,7 +26,7 @@ Venue venue_of(const Node& node, const Rank& rank) {
 void fill_exchange(Exchange& exchange, const Call& call) {
   if (call.node().op == "AllGatherParameter") {
     exchange.inputs = {call.input(1)};
-  } else if (call.node().op != "Receive") {
+  } else if (!has_trait(call.node(), Trait::receives)) {
     for (const Tensor* input : call.inputs()) exchange.inputs.push_back(*input);
   }
   for (const Tensor* output : call.outputs()) exchange.outputs.push_back(*output);

@@ -6,7 +6,7 @@
 namespace actorflow {
 
 /// Where a collective node of one rank meets the others'.
-Venue venue_of(const Node& node, const Rank& rank);
+CollectiveGroup group_of(const Node& node, const Rank& rank);
 
 /// Gives an exchange the tensors of a collective node that has fired.
 void fill_exchange(Exchange& exchange, const Call& call);

@@ -68,7 +68,11 @@ const Streams::Clock& Streams::clock_of(NodeId id) {
     const NodeId last = pending.back();
     Clock clock{1};
     for (NodeId earlier : predecessors_[last]) {
-      node_clocks_[earlier] ? merge(clock, *node_clocks_[earlier]) : pending.push_back(earlier);
+      if (node_clocks_[earlier]) {
+        merge(clock, *node_clocks_[earlier]);
+      } else {
+        pending.push_back(earlier);
+      }
     }
     if (pending.back() != last) continue;
     pending.pop_back();

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "engine/cuda/gpu.hpp"
 #include "engine/graph/graph.hpp"
+#include "engine/tensor/gpu.hpp"
 
 namespace actorflow {
 
@@ -40,7 +40,7 @@ class Streams {
 
   std::vector<std::shared_ptr<DeviceQueue>> queues_;
   std::vector<std::vector<NodeId>> predecessors_;
-  /// A graph with branches is slower to launch, which only a product or a convolution makes up for.
+  /// A graph with branches is slower to launch, which only a matmul or a convolution makes up for.
   std::vector<bool> may_fork_;
   std::vector<std::optional<Clock>> node_clocks_;
   std::array<Clock, max_queues> queue_clocks_{};

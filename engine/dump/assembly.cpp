@@ -6,7 +6,7 @@
 #include <ranges>
 
 #include "engine/check.hpp"
-#include "engine/place/shards.hpp"
+#include "engine/mesh/shards.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/strided.hpp"
 
@@ -39,17 +39,17 @@ std::optional<Shape> stacked_shape(std::span<const Shape> shapes, size_t axis) {
 }
 
 // `turns` is how often each part gets its turn along the axis.
-Tensor stacked(std::span<const Tensor> parts, size_t axis, int64_t turns) {
+Tensor stacked(std::span<const Tensor> parts, size_t axis, int64_t repeats) {
   std::vector<Shape> shapes;
   for (const Tensor& part : parts) shapes.push_back(part.shape());
   const auto shape = stacked_shape(shapes, axis);
   if (!shape) return {};
   const Tensor whole(parts[0].dtype(), *shape);
-  const int64_t rows = split_at(*shape, axis).outer * turns, size = size_of(whole.dtype());
+  const int64_t rows = split_at(*shape, axis).outer * repeats, size = size_of(whole.dtype());
   int64_t column = 0;
   for (const Tensor& part : parts) {
     if (part.count() == 0) continue;
-    check(turns > 0 && part.shape()[axis] % turns == 0 && part.dtype() == whole.dtype(),
+    check(repeats > 0 && part.shape()[axis] % repeats == 0 && part.dtype() == whole.dtype(),
           "{} is no part of {}", part, whole);
     const int64_t width = part.count() / rows;
     copy_strided(whole.bytes() + column * size, {whole.count() / rows, 1}, part.bytes(), {width, 1},
@@ -169,8 +169,9 @@ Tensor Assembly::join(const Loader& load, bool adds) const {
     for (size_t part = shard; part < parts_.size(); part += tensor_parts()) parts.push_back(load(part));
     if (share.kind == Share::rows) {
       const int64_t size = parts_[shard]->record.shape[share.axis];
-      const int64_t turns = share.turn == 0 ? 1 : size / share.turn / parts_[shard]->record.samples.count;
-      shards.push_back(stacked(parts, share.axis, turns));
+      const int64_t repeats =
+          share.interleave == 0 ? 1 : size / share.interleave / parts_[shard]->record.samples.count;
+      shards.push_back(stacked(parts, share.axis, repeats));
     } else if (share.kind == Share::pieces) {
       shards.push_back(from_pieces(parts, share.shape));
     } else {

@@ -3,8 +3,10 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/check.hpp"
-#include "engine/dump/options.hpp"
-#include "engine/dump/rank.hpp"
+#include "engine/dump/config.hpp"
+#include "engine/dump/selection.hpp"
+#include "engine/dump/tables.hpp"
+#include "engine/environment.hpp"
 #include "engine/files/file.hpp"
 
 namespace actorflow {
@@ -239,6 +241,21 @@ std::string dump_config_text(const DumpOptions& options) {
 
 SavedData saved_data_named(const std::string& name) {
   return static_cast<SavedData>(Block("dump", {{"saved_data", name}}).choice("saved_data", saved_data_names));
+}
+
+void check_dump_options(const DumpOptions& options) {
+  check(!options.path.empty(), "a dump needs a path: give one, or set MS_DIAGNOSTIC_DATA_PATH");
+  const std::string& name = options.net_name;
+  check(name != "." && name != ".." && name.size() <= max_file_name &&
+            name.find_first_of(std::string_view("/\\\0", 3)) == std::string::npos,
+        R"(net_name is "{}", but must be the name of one directory)", name);
+  check(options.sample.value_or(1) > 0, "sample_num is {}, but must be at least 1",
+        options.sample.value_or(1));
+  check(options.budget_bytes > 0, "budget_bytes is {}, but must be at least 1", options.budget_bytes);
+  check(options.devices_per_host > 0, "devices_per_host is {}, but must be at least 1",
+        options.devices_per_host);
+  check_statistic_categories(options.statistic_category);
+  if (options.nodes == DumpNodes::listed) check_kernel_patterns(options.kernels);
 }
 
 }  // namespace actorflow

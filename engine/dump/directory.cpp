@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "engine/check.hpp"
+#include "engine/dump/config.hpp"
 #include "engine/dump/manifest.hpp"
 #include "engine/dump/tables.hpp"
 #include "engine/files/file.hpp"

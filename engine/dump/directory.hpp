@@ -2,8 +2,8 @@
 
 #include <mutex>
 
-#include "engine/dump/options.hpp"
 #include "engine/dump/rank.hpp"
+#include "engine/options/dump_options.hpp"
 #include "engine/plan/plan.hpp"
 
 namespace actorflow {

@@ -3,10 +3,11 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
-#include "engine/cuda/gpu.hpp"
+#include "engine/dump/config.hpp"
 #include "engine/dump/tables.hpp"
+#include "engine/options/train_options.hpp"
 #include "engine/place/placement.hpp"
-#include "engine/train/options.hpp"
+#include "engine/tensor/gpu.hpp"
 
 namespace actorflow {
 namespace {
@@ -123,25 +124,26 @@ void Dump::plan_constants() {
   constants_.first = std::make_shared<Folder>(directory_.constants(), std::move(manifest), options_);
 }
 
-std::shared_ptr<Folder> Dump::begin_run(const Moment& moment) {
+std::shared_ptr<Folder> Dump::begin_run(const RunContext& run_context) {
   directory_.open(options_, model_, rank_);
-  const uint64_t iteration = moment.step + options_.initial_iteration;
+  const uint64_t iteration = run_context.step + options_.initial_iteration;
   // A training step that failed may be taken again, and the attempt to look at is the first.
-  if (moment.micro_batch == 0 && options_.iterations.contains(iteration) && iteration >= next_iteration_ &&
-      overflows_left_ > 0) {
+  if (run_context.micro_batch == 0 && options_.iterations.contains(iteration) &&
+      iteration >= next_iteration_ && overflows_left_ > 0) {
     next_iteration_ = iteration + 1;
     Manifest manifest = blank_;
     manifest.iteration = iteration;
     open_folder_ = std::make_shared<Folder>(directory_.iteration(iteration), std::move(manifest), options_,
-                                            moment.micro_batches);
+                                            run_context.micro_batches);
   }
-  return moment.ends_step() ? std::exchange(open_folder_, nullptr) : open_folder_;
+  return run_context.ends_step() ? std::exchange(open_folder_, nullptr) : open_folder_;
 }
 
-Observer Dump::observer(const Plan& plan, std::shared_ptr<Folder> folder, Scope scope, const Moment& moment) {
+Observer Dump::observer(const Plan& plan, std::shared_ptr<Folder> folder, Scope scope,
+                        const RunContext& run_context) {
   const std::lock_guard lock(mutex_);
   const Watch& watch = watches_.try_emplace(&plan, plan, options_, selection_, true).first->second;
-  return {watch, options_, std::move(folder), std::move(scope), moment};
+  return {watch, options_, std::move(folder), std::move(scope), run_context};
 }
 
 template <class Action>

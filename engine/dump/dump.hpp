@@ -20,11 +20,12 @@ class Dump {
 
   /// A run's folder, or null if its iteration is not selected. A step's micro-batches share one. Calls must
   /// not overlap.
-  std::shared_ptr<Folder> begin_run(const Moment& moment);
+  std::shared_ptr<Folder> begin_run(const RunContext& run_context);
   /// The constants that are still to be written and their folder, the first time that it is asked.
   std::pair<std::shared_ptr<Folder>, Captures> take_constants() { return std::exchange(constants_, {}); }
   /// For one run of the model's plan, or of a subgraph's.
-  Observer observer(const Plan& plan, std::shared_ptr<Folder> folder, Scope scope, const Moment& moment);
+  Observer observer(const Plan& plan, std::shared_ptr<Folder> folder, Scope scope,
+                    const RunContext& run_context);
 
   // These touch the disk, and leave any error in `failure`.
   void write(Folder& folder, Capture capture);

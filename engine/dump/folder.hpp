@@ -4,7 +4,7 @@
 #include <mutex>
 
 #include "engine/dump/manifest.hpp"
-#include "engine/dump/options.hpp"
+#include "engine/options/dump_options.hpp"
 
 namespace actorflow {
 

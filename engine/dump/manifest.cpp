@@ -65,7 +65,7 @@ DType read_dtype(const std::string& name) {
 
 Json share_json(const Share& share) {
   Json json{{"data", share_names[share.kind]}, {"tensor", sharding_names[share.sharding.kind]}};
-  if (share.kind == Share::rows) json.update({{"batch_axis", share.axis}, {"turn", share.turn}});
+  if (share.kind == Share::rows) json.update({{"batch_axis", share.axis}, {"turn", share.interleave}});
   if (share.kind == Share::pieces) json["shape"] = share.shape;
   if (share.sharding.kind == Sharding::split)
     json.update({{"split_axis", share.sharding.axis}, {"split_runs", share.sharding.runs}});

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "engine/dump/share.hpp"
-#include "engine/dump/statistics.hpp"
 #include "engine/ops/call.hpp"
-#include "engine/train/phases.hpp"
+#include "engine/plan/phases.hpp"
+#include "engine/tensor/statistics.hpp"
 
 namespace actorflow {
 

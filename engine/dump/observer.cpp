@@ -3,33 +3,33 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
-#include "engine/cuda/device_run.hpp"
+#include "engine/cuda/gpu_executor.hpp"
 #include "engine/dump/overflow.hpp"
+#include "engine/mesh/rank.hpp"
 #include "engine/ops/evaluation.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/convert.hpp"
-#include "engine/train/rank.hpp"
 
 namespace actorflow {
 
 // The tensors around a node that has just fired, and on demand those inside it.
 class Observer::Firing {
  public:
-  Firing(const Plan& plan, NodeId id, const Frame& frame)
-      : plan_(plan), graph_(plan.graph), id_(id), frame_(frame) {}
+  Firing(const Plan& plan, NodeId id, const Executor& executor)
+      : plan_(plan), graph_(plan.graph), id_(id), executor_(executor) {}
 
   const Tensor& outer(ValueId id) const {
     if (graph_.value(id).is_constant()) return graph_.value(id).facts.value;
-    const Tensor* mirror = frame_.device() != nullptr ? frame_.device()->mirror(id_, id) : nullptr;
-    return mirror != nullptr ? *mirror : frame_.tensor(id);
+    return executor_.readable(id_, id);
   }
 
-  Moment moment() const { return frame_.call(id_).moment(); }
+  RunContext run_context() const { return executor_.frame().call(id_).run_context(); }
 
   // An input that the node changed, or wrote its output over, is no longer there to be dumped.
   bool has(const Probe& probe) const {
     const PortInfo& port = *probe.port;
-    if (port.phase == Phase::update && !moment().ends_step()) return false;
+    if (port.phase == Phase::update && !run_context().ends_step()) return false;
     if (port.is_output || port.is_recomputed) return true;
     const Node& node = graph_.node(id_);
     const auto is_written = [&](const auto& write) { return node.inputs[write.first] == probe.value; };
@@ -39,7 +39,7 @@ class Observer::Firing {
   }
 
   const Tensor& tensor(const Probe& probe) {
-    if (probe.is_updated) return moment().rank->parameter(probe.port->node);
+    if (probe.is_updated) return run_context().rank->parameter(probe.port->node);
     if (!probe.port->is_recomputed) return outer(probe.value);
     const Value& value = graph_.node(id_).body->value(probe.value);
     if (value.is_constant()) return value.facts.value;
@@ -55,23 +55,23 @@ class Observer::Firing {
     for (ValueId id : node.inputs)
       inputs.push_back(id == absent ? Tensor() : convert(outer(id), {graph_.value(id).facts.dtype, {}}));
     interior_ = in_context([&] { return fmt::format("recomputing the inside of {} for the dump", node); },
-                           [&] { return evaluate_values(*node.body, inputs, moment()); });
+                           [&] { return evaluate_values(*node.body, inputs, run_context()); });
   }
 
   const Plan& plan_;
   const Graph& graph_;
   NodeId id_;
-  const Frame& frame_;
+  const Executor& executor_;
   std::vector<Tensor> interior_;
 };
 
 Observer::Observer(const Watch& watch, const DumpOptions& options, std::shared_ptr<Folder> folder,
-                   Scope scope, const Moment& moment)
+                   Scope scope, const RunContext& run_context)
     : watch_(watch),
       options_(options),
       folder_(std::move(folder)),
       scope_(std::move(scope)),
-      moment_(moment) {
+      run_context_(run_context) {
   if (options.saves_statistics()) summaries_.resize(watch.plan.graph.value_limit());
 }
 
@@ -96,9 +96,9 @@ Scope Observer::scope_within(NodeId id, const std::string& subgraph, int64_t tri
   return scope;
 }
 
-Captures Observer::observe(NodeId id, const Frame& frame, bool has_failed) {
+Captures Observer::observe(NodeId id, const Executor& executor, bool has_failed) {
   if (has_failed != (options_.trigger == DumpTrigger::failure)) return {};
-  Firing firing(watch_.plan, id, frame);
+  Firing firing(watch_.plan, id, executor);
   if (options_.trigger == DumpTrigger::overflow) {
     if (Captures captures = capture_overflow(id, firing); !captures.empty())
       folder_->hold(std::move(captures));
@@ -119,8 +119,8 @@ Record Observer::record_of(const Probe& probe, const Tensor& tensor) const {
   Record record{.port = probe.port,
                 .scope = {scope_.name, scope_.trips},
                 .place = scope_.place,
-                .micro_batch = moment_.micro_batch,
-                .samples = moment_.samples,
+                .micro_batch = run_context_.micro_batch,
+                .samples = run_context_.samples,
                 .timestamp = unique_timestamp(),
                 .shape = tensor.shape(),
                 .stored = on(Device::host, tensor.form()),
@@ -171,7 +171,7 @@ Captures Observer::capture_all(const std::vector<Probe>& probes, Firing& firing)
 Captures Observer::capture_overflow(NodeId id, Firing& firing) {
   const Graph& graph = watch_.plan.graph;
   const Node& node = graph.node(id);
-  if (node.op == "Accumulate" && !moment_.ends_step()) return {};
+  if (has_trait(node, Trait::accumulates) && !run_context_.ends_step()) return {};
   if (!overflow_arises(graph, node, watch_.masks,
                        [&](ValueId value) -> const Tensor& { return firing.outer(value); }))
     return {};

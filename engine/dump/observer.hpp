@@ -2,7 +2,7 @@
 
 #include "engine/dump/folder.hpp"
 #include "engine/dump/watch.hpp"
-#include "engine/run/frame.hpp"
+#include "engine/run/executor.hpp"
 
 namespace actorflow {
 
@@ -11,7 +11,7 @@ namespace actorflow {
 class Observer {
  public:
   Observer(const Watch& watch, const DumpOptions& options, std::shared_ptr<Folder> folder, Scope scope = {},
-           const Moment& moment = {});
+           const RunContext& run_context = {});
 
   const std::shared_ptr<Folder>& folder() const { return folder_; }
   bool watches(NodeId id) const { return !watch_.targets[id].probes.empty(); }
@@ -21,7 +21,7 @@ class Observer {
   Scope scope_within(NodeId id, const std::string& subgraph, int64_t trip) const;
 
   /// After a node has fired or failed. Returns what a dump actor has to write now.
-  Captures observe(NodeId id, const Frame& frame, bool has_failed);
+  Captures observe(NodeId id, const Executor& executor, bool has_failed);
   /// The same for a constant, which needs no run.
   Capture observe_constant(const Probe& probe) const;
 
@@ -38,7 +38,7 @@ class Observer {
   const DumpOptions& options_;
   std::shared_ptr<Folder> folder_;
   Scope scope_;
-  Moment moment_;
+  RunContext run_context_;
   /// By value. Its producer sets each, and its consumers share it.
   std::vector<std::optional<Statistics>> summaries_;
 };

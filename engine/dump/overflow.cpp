@@ -4,7 +4,7 @@
 #include <ranges>
 
 #include "engine/dump/selection.hpp"
-#include "engine/dump/statistics.hpp"
+#include "engine/tensor/statistics.hpp"
 
 namespace actorflow {
 namespace {

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "engine/check.hpp"
+#include "engine/environment.hpp"
 #include "engine/files/file.hpp"
 
 namespace actorflow {
@@ -32,11 +33,6 @@ std::optional<int> device_in_table(const std::string& text, int rank) {
 }
 
 }  // namespace
-
-std::string environment(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 RankInfo rank_info(const DumpOptions& options) {
   const std::string id = environment("RANK_ID");

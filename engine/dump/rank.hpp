@@ -1,11 +1,8 @@
 #pragma once
 
-#include "engine/dump/options.hpp"
+#include "engine/options/dump_options.hpp"
 
 namespace actorflow {
-
-/// An environment variable's value, which is empty if it is not set.
-std::string environment(const char* name);
 
 /// Where this process is in a job.
 struct RankInfo {

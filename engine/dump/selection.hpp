@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "engine/dump/options.hpp"
 #include "engine/graph/graph.hpp"
+#include "engine/options/dump_options.hpp"
 
 namespace actorflow {
 

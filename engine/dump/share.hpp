@@ -1,8 +1,8 @@
 // How the ranks and micro-batches of a training job hold a tensor between them.
 #pragma once
 
+#include "engine/mesh/parallel_layout.hpp"
 #include "engine/tensor/layout.hpp"
-#include "engine/train/parallel_layout.hpp"
 
 namespace actorflow {
 
@@ -19,7 +19,7 @@ struct Share {
   Kind kind = same;
   size_t axis = 0;
   /// Where the samples take turns along the axis, as in `[length * batch]`: the places in a turn. Else 0.
-  int64_t turn = 0;
+  int64_t interleave = 0;
   Shape shape;
   /// Between the tensor-parallel ranks.
   Sharding sharding;

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "engine/mesh/parameters.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/place/shardings.hpp"
 #include "engine/plan/origin.hpp"
 #include "engine/train/batch_axes.hpp"
 #include "engine/train/differentiate.hpp"
-#include "engine/train/parameters.hpp"
 
 namespace actorflow {
 namespace {
@@ -23,7 +23,7 @@ class SampleTrail {
         axes_(batch_axes(graph)),
         batch_(graph.value(graph.inputs()[0]).facts.nominal_shape()[0]),
         is_fed_(graph.value_limit()),
-        turns_(graph.value_limit()) {}
+        interleaves_(graph.value_limit()) {}
 
   /// The nodes must be taken in order.
   std::optional<Share> share_of(const Node& node, ValueId id) {
@@ -36,8 +36,8 @@ class SampleTrail {
     if (!is_fed_[id] && facts.has_fixed_shape())
       return operator_of(node).kind == Kind::random ? std::nullopt : std::optional(Share{});
     if (axes_[id] < 0) return std::nullopt;
-    turns_[id] = turn_of(node, id);
-    return Share{Share::rows, static_cast<size_t>(axes_[id]), turns_[id]};
+    interleaves_[id] = interleave_of(node, id);
+    return Share{Share::rows, static_cast<size_t>(axes_[id]), interleaves_[id]};
   }
 
  private:
@@ -46,18 +46,19 @@ class SampleTrail {
   }
 
   // Only a view can put another axis in front of the batch, and make one of the two.
-  int64_t turn_of(const Node& node, ValueId id) const {
+  int64_t interleave_of(const Node& node, ValueId id) const {
     const AxisSplit own = around_batch(id);
     for (ValueId input : node.inputs) {
       if (input == absent || !is_fed_[input] || axes_[input] < 0 || !graph_.value(input).facts.dims) continue;
       const AxisSplit before = around_batch(input);
       if (operator_of(node).kind != Kind::view) {
-        if (before.size == own.size) return turns_[input];
+        if (before.size == own.size) return interleaves_[input];
         continue;
       }
-      const int64_t stride = (turns_[input] != 0 ? turns_[input] : before.size / batch_) * before.inner;
-      const int64_t turn = stride / std::max<int64_t>(own.inner, 1);
-      return turn * batch_ >= own.size ? 0 : turn;
+      const int64_t stride =
+          (interleaves_[input] != 0 ? interleaves_[input] : before.size / batch_) * before.inner;
+      const int64_t interleave = stride / std::max<int64_t>(own.inner, 1);
+      return interleave * batch_ >= own.size ? 0 : interleave;
     }
     return 0;
   }
@@ -66,7 +67,7 @@ class SampleTrail {
   Integers axes_;
   int64_t batch_;
   std::vector<bool> is_fed_;
-  Integers turns_;
+  Integers interleaves_;
 };
 
 }  // namespace
@@ -82,7 +83,8 @@ void Shares::add_model_tensors(const Graph& whole) {
   for (NodeId id : plan_.placement->round.order) {
     const Node& node = whole.node(id);
     for (ValueId output : node.outputs) {
-      auto share = output == absent || node.op == "Parameter" ? std::nullopt : trail.share_of(node, output);
+      auto share =
+          output == absent || has_trait(node, Trait::parameter) ? std::nullopt : trail.share_of(node, output);
       if (!share) continue;
       share->sharding = plan_.placement->sharding_of(whole.value(output).name);
       tensors_.emplace(whole.value(output).name, *share);
@@ -97,7 +99,7 @@ void Shares::add_gradients() {
       const auto tensor = tensors_.find(name);
       const Node* producer = plan_.graph.producer(plan_.graph.find_value(name));
       if (tensor == tensors_.end() || tensor->second.kind != Share::rows ||
-          (producer != nullptr && producer->op == "Receive"))
+          (producer != nullptr && has_trait(*producer, Trait::receives)))
         continue;
       auto& [share, names] = gradients_[gradient];
       share = tensor->second;
@@ -116,9 +118,9 @@ void Shares::add_parameters() {
   };
   for (NodeId id : plan_.order) {
     const Node& node = graph.node(id);
-    if (node.op == "Parameter")
+    if (has_trait(node, Trait::parameter))
       parameters_[node.name] = share_of(ParameterInfo(node), ParameterInfo(node).pieces);
-    if (node.op != "SGD" && node.op != "AdamW") continue;
+    if (!has_trait(node, Trait::optimizer)) continue;
     const Node& parameter = *graph.producer(origin(plan_, node.inputs[0]));
     gradients_[graph.value(origin(plan_, node.inputs[1])).name] = {
         share_of(ParameterInfo(parameter), node.attributes.integer("pieces")),

@@ -27,7 +27,8 @@ class WatchBuilder {
   void build() {
     for (int64_t position = 0; NodeId id : plan_.order) {
       watch_.targets[id].position = position++;
-      if (graph_.node(id).op == "Assign") last_assigns_[graph_.node(id).attributes.text("variable")] = id;
+      if (has_trait(graph_.node(id), Trait::assigns_variable))
+        last_assigns_[graph_.node(id).attributes.text("variable")] = id;
       for (const auto& [port, parameter] : plan_.steps[id].writes) last_assigns_[parameter] = id;
       take_producers_if_collective(graph_.node(id));
     }
@@ -65,7 +66,8 @@ class WatchBuilder {
     for (const auto& [port, name] : plan_.steps[id].writes) {
       if (last_assigns_.at(name) == id) names.push_back(name);
     }
-    if (const Node& node = graph_.node(id); node.op == "Parameter" && !last_assigns_.contains(node.name))
+    if (const Node& node = graph_.node(id);
+        has_trait(node, Trait::parameter) && !last_assigns_.contains(node.name))
       names.push_back(node.name);
     for (const std::string& name : names) {
       if (!takes(name, "Parameter")) continue;
@@ -89,7 +91,7 @@ class WatchBuilder {
 
   void add_node(NodeId id) {
     const Node& node = graph_.node(id);
-    if (node.op == "Parameter" && options_.trigger == DumpTrigger::always) return;
+    if (has_trait(node, Trait::parameter) && options_.trigger == DumpTrigger::always) return;
     Watch::Target& target = watch_.targets[id];
     PortInfo whole = identity(id);
     const auto members = members_of(node);
@@ -130,7 +132,7 @@ class WatchBuilder {
   PortInfo identity(NodeId id) const {
     const Node& node = graph_.node(id);
     if (node.op == "Variable" && !last_assigns_.contains(node.name)) return {node.name, "Parameter"};
-    if (node.op == "Assign" && last_assigns_.at(node.attributes.text("variable")) == id)
+    if (has_trait(node, Trait::assigns_variable) && last_assigns_.at(node.attributes.text("variable")) == id)
       return {node.attributes.text("variable"), "Parameter"};
     return {node.name, node.op};
   }
@@ -207,7 +209,8 @@ class WatchBuilder {
   Probe finished(NodeId id, PortInfo port, ValueId value) {
     port.label = selection_.label(port.node);
     // A sum over the micro-batches exists only after the last.
-    port.phase = std::max(port.phase, graph_.node(id).op == "Accumulate" ? Phase::update : phases_[id]);
+    port.phase =
+        std::max(port.phase, has_trait(graph_.node(id), Trait::accumulates) ? Phase::update : phases_[id]);
     if (shares_) shares_->describe(port);
     return {std::make_shared<const PortInfo>(std::move(port)), value, watch_.targets[id].position};
   }
@@ -216,7 +219,7 @@ class WatchBuilder {
     if (graph_.value(value).is_constant()) return Source::constant;
     if (graph_.value(value).producer == graph_.input_node() && !is_subgraph_) return Source::input;
     const std::string& op = graph_.producer(value)->op;
-    return op == "Variable" || op == "Parameter" ? Source::variable : Source::computed;
+    return has_trait(op, Trait::holds_state) ? Source::variable : Source::computed;
   }
 
   const std::string& first_consumer(ValueId value) {
@@ -236,8 +239,9 @@ class WatchBuilder {
   std::optional<Use> first_use(ValueId value) const {
     std::optional<Use> first;
     for (Use direct : graph_.value(value).uses) {
-      const auto use =
-          plan_.is_conversion(direct.node) ? first_use(graph_.node(direct.node).outputs[0]) : direct;
+      const auto use = plan_.graph.node(direct.node).is_conversion
+                           ? first_use(graph_.node(direct.node).outputs[0])
+                           : direct;
       if (use && (!first || watch_.targets[use->node].position < watch_.targets[first->node].position))
         first = use;
     }

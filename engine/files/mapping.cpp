@@ -7,9 +7,9 @@
 #include <cstring>
 
 #include "engine/check.hpp"
-#include "engine/cuda/gpu.hpp"
 #include "engine/files/file.hpp"
 #include "engine/tensor/convert.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "engine/tensor/strided.hpp"
 
 namespace actorflow {

@@ -107,6 +107,10 @@ bool may_equal(const Dims& a, const Dims& b) {
   return std::ranges::equal(a, b, [](Dim x, Dim y) { return may_equal(x, y); });
 }
 
+bool likely_equal(const Dims& a, const Dims& b) {
+  return std::ranges::equal(a, b, [](Dim x, Dim y) { return x == y || (!x.is_fixed() && !y.is_fixed()); });
+}
+
 Dim unify(Dim a, Dim b) {
   check(may_equal(a, b), "sizes {} and {} must be equal", a, b);
   return b.is_fixed() ? b : a;

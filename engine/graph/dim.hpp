@@ -16,6 +16,8 @@ namespace actorflow {
 /// seen to be fixed, with no algebra at all.
 class Dim {
  public:
+  static constexpr bool is_shown_bare = true;
+
   Dim(int64_t size = 0) : size_(size) {}  // NOLINT(google-explicit-constructor): rules mix in plain numbers
   /// A size unrelated to any other.
   static Dim unknown(int64_t nominal = 16);
@@ -65,6 +67,10 @@ inline Dim ceil_divide(Dim a, Dim b) { return floor_divide(a + b - 1, b); }
 /// False only where the two are sure to differ. Shape rules reject a node on this, never on `!=`.
 inline bool may_equal(Dim a, Dim b) { return !a.is_fixed() || !b.is_fixed() || a.size() == b.size(); }
 bool may_equal(const Dims& a, const Dims& b);
+
+/// Whether each pair of sizes is equal, or symbolic on both sides. Such sizes rarely differ, so a fusion may
+/// bet on them: its kernel declines the shapes where they do.
+bool likely_equal(const Dims& a, const Dims& b);
 
 /// The better known of two sizes that must be equal. Fails where they are sure to differ.
 Dim unify(Dim a, Dim b);

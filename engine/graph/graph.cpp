@@ -45,6 +45,12 @@ void Graph::ensure_input_node() {
   if (input_node_ == absent) input_node_ = add_node({.name = "graph_input", .op = "Input"});
 }
 
+ValueId Graph::add_conversion(std::string_view name, std::string op, ValueId input) {
+  const ValueId output = add_op(name, std::move(op), {input});
+  nodes_[values_[output].producer].is_conversion = true;
+  return output;
+}
+
 ValueId Graph::add_input(std::string_view name, Facts facts) {
   ensure_input_node();
   const ValueId id = add_value(name, std::move(facts));

@@ -48,6 +48,8 @@ class Graph {
   /// Adds a node with one new output, named after it, and returns that output.
   ValueId add_op(std::string_view name, std::string op, std::vector<ValueId> inputs,
                  Attributes attributes = {});
+  /// The same for a node that changes only how a tensor is stored.
+  ValueId add_conversion(std::string_view name, std::string op, ValueId input);
   ValueId add_input(std::string_view name, Facts facts);
   void add_output(std::string name, ValueId value);
   /// Adds the `Input` node, where a graph with no inputs still lacks it.
@@ -66,6 +68,7 @@ class Graph {
 
   const Node& node(NodeId id) const { return nodes_[id]; }
   Attributes& attributes(NodeId id) { return nodes_[id].attributes; }
+  std::string& module(NodeId id) { return nodes_[id].module; }
   const Value& value(ValueId id) const { return values_[id]; }
   Value& value(ValueId id) { return values_[id]; }
   /// The node that produces a value, or null for a constant.

@@ -31,6 +31,10 @@ struct Node {
   Subgraph body;
   /// For a node of the backward pass, the name of the forward node that it serves or repeats.
   std::string forward;
+  /// The path of the exporter's module that it came from, such as `layers.2.attn.q_proj`. Empty if not known.
+  std::string module;
+  /// Whether negotiation added it between two nodes that differ in form.
+  bool is_conversion = false;
 
   bool is_backward() const { return !forward.empty(); }
 };

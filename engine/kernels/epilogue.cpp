@@ -40,14 +40,14 @@ bool Epilogue::fits(const Site& site, int64_t sums) const {
          (!residual_port || repeats_residual_ || site.input(*residual_port).dims == site.output().dims);
 }
 
-Finish Epilogue::finish(const Call& call, int64_t stride) const {
+RegisterEpilogue Epilogue::finish(const Call& call, int64_t stride) const {
   const auto data = [&](std::optional<size_t> port) {
     return port ? call.input(*port).data<float>() : nullptr;
   };
   return {data(bias_port), data(residual_port), stride, bounds_.low, bounds_.high};
 }
 
-StoredFinish Epilogue::stored_finish(const Call& call, int64_t stride) const {
+StoredEpilogue Epilogue::stored_epilogue(const Call& call, int64_t stride) const {
   return {.bias = bias_port ? call.input(*bias_port).data<float>() : nullptr,
           .rounding = rounding_,
           .residual = residual_port ? StoredTile(call.input(*residual_port), repeats_residual_ ? 0 : stride)
@@ -57,7 +57,7 @@ StoredFinish Epilogue::stored_finish(const Call& call, int64_t stride) const {
 }
 
 void Epilogue::store(const StoredTile& to, Tile sums, int64_t rows, int64_t columns,
-                     const StoredFinish& finish) const {
+                     const StoredEpilogue& finish) const {
   if (!program_) return finish_sums(to, sums, rows, columns, finish);
   if (finish.has_integer_sums() || finish.residual)
     finish_sums({sums.data, sums.stride}, sums, rows, columns, finish);
@@ -79,8 +79,8 @@ void Epilogue::activate(Tile tile, int64_t rows, int64_t columns) const {
 }
 
 void Epilogue::complete(const Call& call) const {
-  const Finish all = finish(call, 0);
-  const bool clamps = all.low != Finish().low || all.high != Finish().high;
+  const RegisterEpilogue all = finish(call, 0);
+  const bool clamps = all.low != RegisterEpilogue().low || all.high != RegisterEpilogue().high;
   if (all.residual == nullptr && !clamps && !program_) return;
   static const TileFunction add = tile_function("Add"), clip = tile_function("Clip");
   const Tensor& result = call.output();

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/kernels/vector/program.hpp"
-#include "engine/kernels/vector/stored_finish.hpp"
+#include "engine/kernels/vector/stored_epilogue.hpp"
 #include "engine/ops/call.hpp"
 
 namespace actorflow {
@@ -18,14 +18,14 @@ class Epilogue {
   bool fits(const Site& site, int64_t sums) const;
 
   /// The part that kernels apply in registers, for a result whose rows are `stride` apart.
-  Finish finish(const Call& call, int64_t stride) const;
+  RegisterEpilogue finish(const Call& call, int64_t stride) const;
   /// Applies the rest in place, which is any activation other than a clamp.
   void activate(Tile tile, int64_t rows, int64_t columns) const;
   /// The same two steps where the sums, the residual or the result are not float32. `store` overwrites the
   /// sums.
-  StoredFinish stored_finish(const Call& call, int64_t stride) const;
+  StoredEpilogue stored_epilogue(const Call& call, int64_t stride) const;
   void store(const StoredTile& to, Tile sums, int64_t rows, int64_t columns,
-             const StoredFinish& finish) const;
+             const StoredEpilogue& finish) const;
   /// Applies all but the bias to a whole result, for kernels that fuse nothing themselves.
   void complete(const Call& call) const;
 
@@ -34,7 +34,7 @@ class Epilogue {
   double element_ns() const { return program_ ? program_->element_ns() : 0; }
 
  private:
-  Finish bounds_;
+  RegisterEpilogue bounds_;
   Quantization rounding_;
   /// The residual is one row, which all rows take.
   bool repeats_residual_ = false;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/kernels/candidate.hpp"
-#include "engine/options.hpp"
+#include "engine/options/plan_options.hpp"
 
 namespace actorflow {
 
@@ -33,10 +33,8 @@ std::vector<const Kernel*> kernels_for(const std::string& op, Target target);
 
 /// What is the same for every node of a model.
 struct QueryContext {
-  const ModelOptions& options;
+  const PlanOptions& options;
   std::shared_ptr<Variables> variables;
-  /// The round of negotiation that settles shardings, and no kernels.
-  bool is_placing = false;
 };
 
 /// One kernel being asked about one node, at nominal sizes.
@@ -52,7 +50,8 @@ class Query {
 
   /// A candidate to fill in, with every port in its declared dtype and the default layout.
   Candidate declared(double kernel_ns, Prepare prepare) const;
-  /// The same, with the halves widened to float32. The engine derives the half-precision candidates from it.
+  /// The same, with fp16 and bf16 widened to float32. The engine derives the half-precision candidates from
+  /// it.
   Candidate in_float32(double kernel_ns, Prepare prepare) const;
   void offer(Candidate candidate);
   /// For a kernel that only moves elements: offers it in the declared dtype, and in the reduced or pinned

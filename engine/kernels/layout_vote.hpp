@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/graph/facts.hpp"
-#include "engine/options.hpp"
+#include "engine/options/plan_options.hpp"
 
 // How a graph kernel's inputs get their layouts when it chooses alone. Negotiation is offered the outcome for
 // every layout that could win.

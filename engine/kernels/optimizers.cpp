@@ -6,9 +6,9 @@
 #include "engine/check.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/kernels/vector/updates.hpp"
+#include "engine/mesh/rank.hpp"
 #include "engine/ops/optimizer_ports.hpp"
 #include "engine/threads/parallel.hpp"
-#include "engine/train/rank.hpp"
 
 namespace actorflow {
 namespace {
@@ -22,9 +22,9 @@ constexpr double update_ns = 0.4, square_ns = 0.1;
 struct Piece {
   explicit Piece(const Call& call) : count(call.input(parameter).stored_count()) {
     if (call.attributes().integer("pieces", 1) == 1) return;
-    check(call.moment().rank != nullptr, "only a rank of a training job has a piece");
+    check(call.run_context().rank != nullptr, "only a rank of a training job has a piece");
     const int64_t length = call.input(gradient).count();
-    first = std::min(count, call.moment().rank->coordinates.data * length);
+    first = std::min(count, call.run_context().rank->coordinates.data * length);
     count = std::min(length, count - first);
     is_whole = false;
   }

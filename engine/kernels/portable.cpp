@@ -15,7 +15,7 @@ double portable_ns(const Site& site, const Operator& op) {
 }
 
 // An accelerator leaves what it has no kernel for to a slow core beside it. So on the cube target even a
-// small product or pooling is worth its conversions.
+// small matmul or pooling is worth its conversions.
 double on_target(double nanoseconds, const Operator& op, Target target) {
   constexpr double hand_over_ns = 20'000, slowdown = 16;
   return target == Target::cube && op.work ? hand_over_ns + slowdown * nanoseconds : nanoseconds;

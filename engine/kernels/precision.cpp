@@ -43,7 +43,7 @@ std::optional<DType> inner_pin(const Site& site, size_t port, bool is_input) {
   return std::nullopt;
 }
 
-// A site as a float32 kernel expects it, with the constants that are stored as halves widened once.
+// A site as a float32 kernel expects it, with the constants that are stored as fp16 and bf16 widened once.
 class WideConstants {
  public:
   WideConstants(const Site& site, const std::vector<size_t>& half_ports) : facts_(site.input_count()) {
@@ -90,7 +90,7 @@ void launch_widened(const Launch& launch, const HalfPorts& ports, const WideCons
     outputs[port] =
         &wide.emplace_back(half ? Tensor({DType::float32, half.layout()}, half.shape()) : Tensor());
   }
-  launch(Call(call.node(), inputs, outputs, call.moment()));
+  launch(Call(call.node(), inputs, outputs, call.run_context()));
   for (size_t port : ports.outputs) {
     if (call.output(port)) {
       cast_into(call.output(port), *outputs[port]);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/kernels/candidate.hpp"
-#include "engine/options.hpp"
+#include "engine/options/plan_options.hpp"
 
 namespace actorflow {
 
@@ -18,8 +18,8 @@ struct PortDTypes {
 };
 PortDTypes wanted_dtypes(const Site& site, Precision precision);
 
-/// A float32 candidate adapted to store those ports as halves that `wanted` says. Their values are really
-/// rounded, and the arithmetic stays float32. Nothing if no port changes.
+/// A float32 candidate adapted to store those ports as fp16 and bf16 that `wanted` says. Their values are
+/// really rounded, and the arithmetic stays float32. Nothing if no port changes.
 std::optional<Candidate> with_half_storage(const Candidate& candidate, const Site& site,
                                            const PortDTypes& wanted);
 

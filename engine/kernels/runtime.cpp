@@ -1,5 +1,5 @@
 // The runtime provider: a graph's boundary, its variables and control flow.
-#include "engine/cuda/placement.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/kernels/variables.hpp"
 #include "engine/ops/operator.hpp"
@@ -32,7 +32,7 @@ void offer_control(Query& query) {
 void offer_variable(Query& query) {
   if (query.site.node().name == global_step_name) {
     return query.offer(query.declared(
-        0, launches([](const Call& call) { *call.output().data<uint64_t>() = call.moment().step; })));
+        0, launches([](const Call& call) { *call.output().data<uint64_t>() = call.run_context().step; })));
   }
   offer_supplied(query, [variables = query.context.variables](const Site& site) {
     variables->declare(site.node().name, site.attributes().tensor("value"));

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
-#include "engine/cuda/placement.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/ops/operator.hpp"

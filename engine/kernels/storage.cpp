@@ -10,12 +10,12 @@ namespace actorflow {
 namespace {
 
 std::vector<Form> storages(const Query& query, const Facts& facts, DType wanted) {
-  const ModelOptions& options = query.context.options;
+  const PlanOptions& options = query.context.options;
   if (options.target != Target::cpu || facts.value) return {Form()};
   if (facts.rounded_to && !pinned_dtype(query.site.node())) return {*facts.rounded_to};
   if (!dtypes::halves.contains(wanted)) return {Form()};
   if (facts.dtype != DType::float32 || wanted != DType::bfloat16) return {Form{wanted}};
-  // Only a product gains from it, and in training those round their factors themselves.
+  // Only a matmul gains from it, and in training those round their factors themselves.
   return has_bfloat16_dot() && !options.training ? std::vector{Form(), Form{wanted}} : std::vector{Form()};
 }
 
@@ -40,12 +40,12 @@ bool may_round_factors(const Query& query) {
 }
 
 std::vector<Form> input_storages(const Query& query, size_t port) {
-  const ModelOptions& options = query.context.options;
+  const PlanOptions& options = query.context.options;
   return storages(query, query.site.input(port), wanted_dtypes(query.site, options.precision).inputs[port]);
 }
 
 std::vector<Form> output_storages(const Query& query, size_t port) {
-  const ModelOptions& options = query.context.options;
+  const PlanOptions& options = query.context.options;
   return storages(query, query.site.output(port), wanted_dtypes(query.site, options.precision).outputs[port]);
 }
 

@@ -7,12 +7,12 @@ namespace actorflow {
 
 /// Under `--precision bf16` on the CPU, each tensor may be float32 or bfloat16, whichever makes the faster
 /// plan.
-inline bool negotiates_bfloat16(const ModelOptions& options) {
+inline bool negotiates_bfloat16(const PlanOptions& options) {
   return options.precision == Precision::bf16 && options.target == Target::cpu;
 }
 
 /// The precision in which tensors must be stored.
-inline Precision required_precision(const ModelOptions& options) {
+inline Precision required_precision(const PlanOptions& options) {
   return negotiates_bfloat16(options) ? Precision::keep : options.precision;
 }
 

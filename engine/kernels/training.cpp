@@ -4,9 +4,9 @@
 
 #include "engine/check.hpp"
 #include "engine/kernels/kernel.hpp"
+#include "engine/mesh/rank.hpp"
 #include "engine/ops/operator.hpp"
-#include "engine/train/options.hpp"
-#include "engine/train/rank.hpp"
+#include "engine/options/train_options.hpp"
 
 namespace actorflow {
 namespace {
@@ -33,22 +33,23 @@ void offer_in_place(Query& query, Launch launch) {
 
 void offer_parameter(Query& query) {
   if (!require_training(query)) return;
-  Candidate candidate = query.declared(0, launches([](const Call& call) {
-                                         call.set_output(0, call.moment().rank->parameter(call.node().name));
-                                       }));
+  Candidate candidate =
+      query.declared(0, launches([](const Call& call) {
+                       call.set_output(0, call.run_context().rank->parameter(call.node().name));
+                     }));
   candidate.storage = Storage::supplied;
   offer_in_weight_layouts(query, std::move(candidate));
 }
 
-bool strikes(const Fault& fault, const Moment& moment) {
-  return fault.rank == moment.rank->index && fault.step.value_or(moment.step) == moment.step;
+bool strikes(const Fault& fault, const RunContext& run_context) {
+  return fault.rank == run_context.rank->index && fault.step.value_or(run_context.step) == run_context.step;
 }
 
 void offer_corrupt(Query& query) {
   offer_in_place(query, [options = query.context.options.training](const Call& call) {
     if (call.output().bytes() != call.input(0).bytes()) call.output().copy_from(call.input(0));
     for (const Fault& fault : options->faults) {
-      if (fault.kind != Fault::corrupt || !strikes(fault, call.moment())) continue;
+      if (fault.kind != Fault::corrupt || !strikes(fault, call.run_context())) continue;
       dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() { call.output().data<T>()[0] += 1000; });
     }
   });
@@ -56,19 +57,17 @@ void offer_corrupt(Query& query) {
 
 void offer_fault(Query& query) {
   if (!require_training(query)) return;
-  query.offer(query.declared(0, launches([options = query.context.options.training](const Call& call) {
-                               for (const Fault& fault : options->faults) {
-                                 if (!strikes(fault, call.moment()) || call.moment().micro_batch != 0)
-                                   continue;
-                                 if (fault.kind == Fault::kill && call.moment().rank->is_a_process)
-                                   std::raise(SIGKILL);
-                                 check(fault.kind != Fault::kill, "it was killed at step {}, as asked",
-                                       call.moment().step);
-                                 // By then the others have given up.
-                                 std::this_thread::sleep_for(std::chrono::duration<double>(
-                                     std::min(fault.seconds, 2 * options->timeout_seconds)));
-                               }
-                             })));
+  query.offer(query.declared(
+      0, launches([options = query.context.options.training](const Call& call) {
+        for (const Fault& fault : options->faults) {
+          if (!strikes(fault, call.run_context()) || call.run_context().micro_batch != 0) continue;
+          if (fault.kind == Fault::kill && call.run_context().rank->is_a_process) std::raise(SIGKILL);
+          check(fault.kind != Fault::kill, "it was killed at step {}, as asked", call.run_context().step);
+          // By then the others have given up.
+          std::this_thread::sleep_for(
+              std::chrono::duration<double>(std::min(fault.seconds, 2 * options->timeout_seconds)));
+        }
+      })));
 }
 
 void offer_turn(Query& query) {

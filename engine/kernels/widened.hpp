@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/kernels/scratch.hpp"
-#include "engine/kernels/vector/stored_finish.hpp"
+#include "engine/kernels/vector/stored_epilogue.hpp"
 
 // A few rows of a tensor as float32, for the length of a scope. Rows that are stored so are used in place.
 namespace actorflow {

@@ -65,18 +65,18 @@ void gradient(Backward& b) {
                v = operand(b.input(value), values);
   const Symbol incoming = operand(b.gradient(), geometry.result()),
                weights = regrouped(shown_weights(b), keys.count);
-  give_heads(b, value, values, matrix_product({weights, true}, {incoming}));
+  give_heads(b, value, values, gemm({weights, true}, {incoming}));
 
-  Symbol at_scores = through_softmax(weights, matrix_product({incoming}, {v, true}), {3});
+  Symbol at_scores = through_softmax(weights, gemm({incoming}, {v, true}), {3});
   if (b.wants(mask)) give_mask(b, geometry, at_scores);
   const double scale = b.attributes().real("scale", 1 / std::sqrt(queries.size.size()));
   if (const double cap = b.attributes().real("softcap", 0); cap > 0) {
-    const Symbol capped = b.op("Tanh", {matrix_product({q}, {k, true}) * (scale / cap)});
+    const Symbol capped = b.op("Tanh", {gemm({q}, {k, true}) * (scale / cap)});
     at_scores = at_scores * (1 - capped * capped);
   }
   at_scores = at_scores * scale;
-  give_heads(b, query, queries, matrix_product({at_scores}, {k}));
-  give_heads(b, key, keys, matrix_product({at_scores, true}, {q}));
+  give_heads(b, query, queries, gemm({at_scores}, {k}));
+  give_heads(b, key, keys, gemm({at_scores, true}, {q}));
 }
 
 }  // namespace actorflow::attention

@@ -20,7 +20,7 @@ bool measures_batch(const Operands& node) {
 }
 
 bool is_left_out(const Call& call) {
-  const Samples& samples = call.moment().samples;
+  const Samples& samples = call.run_context().samples;
   return samples.count == 0 && samples.total > 0 && call.attributes().integer("size", 1) > 1;
 }
 

@@ -14,15 +14,15 @@ void Call::set_output(size_t port, Tensor tensor) const {
 }
 
 RandomStream Call::random() const {
-  uint64_t seed = moment_.seed;
+  uint64_t seed = run_context_.seed;
   if (const Attribute* own = attributes().find("seed")) {
     seed = std::holds_alternative<double>(*own) ? std::bit_cast<uint64_t>(std::get<double>(*own))
                                                 : attributes().integer("seed");
   }
   return RandomStream(seed)
-      .fork(moment_.step)
+      .fork(run_context_.step)
       .fork(node().is_backward() ? node().forward : node().name)
-      .fork(moment_.trip);
+      .fork(run_context_.trip);
 }
 
 void Call::missing_output(size_t port) { fail("output {} is missing", port); }

@@ -16,7 +16,7 @@ struct Samples {
 };
 
 /// Where in a job a node fires.
-struct Moment {
+struct RunContext {
   uint64_t seed = 0;
   uint64_t step = 0;
   /// Tells the trips of enclosing loops apart. Zero outside any subgraph.
@@ -36,8 +36,8 @@ class Call final : public Operands {
  public:
   /// Both lists hold null where a port is left out.
   Call(const Node& node, std::span<const Tensor* const> inputs, std::span<Tensor* const> outputs,
-       Moment moment = {})
-      : Operands(node), inputs_(inputs), outputs_(outputs), moment_(moment) {}
+       RunContext run_context = {})
+      : Operands(node), inputs_(inputs), outputs_(outputs), run_context_(run_context) {}
 
   const Tensor& input(size_t port) const {
     if (port >= inputs_.size() || inputs_[port] == nullptr) [[unlikely]]
@@ -55,7 +55,7 @@ class Call final : public Operands {
 
   std::span<const Tensor* const> inputs() const { return inputs_; }
   std::span<Tensor* const> outputs() const { return outputs_; }
-  const Moment& moment() const { return moment_; }
+  const RunContext& run_context() const { return run_context_; }
   /// This node's random numbers for this step and trip. The attribute `seed` overrides the model's seed.
   RandomStream random() const;
 
@@ -70,7 +70,7 @@ class Call final : public Operands {
 
   std::span<const Tensor* const> inputs_;
   std::span<Tensor* const> outputs_;
-  Moment moment_;
+  RunContext run_context_;
 };
 
 }  // namespace actorflow

@@ -67,7 +67,7 @@ void for_each_strip(const Call& call, size_t weights_port,
   const int64_t groups = group_count(call, output[1]), rows = output[1] / groups;
   const int64_t positions = split_at(output, 1).inner, depth = call.input(weights_port).count() / output[1];
   const Strips strips = patch_strips(positions, depth);
-  const double strip_ns = product_ns(rows + 16, strips.width(), depth);
+  const double strip_ns = matmul_ns(rows + 16, strips.width(), depth);
   parallel_for(output[0] * groups * strips.count(), strip_ns, [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t strip = item % strips.count(), block = item / strips.count();

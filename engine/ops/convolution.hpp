@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "engine/ops/call.hpp"
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 #include "engine/ops/site.hpp"
 #include "engine/ops/taps.hpp"
 
@@ -23,7 +23,7 @@ double convolution_work(const Site& site, size_t weights_port);
 /// Strips of positions whose patches, `depth` values each, stay in cache.
 Strips patch_strips(int64_t positions, int64_t depth);
 
-/// One matrix product of a convolution: a group's filters times the patches at a strip of positions.
+/// One matmul of a convolution: a group's filters times the patches at a strip of positions.
 struct PatchStrip {
   int64_t image, group;
   /// The group's first filter, and the strip's first position.

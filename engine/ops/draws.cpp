@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "engine/mesh/rank.hpp"
+#include "engine/mesh/shards.hpp"
 #include "engine/ops/placing.hpp"
-#include "engine/place/shards.hpp"
 #include "engine/threads/parallel.hpp"
-#include "engine/train/rank.hpp"
 
 namespace actorflow {
 namespace {
@@ -23,7 +23,7 @@ int64_t count_from(const Shape& shape, size_t axis) { return count_of(std::span(
 
 // Also gives `shape` the size that the axis has before it is split.
 Share tensor_share(const Call& call, Shape& shape) {
-  const Rank* rank = call.moment().rank;
+  const Rank* rank = call.run_context().rank;
   if (rank == nullptr || !call.attributes().has("split_axis")) return {};
   const Sharding split = split_in(call.attributes());
   const size_t axis = resolve_axis(split.axis, shape.size());
@@ -33,7 +33,7 @@ Share tensor_share(const Call& call, Shape& shape) {
 }
 
 Share batch_share(const Call& call, const Shape& shape) {
-  const Samples& samples = call.moment().samples;
+  const Samples& samples = call.run_context().samples;
   if (samples.total == 0 || shape.empty() || call.attributes().integer("batch_axis", 0) < 0) return {};
   const int64_t own =
       count_from(shape, resolve_axis(call.attributes().integer("batch_axis", 0), shape.size()));

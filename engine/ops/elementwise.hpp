@@ -8,7 +8,7 @@
 namespace actorflow {
 
 /// Rough times per element, in nanoseconds.
-inline constexpr double arithmetic_ns = 0.25, library_call_ns = 8;
+inline constexpr double simple_element_ns = 0.25, library_call_ns = 8;
 
 /// Calls `body(i)` for each i below `count`. The calls must be independent. The compiler only vectorises a
 /// loop that leaves no remainder, hence the two.
@@ -35,7 +35,7 @@ void broadcast_rows(const Tensor& output, const std::array<const Tensor*, N>& in
 /// the tensors' dtypes. The output may also be an input.
 template <class Out, class... In, class Function>
 void map_elements(const Tensor& output, const std::array<const Tensor*, sizeof...(In)>& inputs,
-                  const Function& function, double element_ns = arithmetic_ns) {
+                  const Function& function, double element_ns = simple_element_ns) {
   const auto run = [](const void* closure, void* to, const void* const* from, int64_t length) {
     const auto loop = [=](Function local, const In*... in) {
       vector_loop(length, [&](int64_t i) { static_cast<Out*>(to)[i] = static_cast<Out>(local(in[i]...)); });
@@ -49,13 +49,13 @@ void map_elements(const Tensor& output, const std::array<const Tensor*, sizeof..
 
 /// Output 0 becomes `function` of input 0.
 template <class T, class Out = T, class Function>
-void map_input(const Call& call, const Function& function, double element_ns = arithmetic_ns) {
+void map_input(const Call& call, const Function& function, double element_ns = simple_element_ns) {
   map_elements<Out, T>(call.output(), {&call.input(0)}, function, element_ns);
 }
 
 /// Output 0 becomes all the inputs, combined from left to right.
 template <class T, class Function>
-void fold_inputs(const Call& call, const Function& function, double element_ns = arithmetic_ns) {
+void fold_inputs(const Call& call, const Function& function, double element_ns = simple_element_ns) {
   const Tensor& output = call.output();
   if (call.input_count() == 1) return output.copy_from(call.input(0));
   for (size_t port = 1; port < call.input_count(); ++port) {

@@ -26,12 +26,12 @@ Tensor rounded_by_pin(const Node& node, const Tensor& tensor) {
 }
 
 void run_subgraphs(Control& control, const Call& call) {
-  Moment moment = call.moment();
+  RunContext run_context = call.run_context();
   const RandomStream trips = call.random();
   std::vector<Tensor> results;
   for (uint64_t trip = 0; auto request = control.next(call, std::move(results)); ++trip) {
-    moment.trip = trips.bits(trip);
-    results = evaluate(call.attributes().graph(request->subgraph), request->inputs, moment);
+    run_context.trip = trips.bits(trip);
+    results = evaluate(call.attributes().graph(request->subgraph), request->inputs, run_context);
   }
 }
 
@@ -58,7 +58,7 @@ bool has_work(std::span<Tensor* const> outputs) {
          });
 }
 
-std::vector<Tensor> compute_portably(const Site& site, std::vector<Tensor> inputs, Moment moment) {
+std::vector<Tensor> compute_portably(const Site& site, std::vector<Tensor> inputs, RunContext run_context) {
   const Node& node = site.node();
   const Operator& op = operator_of(node);
   check<Unsupported>(op.compute || op.control, "it has no portable kernel");
@@ -75,7 +75,7 @@ std::vector<Tensor> compute_portably(const Site& site, std::vector<Tensor> input
 
   const auto input_pointers = pointers_to<const Tensor>(inputs, node.inputs);
   const auto output_pointers = pointers_to<Tensor>(outputs, node.outputs);
-  const Call call(node, input_pointers, output_pointers, moment);
+  const Call call(node, input_pointers, output_pointers, run_context);
   if (op.control) {
     run_subgraphs(*op.control(call), call);
   } else if (has_work(output_pointers)) {
@@ -90,16 +90,18 @@ std::vector<Tensor> compute_portably(const Site& site, std::vector<Tensor> input
   return outputs;
 }
 
-std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs, Moment moment) {
-  if (node.body) return evaluate(*node.body, inputs, moment);
+std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs, RunContext run_context) {
+  if (node.body) return evaluate(*node.body, inputs, run_context);
   std::vector<Facts> facts;
   facts.reserve(inputs.size());
   for (const Tensor& input : inputs) facts.push_back(input ? Facts::of(input) : Facts{});
   const Site site = infer_shapes(node, pointers_to<const Facts>(facts, node.inputs));
-  return in_context([&] { return site.describe(); }, [&] { return compute_portably(site, inputs, moment); });
+  return in_context([&] { return site.describe(); },
+                    [&] { return compute_portably(site, inputs, run_context); });
 }
 
-std::vector<Tensor> evaluate_values(const Graph& graph, const std::vector<Tensor>& inputs, Moment moment) {
+std::vector<Tensor> evaluate_values(const Graph& graph, const std::vector<Tensor>& inputs,
+                                    RunContext run_context) {
   check(inputs.size() == graph.inputs().size(), "graph '{}' takes {} inputs, not {}", graph.name,
         graph.inputs().size(), inputs.size());
   std::vector<Tensor> values(graph.value_limit());
@@ -111,7 +113,7 @@ std::vector<Tensor> evaluate_values(const Graph& graph, const std::vector<Tensor
   for (NodeId id : graph.order()) {
     if (id == graph.input_node() || id == graph.output_node()) continue;
     const Node& node = graph.node(id);
-    auto outputs = evaluate(node, gather(graph, values, node.inputs), moment);
+    auto outputs = evaluate(node, gather(graph, values, node.inputs), run_context);
     for (size_t port = 0; port < outputs.size(); ++port) {
       if (node.outputs[port] != absent) keep(node.outputs[port], outputs[port]);
     }
@@ -119,8 +121,8 @@ std::vector<Tensor> evaluate_values(const Graph& graph, const std::vector<Tensor
   return values;
 }
 
-std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs, Moment moment) {
-  return gather(graph, evaluate_values(graph, inputs, moment), graph.outputs());
+std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs, RunContext run_context) {
+  return gather(graph, evaluate_values(graph, inputs, run_context), graph.outputs());
 }
 
 }  // namespace actorflow

@@ -14,14 +14,17 @@ DType portable_dtype(const Operator& op, DType dtype);
 bool has_work(std::span<Tensor* const> outputs);
 
 /// Runs the portable kernel of a node whose outputs `site` describes.
-std::vector<Tensor> compute_portably(const Site& site, std::vector<Tensor> inputs, Moment moment = {});
+std::vector<Tensor> compute_portably(const Site& site, std::vector<Tensor> inputs,
+                                     RunContext run_context = {});
 
-std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs, Moment moment = {});
+std::vector<Tensor> evaluate(const Node& node, const std::vector<Tensor>& inputs,
+                             RunContext run_context = {});
 
 /// Every value of a graph, by id.
 std::vector<Tensor> evaluate_values(const Graph& graph, const std::vector<Tensor>& inputs,
-                                    Moment moment = {});
+                                    RunContext run_context = {});
 /// A graph's outputs.
-std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs, Moment moment = {});
+std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs,
+                             RunContext run_context = {});
 
 }  // namespace actorflow

@@ -13,6 +13,6 @@ struct Factor {
 };
 
 /// One node, and no transposed copy. Stacks broadcast as in MatMul.
-Symbol matrix_product(Factor left, Factor right);
+Symbol gemm(Factor left, Factor right);
 
 }  // namespace actorflow

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/check.hpp"
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 #include "engine/ops/operands.hpp"
 
 namespace actorflow {

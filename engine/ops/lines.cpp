@@ -10,12 +10,12 @@ namespace {
 // Strided lines are gathered this many at a time, so that whole cache lines are read.
 constexpr int64_t bundle_width = 16;
 
-struct Matrix {
+struct LineMatrix {
   std::byte* data;
   int64_t row_stride, column_stride;
 };
 
-void copy_matrix(Matrix to, Matrix from, int64_t rows, int64_t columns, int64_t element_size) {
+void copy_matrix(LineMatrix to, LineMatrix from, int64_t rows, int64_t columns, int64_t element_size) {
   dispatch_size(element_size, [&]<class T>() {
     for (int64_t row = 0; row < rows; ++row) {
       T* target = reinterpret_cast<T*>(to.data) + row * to.row_stride;
@@ -46,7 +46,7 @@ class Bundle {
   }
 
  private:
-  Matrix place(int64_t outer, int64_t first) const {
+  LineMatrix place(int64_t outer, int64_t first) const {
     return {data_ + (outer * length_ * inner_ + first) * element_size_, inner_, 1};
   }
 

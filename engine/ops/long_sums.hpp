@@ -3,7 +3,7 @@
 #include <functional>
 #include <span>
 
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 
 // Each addition rounds at the size of the total so far, so a float32 sum of like terms drifts in proportion
 // to its length: by a part in a thousand at 100,000 terms. These keep every chain of additions short.
@@ -21,8 +21,7 @@ void sum_pairwise(Matrix<float> result, int64_t rows, int64_t columns, int64_t t
                   const SumStretch& sum);
 
 /// The product over a range of its depth, as a `SumStretch` needs it.
-inline MatrixProduct<float> stretch_of(const MatrixProduct<float>& whole, int64_t first, int64_t end,
-                                       Matrix<float> sums) {
+inline Gemm<float> stretch_of(const Gemm<float>& whole, int64_t first, int64_t end, Matrix<float> sums) {
   return {whole.rows,
           whole.columns,
           end - first,

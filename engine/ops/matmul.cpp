@@ -34,16 +34,15 @@ double matmul_work(const Dims& result, const Dims& a) {
   return 2.0 * static_cast<double>(product(result).size()) * static_cast<double>(a.back().size());
 }
 
-void for_each_product(const Shape& a, const Shape& b,
-                      const std::function<void(const StackedProduct&)>& body) {
+void for_each_matmul(const Shape& a, const Shape& b, const std::function<void(const StackedMatmul&)>& body) {
   const int64_t rows = a.size() > 1 ? a[a.size() - 2] : 1, columns = b.size() > 1 ? b.back() : 1;
   const int64_t depth = a.back();
   const Shape a_batch = batch_axes(a), b_batch = batch_axes(b);
-  // Products that share their right operand are one tall product.
+  // Products that share their right operand are one tall matmul.
   if (count_of(b_batch) == 1) return body({count_of(a_batch) * rows, columns, depth, 0, 0, 0});
   const Shape batch = to_shape(broadcast(to_dims(a_batch), to_dims(b_batch)));
   const Strides a_strides = broadcast_strides(a_batch, batch), b_strides = broadcast_strides(b_batch, batch);
-  parallel_for(count_of(batch), product_ns(rows, columns, depth), [&](int64_t begin, int64_t end) {
+  parallel_for(count_of(batch), matmul_ns(rows, columns, depth), [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item)
       body(
           {rows, columns, depth, offset_of(item, batch, a_strides), offset_of(item, batch, b_strides), item});
@@ -52,8 +51,8 @@ void for_each_product(const Shape& a, const Shape& b,
 
 void matmul_into(const Tensor& result, const Tensor& a, const Tensor& b) {
   dispatch<matmul_dtypes>(result.dtype(), [&]<class T>() {
-    for_each_product(a.shape(), b.shape(), [&](const StackedProduct& stacked) {
-      MatrixProduct<T> product = stacked.of<T>(a, b);
+    for_each_matmul(a.shape(), b.shape(), [&](const StackedMatmul& stacked) {
+      Gemm<T> product = stacked.of<T>(a, b);
       product.result = {result.data<T>() + stacked.result_offset(), stacked.columns};
       multiply(product);
     });

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "engine/graph/dim.hpp"
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 #include "engine/tensor/tensor.hpp"
 
 namespace actorflow {
@@ -14,11 +14,11 @@ inline constexpr DTypeSet matmul_dtypes =
 /// The shape of NumPy's `matmul`. Fails where the operands are sure not to fit.
 Dims matmul_dims(Dims a, Dims b);
 
-/// The operations in a product with this result, whose left operand is `a`.
+/// The operations in a matmul with this result, whose left operand is `a`.
 double matmul_work(const Dims& result, const Dims& a);
 
-/// One of the matrix products that make up a `matmul`.
-struct StackedProduct {
+/// One of the matmuls that make up a `matmul`.
+struct StackedMatmul {
   int64_t rows, columns, depth;
   /// The places of its three matrices in their stacks.
   int64_t a_index, b_index, result_index;
@@ -27,7 +27,7 @@ struct StackedProduct {
 
   /// The product of its matrices in the two operands, with no result yet.
   template <class A, class B = A, class Result = A>
-  MatrixProduct<A, B, Result> of(const Tensor& a, const Tensor& b) const {
+  Gemm<A, B, Result> of(const Tensor& a, const Tensor& b) const {
     return {rows,
             columns,
             depth,
@@ -37,7 +37,7 @@ struct StackedProduct {
 };
 
 /// Calls `body` on the pool for each product of operands with these shapes.
-void for_each_product(const Shape& a, const Shape& b, const std::function<void(const StackedProduct&)>& body);
+void for_each_matmul(const Shape& a, const Shape& b, const std::function<void(const StackedMatmul&)>& body);
 
 /// NumPy's `matmul` on row-major tensors of one of `matmul_dtypes`.
 void matmul_into(const Tensor& result, const Tensor& a, const Tensor& b);

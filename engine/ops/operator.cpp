@@ -45,6 +45,11 @@ const Operator* find_operator(const std::string& name) {
   return entry == registry().entries.end() ? nullptr : &entry->second.op;
 }
 
+bool has_trait(const std::string& op, Trait trait) {
+  const Operator* found = find_operator(op);
+  return found != nullptr && found->traits.contains(trait);
+}
+
 const Operator& operator_of(const Node& node) {
   const Operator* op = find_operator(node.op);
   check<Unsupported>(op != nullptr, "no provider knows the operator {}", node.op);

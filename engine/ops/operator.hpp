@@ -39,14 +39,40 @@ enum class Kind : uint8_t {
   collective,
 };
 
+/// What the engine asks about an operator, in place of comparing its name.
+enum class Trait : uint8_t {
+  /// Multiplies matrices, as MatMul, Gemm and Einsum do.
+  matmul,
+  convolution,
+  /// A recurrent layer.
+  recurrent,
+  /// Its output is a tensor that lasts from run to run: a variable, or a training job's parameter.
+  holds_state,
+  /// Such a tensor of which each rank has its own value.
+  parameter,
+  /// Gives a variable its value for the next run.
+  assigns_variable,
+  /// Moves a parameter along its gradient.
+  optimizer,
+  /// Adds its input up over a step's micro-batches, and has a result only after the last.
+  accumulates,
+  /// Holds the nodes after it until the pipeline's schedule calls for them.
+  waits_for_schedule,
+  /// The two ends of a transfer between pipeline stages.
+  sends,
+  receives,
+};
+using Traits = EnumSet<Trait>;
+
 /// An operator, whole: what it accepts, its rules and its portable kernel.
 struct Operator {
   std::string name;
   Arity inputs;
   Arity outputs;
   Kind kind = Kind::general;
-  /// The dtypes that the kernel takes at input 0. Where the halves are not among them, a node's float16 and
-  /// bfloat16 ports are all widened to float32 for it.
+  Traits traits;
+  /// The dtypes that the kernel takes at input 0. Where fp16 and bf16 are not among them, a node's float16
+  /// and bfloat16 ports are all widened to float32 for it.
   DTypeSet dtypes = dtypes::floats;
   /// For `Kind::moves_data`: how many leading inputs are data, as opposed to indices or sizes.
   size_t data_inputs = 1;
@@ -87,6 +113,10 @@ void register_operator(Operator op, std::string_view family = "Registered by the
 const Operator* find_operator(const std::string& name);
 /// Fails with `Unsupported` where there is none.
 const Operator& operator_of(const Node& node);
+
+/// False where there is no such operator.
+bool has_trait(const std::string& op, Trait trait);
+inline bool has_trait(const Node& node, Trait trait) { return has_trait(node.op, trait); }
 
 struct RegisteredOperator {
   std::string family;

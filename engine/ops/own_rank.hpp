@@ -2,8 +2,8 @@
 #pragma once
 
 #include "engine/check.hpp"
+#include "engine/mesh/rank.hpp"
 #include "engine/ops/operator.hpp"
-#include "engine/train/rank.hpp"
 
 namespace actorflow {
 
@@ -22,7 +22,7 @@ inline int rank_count(const Operands& node) {
 }
 
 inline int own_place(const Call& call) {
-  const Rank* rank = call.moment().rank;
+  const Rank* rank = call.run_context().rank;
   check(rank != nullptr && rank->layout.tensor == rank_count(call),
         "it runs only on the ranks of a training job");
   return rank->coordinates.tensor;

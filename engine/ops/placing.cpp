@@ -40,7 +40,7 @@ bool holds_whole_runs(Sizes own, size_t axis, Sizes other, size_t other_axis) {
 }
 
 // Runs along two axes of a view match where they cover the same stretches of its elements.
-std::vector<Cut> matching_cuts(Sizes input, size_t from, Sizes output, size_t to) {
+std::vector<ShardedAxis> matching_cuts(Sizes input, size_t from, Sizes output, size_t to) {
   const Sizes inner_in = input.subspan(from + 1), inner_out = output.subspan(to + 1);
   const int64_t step_in = product(inner_in).size(), step_out = product(inner_out).size();
   const int64_t step = std::max(step_in, step_out);
@@ -50,18 +50,18 @@ std::vector<Cut> matching_cuts(Sizes input, size_t from, Sizes output, size_t to
                                                 are_proportional(input.first(from), output.first(to)));
   if (!is_steady || !holds_whole_runs(input, from, output, to) || !holds_whole_runs(output, to, input, from))
     return {};
-  return {Cut::input(0, from, step / step_in), Cut::output(0, to, step / step_out)};
+  return {ShardedAxis::input(0, from, step / step_in), ShardedAxis::output(0, to, step / step_out)};
 }
 
 }  // namespace
 
-Cut Cut::input(size_t port, const Heads& heads, int64_t group) {
+ShardedAxis ShardedAxis::input(size_t port, const Heads& heads, int64_t group) {
   return heads.is_packed ? input(port, 2, group * heads.size.size()) : input(port, 1, group);
 }
 
-Cut Cut::output(size_t port, const Heads& heads, int64_t group) {
-  const Cut cut = input(port, heads, group);
-  return output(port, cut.axis, cut.scale);
+ShardedAxis ShardedAxis::output(size_t port, const Heads& heads, int64_t group) {
+  const ShardedAxis sharded = input(port, heads, group);
+  return output(port, sharded.axis, sharded.scale);
 }
 
 OwnPart::OwnPart(Graph& graph, NodeId id, int64_t ranks)
@@ -103,35 +103,39 @@ const Dims& Placing::output_dims() const {
   return *site.output().dims;
 }
 
-Way& Placing::split(std::vector<Cut> cuts) {
-  std::erase_if(
-      cuts, [&](Cut cut) { return !(cut.is_output ? site.has_output(cut.port) : site.has_input(cut.port)); });
-  return ways.emplace_back(std::move(cuts));
+Strategy& Placing::split(std::vector<ShardedAxis> sharded_axes) {
+  std::erase_if(sharded_axes, [&](ShardedAxis sharded) {
+    return !(sharded.is_output ? site.has_output(sharded.port) : site.has_input(sharded.port));
+  });
+  return strategies.emplace_back(std::move(sharded_axes));
 }
 
-Way& Placing::split_broadcast(std::vector<Cut> cuts, size_t axis, const std::vector<size_t>& ports) {
+Strategy& Placing::split_broadcast(std::vector<ShardedAxis> sharded_axes, size_t axis,
+                                   const std::vector<size_t>& ports) {
   const size_t from_end = output_dims().size() - axis;
   for (size_t port : ports) {
     if (!site.has_input(port) || site.rank(port) < from_end) continue;
     const size_t own = site.rank(port) - from_end;
-    if (site.dims(port)[own].size() != 1) cuts.push_back(Cut::input(port, own));
+    if (site.dims(port)[own].size() != 1) sharded_axes.push_back(ShardedAxis::input(port, own));
   }
-  return split(std::move(cuts));
+  return split(std::move(sharded_axes));
 }
 
-Way& Placing::split_all(size_t axis) {
-  std::vector<Cut> cuts;
-  cuts.reserve(site.output_count());
-  for (size_t port = 0; port < site.output_count(); ++port) cuts.push_back(Cut::output(port, axis));
+Strategy& Placing::split_all(size_t axis) {
+  std::vector<ShardedAxis> sharded_axes;
+  sharded_axes.reserve(site.output_count());
+  for (size_t port = 0; port < site.output_count(); ++port)
+    sharded_axes.push_back(ShardedAxis::output(port, axis));
   std::vector<size_t> ports(site.input_count());
   std::iota(ports.begin(), ports.end(), 0);
-  return split_broadcast(std::move(cuts), axis, ports);
+  return split_broadcast(std::move(sharded_axes), axis, ports);
 }
 
-Way& Placing::split_first(size_t axis) {
-  std::vector cuts{Cut::input(0, axis)};
-  for (size_t port = 0; port < site.output_count(); ++port) cuts.push_back(Cut::output(port, axis));
-  return split(std::move(cuts));
+Strategy& Placing::split_first(size_t axis) {
+  std::vector sharded_axes{ShardedAxis::input(0, axis)};
+  for (size_t port = 0; port < site.output_count(); ++port)
+    sharded_axes.push_back(ShardedAxis::output(port, axis));
+  return split(std::move(sharded_axes));
 }
 
 void rules::split_elementwise(Placing& placing) {
@@ -147,10 +151,10 @@ void rules::split_view(Placing& placing, std::optional<size_t> sizes) {
     for (size_t to = 0; to < output.size(); ++to) {
       // A size that is copied from the input shrinks if and only if the input's does.
       if (from != to && (is_copied(from) || is_copied(to))) continue;
-      auto cuts = matching_cuts(input, from, output, to);
-      if (cuts.empty()) continue;
-      Way& way = placing.split(std::move(cuts));
-      if (sizes) way.rewrite = [port = *sizes, to](OwnPart& part) { part.divide_size(port, to); };
+      auto sharded_axes = matching_cuts(input, from, output, to);
+      if (sharded_axes.empty()) continue;
+      Strategy& strategy = placing.split(std::move(sharded_axes));
+      if (sizes) strategy.rewrite = [port = *sizes, to](OwnPart& part) { part.divide_size(port, to); };
     }
   }
 }

@@ -11,16 +11,16 @@ struct Heads;
 
 /// An axis of one of a node's ports. Where the node's work is cut into runs, and each rank takes a part of
 /// every run, the runs along this axis are `scale` times as long.
-struct Cut {
+struct ShardedAxis {
   bool is_output;
   size_t port, axis;
   int64_t scale = 1;
 
-  static Cut input(size_t port, size_t axis, int64_t scale = 1) { return {false, port, axis, scale}; }
-  static Cut output(size_t port, size_t axis, int64_t scale = 1) { return {true, port, axis, scale}; }
+  static ShardedAxis input(size_t port, size_t axis, int64_t scale = 1) { return {false, port, axis, scale}; }
+  static ShardedAxis output(size_t port, size_t axis, int64_t scale = 1) { return {true, port, axis, scale}; }
   /// Between the heads of an attention operand, `group` at a time.
-  static Cut input(size_t port, const Heads& heads, int64_t group = 1);
-  static Cut output(size_t port, const Heads& heads, int64_t group = 1);
+  static ShardedAxis input(size_t port, const Heads& heads, int64_t group = 1);
+  static ShardedAxis output(size_t port, const Heads& heads, int64_t group = 1);
 };
 
 /// A node that is being rewritten to do one rank's part. Its inputs are already that rank's own.
@@ -50,7 +50,7 @@ class OwnPart : public Composer {
 };
 
 /// One way to share a node's work. An input with no cut is whole on every rank.
-struct Way {
+struct Strategy {
   enum Result : uint8_t {
     /// Each output has a cut.
     parts,
@@ -60,13 +60,13 @@ struct Way {
     whole,
   };
 
-  std::vector<Cut> cuts;
+  std::vector<ShardedAxis> sharded_axes;
   Result result = parts;
   /// An input that is added to the summands, and must count once.
   std::optional<size_t> addend;
   /// A size that the runs must divide, beside those of the axes.
   int64_t stride = 0;
-  /// Whether the parts are products that have nothing in common, as attention's heads are.
+  /// Whether the parts are matmuls that have nothing in common, as attention's heads are.
   bool is_by_head = false;
   /// For a node that mentions sizes, or needs more than smaller inputs.
   std::function<void(OwnPart&)> rewrite;
@@ -83,16 +83,17 @@ class Placing {
   const Dims& output_dims() const;
 
   /// Offers to cut these axes together. Cuts at ports that are left out are dropped.
-  Way& split(std::vector<Cut> cuts);
+  Strategy& split(std::vector<ShardedAxis> sharded_axes);
   /// Also cuts each of the inputs `ports` that is broadcast against output 0, unless it repeats along `axis`.
-  Way& split_broadcast(std::vector<Cut> cuts, size_t axis, const std::vector<size_t>& ports);
+  Strategy& split_broadcast(std::vector<ShardedAxis> sharded_axes, size_t axis,
+                            const std::vector<size_t>& ports);
   /// Offers to cut an axis of all outputs, and of all inputs as they are broadcast against output 0.
-  Way& split_all(size_t axis);
+  Strategy& split_all(size_t axis);
   /// Offers to cut the same axis of input 0 and of all outputs.
-  Way& split_first(size_t axis);
+  Strategy& split_first(size_t axis);
 
   const Site& site;
-  std::vector<Way> ways;
+  std::vector<Strategy> strategies;
 
  private:
   std::vector<bool> weights_;

@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "engine/ops/call.hpp"
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 
 namespace actorflow::recurrent {
 
@@ -12,7 +12,7 @@ enum Input : uint8_t { sequence, weights, recurrence, biases, lengths, first_hid
 
 /// Rows times the transposed weights of some gates, to be added to `sums`.
 template <class T>
-struct GateProduct {
+struct GateMatmul {
   /// `weights` or `recurrence`.
   Input port;
   int64_t direction, first_gate, gates, rows;
@@ -24,7 +24,7 @@ struct GateProduct {
 class Means {
  public:
   virtual ~Means() = default;
-  virtual void multiply(const GateProduct<float>& product) const = 0;
+  virtual void multiply(const GateMatmul<float>& product) const = 0;
   /// Works in place, and returns false for a function that it lacks.
   virtual bool activate(std::string_view function, float* values, int64_t count) const = 0;
 };

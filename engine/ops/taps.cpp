@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {

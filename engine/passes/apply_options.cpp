@@ -51,7 +51,7 @@ bool pin(Graph& graph, const std::string& name, const std::string& dtype) {
 
 }  // namespace
 
-bool apply_options(Graph& graph, const ModelOptions& options) {
+bool apply_options(Graph& graph, const PlanOptions& options) {
   for (const auto& [name, shape] : options.shapes) fix_shape(graph, name, shape);
   for (const auto& [name, dtype] : options.fix_precision) {
     check(pin(graph, name, dtype), "fix_precision names the node '{}', which the model does not have", name);

@@ -1,5 +1,5 @@
 // Exporters write a linear layer as MatMul(x, Transpose(W)). In training W is no constant to fold, so the
-// products take over the Transposes of their factors, and of their results.
+// matmuls take over the Transposes of their factors, and of their results.
 #include <algorithm>
 
 #include "engine/ops/inference.hpp"
@@ -36,33 +36,33 @@ bool rewrite_as_gemm(Graph& graph, NodeId id, std::vector<ValueId> inputs, Attri
 }
 
 bool fold_factor(Graph& graph, NodeId id, size_t port) {
-  Node product = graph.node(id);
-  const NodeId transpose = producer_if(graph, product.inputs[port], "Transpose");
+  Node matmul = graph.node(id);
+  const NodeId transpose = producer_if(graph, matmul.inputs[port], "Transpose");
   if (!swaps_last_axes(graph, transpose)) return false;
-  product.inputs[port] = graph.node(transpose).inputs[0];
-  product.attributes.set(flags[port], int64_t{!product.attributes.flag(flags[port])});
-  return rewrite_as_gemm(graph, id, product.inputs, product.attributes);
+  matmul.inputs[port] = graph.node(transpose).inputs[0];
+  matmul.attributes.set(flags[port], int64_t{!matmul.attributes.flag(flags[port])});
+  return rewrite_as_gemm(graph, id, matmul.inputs, matmul.attributes);
 }
 
 // The transpose of A B is that of B times that of A.
 bool fold_result(Graph& graph, NodeId id) {
-  Node product = graph.node(id);
-  const NodeId transpose = sole_user_if(graph, product.outputs[0], "Transpose");
-  if (product.inputs.size() != 2 || !swaps_last_axes(graph, transpose)) return false;
-  const int64_t left = product.attributes.flag(flags[1]) ? 0 : 1,
-                right = product.attributes.flag(flags[0]) ? 0 : 1;
-  product.attributes.set(flags[0], left);
-  product.attributes.set(flags[1], right);
+  Node matmul = graph.node(id);
+  const NodeId transpose = sole_user_if(graph, matmul.outputs[0], "Transpose");
+  if (matmul.inputs.size() != 2 || !swaps_last_axes(graph, transpose)) return false;
+  const int64_t left = matmul.attributes.flag(flags[1]) ? 0 : 1,
+                right = matmul.attributes.flag(flags[0]) ? 0 : 1;
+  matmul.attributes.set(flags[0], left);
+  matmul.attributes.set(flags[1], right);
   graph.remove_node(id);
-  product.inputs = {product.inputs[1], product.inputs[0]};
-  product.outputs = graph.node(transpose).outputs;
-  graph.replace_node(transpose, product);
-  return rewrite_as_gemm(graph, transpose, product.inputs, product.attributes);
+  matmul.inputs = {matmul.inputs[1], matmul.inputs[0]};
+  matmul.outputs = graph.node(transpose).outputs;
+  graph.replace_node(transpose, matmul);
+  return rewrite_as_gemm(graph, transpose, matmul.inputs, matmul.attributes);
 }
 
 }  // namespace
 
-bool fold_transposes(Graph& graph, const ModelOptions& options) {
+bool fold_transposes(Graph& graph, const PlanOptions& options) {
   // The cube's kernels convert each factor to blocks in any case.
   if (!options.training || options.target == Target::cube) return false;
   const bool changed = sweep(graph, [&](NodeId id) {

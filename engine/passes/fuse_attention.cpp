@@ -55,7 +55,7 @@ class Attention {
     for (const auto& [op, port] : {std::pair("Mul", 1), {"Mul", 0}, {"Div", 1}}) {
       const NodeId id = private_producer(value, op);
       const auto factor = id == absent ? std::nullopt : scalar_of(graph_, graph_.node(id).inputs[port]);
-      // Zero and infinity give other NaNs before a product than after it.
+      // Zero and infinity give other NaNs before a matmul than after it.
       if (!factor || !std::isnormal(*factor)) continue;
       scale_ *= graph_.node(id).op == "Mul" ? *factor : 1 / *factor;
       members_.push_back(id);
@@ -64,7 +64,7 @@ class Attention {
     return value;
   }
 
-  bool match_product(ValueId scores) {
+  bool match_matmul(ValueId scores) {
     const NodeId product = private_producer(skip_scaling(scores), "MatMul");
     if (product == absent) return false;
     members_.push_back(product);
@@ -75,7 +75,7 @@ class Attention {
 
   // Adding a mask cannot stand in for this: only a Where stops the NaNs of a hidden score, and of its
   // gradient.
-  bool match_filled_product(NodeId where) {
+  bool match_filled_matmul(NodeId where) {
     const auto& inputs = graph_.node(where).inputs;
     const bool fills_if = scalar_of(graph_, inputs[1]).has_value();
     const auto filler = scalar_of(graph_, inputs[fills_if ? 1 : 2]);
@@ -84,19 +84,19 @@ class Attention {
     mask_ = inputs[0];
     attributes_.set("fills_if", int64_t{fills_if});
     attributes_.set("filler", *filler);
-    return match_product(inputs[fills_if ? 2 : 1]);
+    return match_matmul(inputs[fills_if ? 2 : 1]);
   }
 
   bool match_scores(ValueId scores) {
     if (const NodeId where = private_producer(scores, "Where"); trains_ && where != absent)
-      return match_filled_product(where);
+      return match_filled_matmul(where);
     const NodeId add = private_producer(scores, "Add");
-    if (add == absent) return match_product(scores);
+    if (add == absent) return match_matmul(scores);
     return std::ranges::any_of(graph_.node(add).inputs, [&](ValueId product) {
       members_ = {softmax_, add};
       scale_ = 1;
       mask_ = other_input(graph_.node(add), product);
-      return match_product(product);
+      return match_matmul(product);
     });
   }
 
@@ -152,7 +152,7 @@ bool fuse_all(Graph& graph, bool trains) {
 
 bool fuse_attention(Graph& graph) { return fuse_all(graph, false); }
 
-bool group_attention(Graph& graph, const ModelOptions& options) {
+bool group_attention(Graph& graph, const PlanOptions& options) {
   return options.training && options.target == Target::cpu && fuse_all(graph, true);
 }
 

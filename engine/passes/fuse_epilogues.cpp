@@ -2,7 +2,7 @@
 #include <utility>
 
 #include "engine/kernels/vector/expression.hpp"
-#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/quantized_matmul.hpp"
 #include "engine/ops/rounding.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/passes/passes.hpp"
@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t max_activation_nodes = 16;
 
-// Follows a product's result through a bias, a residual and an activation. `engine/kernels/epilogue.hpp`
+// Follows a matmul's result through a bias, a residual and an activation. `engine/kernels/epilogue.hpp`
 // reads the attributes that it leaves on the fused node.
 class Chain {
  public:
@@ -21,7 +21,7 @@ class Chain {
       : graph_(graph), head_(graph.node(anchor)), members_{anchor}, tip_(head_.outputs[0]) {
     head_.outputs.clear();
     const std::vector<ValueId> given = std::exchange(head_.inputs, {head_.inputs[0], head_.inputs[1]});
-    for (const NamedPort named : product_ports::all) {
+    for (const NamedPort named : matmul_ports::all) {
       if (named.port < given.size() && given[named.port] != absent) add_input(named.name, given[named.port]);
     }
   }
@@ -31,7 +31,7 @@ class Chain {
     if (head_.op != "Conv" && !head_.attributes.has("bias"))
       take_addend("bias", std::bind_front(&Chain::is_bias, this));
     if (!convolves()) take_reshape();
-    if (is_quantized_product(head_)) take_rounding();
+    if (is_quantized_matmul(head_)) take_rounding();
     take_addend("residual", std::bind_front(&Chain::is_residual, this));
     take_activation();
     if (graph_.node(members_.back()).op == "Reshape") members_.pop_back();
@@ -151,7 +151,7 @@ bool fuse_epilogues(Graph& graph) {
   return sweep(graph, [&](NodeId id) {
     const Node& node = graph.node(id);
     if (!is_one_of(node, {"Conv", "MatMul", "Gemm", "BatchedGemm", "BlockMatMul"}) &&
-        !is_quantized_product(node))
+        !is_quantized_matmul(node))
       return false;
     const Facts& result = graph.value(node.outputs[0]).facts;
     const bool is_real = result.dtype == DType::float32 || dtypes::halves.contains(result.dtype);

@@ -22,7 +22,7 @@ bool is_linear_layer(const Graph& graph, NodeId id) {
 
 }  // namespace
 
-bool fuse_siblings(Graph& graph, const ModelOptions& options) {
+bool fuse_siblings(Graph& graph, const PlanOptions& options) {
   if (options.target != Target::cuda) return false;
   std::map<std::pair<ValueId, Shape>, std::vector<NodeId>> families;
   for (NodeId id : graph.order()) {

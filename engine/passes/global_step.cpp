@@ -5,7 +5,7 @@
 
 namespace actorflow {
 
-bool insert_global_step(Graph& graph, const ModelOptions& options) {
+bool insert_global_step(Graph& graph, const PlanOptions& options) {
   if (options.is_offline() || graph.output_node() == absent) return false;
   const std::string name(global_step_name);
   const Tensor zero = Tensor::zeros(DType::uint64, {1});

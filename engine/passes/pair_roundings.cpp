@@ -3,7 +3,7 @@
 
 #include "engine/ops/inference.hpp"
 #include "engine/ops/operator.hpp"
-#include "engine/ops/quantised_operands.hpp"
+#include "engine/ops/quantized_operands.hpp"
 #include "engine/ops/rounding.hpp"
 #include "engine/passes/quantization.hpp"
 #include "engine/passes/rewriting.hpp"
@@ -143,7 +143,7 @@ bool pair_quantize(Graph& graph, NodeId id) {
   if (first == absent || !quantization || quantization_of(graph, graph.node(first)) != quantization)
     return false;
   const ValueId source = graph.node(first).inputs[0];
-  // Weights keep the pair, from which `quantize_products` reads their integers.
+  // Weights keep the pair, from which `quantize_matmuls` reads their integers.
   return !graph.value(source).is_constant() &&
          rewrite(graph, id, "FakeQuantize", {source}, attributes_for(*quantization));
 }
@@ -201,7 +201,7 @@ bool remove_repeated_roundings(Graph& graph) {
 
 }  // namespace
 
-bool pair_roundings(Graph& graph, const ModelOptions& options) {
+bool pair_roundings(Graph& graph, const PlanOptions& options) {
   if (!reads_quantization(options)) return false;
   bool changed = sweep(graph, std::bind_front(expand_qlinear, std::ref(graph)));
   changed |= sweep(graph, [&](NodeId id) {

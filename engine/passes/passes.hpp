@@ -1,14 +1,14 @@
 #pragma once
 
 #include "engine/graph/graph.hpp"
-#include "engine/options.hpp"
+#include "engine/options/plan_options.hpp"
 
 // The passes. Each returns whether it changed the graph, and keeps the facts about it up to date.
 // `pipeline.cpp` names them and puts them in order.
 namespace actorflow {
 
 /// Applies `shapes` and `fix_precision`, and fails on a name that the graph lacks.
-bool apply_options(Graph& graph, const ModelOptions& options);
+bool apply_options(Graph& graph, const PlanOptions& options);
 /// Records the facts about every value, and expands operators that only ONNX's own functions define.
 bool infer_shapes(Graph& graph);
 /// The same, and fails on a `fix_precision` that could have no effect.
@@ -30,11 +30,11 @@ bool chain_concats(Graph& graph);
 bool remove_dead_nodes(Graph& graph);
 
 /// Adds the variable `ge_global_step`, with a control edge to the output node.
-bool insert_global_step(Graph& graph, const ModelOptions& options);
+bool insert_global_step(Graph& graph, const PlanOptions& options);
 
-/// Groups the products, scaling, mask and softmax of an attention.
+/// Groups the matmuls, scaling, mask and softmax of an attention.
 bool fuse_attention(Graph& graph);
-/// Groups a convolution or matrix product with the bias, residual and activation that follow it.
+/// Groups a convolution or matmul with the bias, residual and activation that follow it.
 bool fuse_epilogues(Graph& graph);
 /// Groups a depthwise convolution of large images with the pointwise ones on either side of it.
 bool fuse_conv_chains(Graph& graph);

@@ -6,45 +6,18 @@
 #include "engine/graph/listing.hpp"
 #include "engine/graph/verifier.hpp"
 #include "engine/passes/fuse_siblings.hpp"
+#include "engine/passes/passes.hpp"
 #include "engine/passes/quantization.hpp"
 #include "engine/passes/training_passes.hpp"
-#include "engine/train/backward_pass.hpp"
-#include "engine/train/batch_axes.hpp"
-#include "engine/train/batch_totals.hpp"
-#include "engine/train/forward_state.hpp"
-#include "engine/train/loss.hpp"
 
 namespace actorflow {
 namespace {
 
 Pass pass(std::string_view name, bool (*run)(Graph&), bool is_optional = true) {
-  return {name, [run](Graph& graph, const ModelOptions&) { return run(graph); }, is_optional};
+  return {name, [run](Graph& graph, const PlanOptions&) { return run(graph); }, is_optional};
 }
 
-Pass training_pass(std::string_view name, void (*run)(Graph&, const ModelOptions&)) {
-  const auto in_training = [run](Graph& graph, const ModelOptions& options) {
-    if (options.training) run(graph, options);
-    return options.training != nullptr;
-  };
-  return {name, in_training, false};
-}
-
-void add_loss(Graph& graph, const ModelOptions& options) {
-  attach_loss(graph, *options.training);
-  overwrite_assigned(graph);
-  remove_dead_nodes(graph);
-  const bool is_reduced = options.precision != Precision::keep;
-  if (is_reduced) pin_new_values(graph);
-  make_loss_additive(graph, is_reduced);
-  mark_batch_axes(graph);
-}
-
-void add_gradients(Graph& graph, const ModelOptions& options) {
-  add_update(graph, add_backward_pass(graph, *options.training), options);
-  remove_dead_nodes(graph);
-}
-
-bool run_pass(const Pass& pass, Graph& graph, const ModelOptions& options) {
+bool run_pass(const Pass& pass, Graph& graph, const PlanOptions& options) {
   if (options.disabled_passes.contains(std::string(pass.name)) || !pass.run(graph, options)) return false;
   in_context([&] { return fmt::format("pass '{}' left a broken graph", pass.name); }, [&] { verify(graph); });
   return true;
@@ -61,7 +34,7 @@ const std::vector<PassStage>& pass_stages() {
       {"simplify",
        {
            {"pair-roundings", pair_roundings},
-           {"quantize-products", quantize_products},
+           {"quantize-matmuls", quantize_matmuls},
            pass("fold-constants", fold_constants),
            pass("inline-branches", inline_branches),
            pass("remove-identities", remove_identities),
@@ -72,11 +45,6 @@ const std::vector<PassStage>& pass_stages() {
            pass("chain-concats", chain_concats),
        },
        4},
-      {"attach-loss", {training_pass("loss", add_loss)}},
-      {"differentiate",
-       {{"split-products", split_products},
-        {"group-attention", group_attention},
-        training_pass("gradients", add_gradients)}},
       {"insert-global-step", {{"global-step", insert_global_step, false}}},
       {"propose-fusions",
        {
@@ -93,7 +61,7 @@ const std::vector<PassStage>& pass_stages() {
   return stages;
 }
 
-void run_stage(const PassStage& stage, Graph& graph, const ModelOptions& options) {
+void run_stage(const PassStage& stage, Graph& graph, const PlanOptions& options) {
   if (options.disabled_passes.contains(std::string(stage.name))) return;
   bool changed = true;
   for (int round = 0; changed && round < stage.rounds; ++round) {
@@ -105,9 +73,10 @@ void run_stage(const PassStage& stage, Graph& graph, const ModelOptions& options
   }
 }
 
-void check_pass_names(const ModelOptions& options, std::span<const std::string_view> stages) {
+void check_pass_names(const PlanOptions& options, std::span<const PassStage> passes,
+                      std::span<const std::string_view> stages) {
   std::vector<std::string_view> optional, all(stages.begin(), stages.end());
-  for (const PassStage& stage : pass_stages()) {
+  for (const PassStage& stage : passes) {
     if (std::ranges::all_of(stage.passes, &Pass::is_optional)) optional.push_back(stage.name);
     for (const Pass& pass : stage.passes) {
       all.push_back(pass.name);
@@ -124,7 +93,7 @@ void check_pass_names(const ModelOptions& options, std::span<const std::string_v
   }
 }
 
-void print_if_asked(std::string_view name, const Graph& graph, const ModelOptions& options) {
+void print_if_asked(std::string_view name, const Graph& graph, const PlanOptions& options) {
   if (options.print_after.contains(std::string(name)))
     fmt::print(stderr, "After {}:\n{}\n", name, listing(graph));
 }

@@ -5,6 +5,7 @@
 #include "engine/ops/operator.hpp"
 #include "engine/passes/passes.hpp"
 #include "engine/passes/rewriting.hpp"
+#include "engine/passes/training_passes.hpp"
 #include "engine/tensor/cast.hpp"
 
 namespace actorflow {
@@ -83,6 +84,16 @@ bool remove_dead_nodes(Graph& graph) {
   }
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
     if (graph.value(id).is_constant() && is_unused(graph, id)) graph.remove_value(id);
+  }
+  return changed;
+}
+
+bool drop_assignments(Graph& graph) {
+  bool changed = false;
+  for (NodeId id : graph.order()) {
+    const Node& node = graph.node(id);
+    if (has_trait(node, Trait::assigns_variable) && graph.value(node.inputs[0]).is_constant())
+      changed = bypass(graph, id, node.inputs[1]);
   }
   return changed;
 }

@@ -44,10 +44,6 @@ std::optional<double> scalar_of(const Graph& graph, ValueId value) {
                                                          : std::nullopt;
 }
 
-bool likely_equal(const Dims& a, const Dims& b) {
-  return std::ranges::equal(a, b, [](Dim x, Dim y) { return x == y || (!x.is_fixed() && !y.is_fixed()); });
-}
-
 ValueId input_at(const Node& node, size_t port) {
   return port < node.inputs.size() ? node.inputs[port] : absent;
 }

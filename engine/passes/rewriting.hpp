@@ -22,10 +22,6 @@ bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops);
 /// The value of a constant with one element.
 std::optional<double> scalar_of(const Graph& graph, ValueId value);
 
-/// Whether each pair of sizes is equal, or symbolic on both sides. Such sizes rarely differ, so a fusion may
-/// bet on them: its kernel declines the shapes where they do.
-bool likely_equal(const Dims& a, const Dims& b);
-
 /// An optional input, which is `absent` past the last.
 ValueId input_at(const Node& node, size_t port);
 

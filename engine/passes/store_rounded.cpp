@@ -19,7 +19,7 @@ bool has_one_reader(const Graph& graph, const Value& value) {
 
 }  // namespace
 
-bool store_rounded(Graph& graph, const ModelOptions& options) {
+bool store_rounded(Graph& graph, const PlanOptions& options) {
   if (!reads_quantization(options)) return false;
   const auto exact = exact_storage(graph);
   bool changed = false;

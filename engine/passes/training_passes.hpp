@@ -7,10 +7,13 @@ namespace actorflow {
 
 /// Groups each attention before it is differentiated, so that its backward pass is one node too, and no
 /// scores are kept for that.
-bool group_attention(Graph& graph, const ModelOptions& options);
-/// Makes a product for each part of a linear layer whose result is split, as queries, keys and values are.
-bool split_products(Graph& graph, const ModelOptions& options);
-/// Has matrix products read their factors, and write their results, transposed.
-bool fold_transposes(Graph& graph, const ModelOptions& options);
+bool group_attention(Graph& graph, const PlanOptions& options);
+/// Makes a matmul for each part of a linear layer whose result is split, as queries, keys and values are.
+bool split_matmuls(Graph& graph, const PlanOptions& options);
+/// Has matmuls read their factors, and write their results, transposed.
+bool fold_transposes(Graph& graph, const PlanOptions& options);
+
+/// Outside training an initializer keeps its value, so an Assign to one only passes its second input on.
+bool drop_assignments(Graph& graph);
 
 }  // namespace actorflow

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/mesh/parameters.hpp"
+#include "engine/mesh/shards.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/options/train_options.hpp"
 #include "engine/passes/rewriting.hpp"
-#include "engine/place/resharding.hpp"
-#include "engine/place/shards.hpp"
-#include "engine/train/options.hpp"
-#include "engine/train/parameters.hpp"
+#include "engine/plan/resharding.hpp"
 
 namespace actorflow {
 namespace {
@@ -32,11 +32,11 @@ class Rewriter {
       for (size_t port = 0; ValueId& input : part.node.inputs)
         input = converted(input, chosen.inputs[port++]);
     }
-    if (const Way* way = round_.way(id, placement_.round.agreement.choices[id])) {
+    if (const Strategy* strategy = round_.strategy(id, placement_.round.agreement.choices[id])) {
       if (!chosen.inputs.empty()) part.input_sharding = chosen.inputs[0].sharding;
       part.output_sharding = chosen.outputs[0].sharding;
-      if (way->rewrite) way->rewrite(part);
-      if (part.node.op == "Parameter") split_parameter(part);
+      if (strategy->rewrite) strategy->rewrite(part);
+      if (has_trait(part.node, Trait::parameter)) split_parameter(part);
     }
     part.commit();
   }
@@ -116,20 +116,14 @@ std::shared_ptr<Placement> placement_of(Plan& plan, int ranks) {
 
 }  // namespace
 
-Sharding Placement::sharding_of(const std::string& tensor) const {
-  const auto entry = shardings.find(tensor);
-  return entry == shardings.end() ? Sharding{} : entry->second;
-}
-
-bool begin_placing(Plan& plan) {
+std::unique_ptr<const PlacingRound> begin_placing(Plan& plan) {
   const int ranks = plan.options.training->layout.tensor;
-  if (ranks > 1) plan.placing = std::make_shared<const PlacingRound>(plan.graph, ranks);
-  if (ranks == 1) plan.placement = placement_of(plan, ranks);
-  return ranks > 1;
+  if (ranks > 1) return std::make_unique<const PlacingRound>(plan.graph, ranks);
+  plan.placement = placement_of(plan, ranks);
+  return nullptr;
 }
 
-void apply_placement(Plan& plan) {
-  const PlacingRound& round = *plan.placing;
+void apply_placement(Plan& plan, const PlacingRound& round) {
   const auto placement = placement_of(plan, round.ranks());
   Rewriter rewriter(plan.graph, round, *placement);
   for (NodeId id : placement->round.order)
@@ -137,7 +131,6 @@ void apply_placement(Plan& plan) {
   check(rewriter.has_split_a_parameter(),
         "--tensor {} is not possible: each weight that it divides is also needed whole; use --tensor 1",
         round.ranks());
-  plan.placing = nullptr;
   plan.placement = placement;
 }
 

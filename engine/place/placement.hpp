@@ -2,8 +2,8 @@
 // agree on a sharding for every tensor. The graph is then rewritten to what one rank computes.
 #pragma once
 
-#include "engine/place/survey.hpp"
-#include "engine/plan/plan.hpp"
+#include "engine/place/sharding_analysis.hpp"
+#include "engine/plan/placement.hpp"
 
 namespace actorflow {
 
@@ -17,13 +17,13 @@ class PlacingRound {
   /// The first is to do all the work on every rank.
   Candidates candidates(NodeId id) const;
   /// The way behind one of them, or null for the first.
-  const Way* way(NodeId id, int32_t choice) const;
+  const Strategy* strategy(NodeId id, int32_t choice) const;
 
   int ranks() const { return ranks_; }
 
  private:
   struct Split {
-    const Prospect* prospect;
+    const ShardingCandidate* candidate;
     int64_t length;
   };
   std::vector<Split> splits(NodeId id) const;
@@ -34,26 +34,15 @@ class PlacingRound {
 
   const Graph& graph_;
   int ranks_;
-  Survey survey_;
+  ShardingAnalysis analysis_;
 };
 
-/// What that round settled, for `explain` and for dumps.
-struct Placement {
-  int ranks = 1;
-  /// The whole forward graph, and its nodes' agreement if there are several ranks.
-  Plan round;
-  /// By name: the tensors of a rank's forward graph that are not simply replicated.
-  std::unordered_map<std::string, Sharding> shardings;
-
-  Sharding sharding_of(const std::string& tensor) const;
-};
-
-/// Sets `Plan::placing`, if the options ask for tensor parallelism, and returns whether they do. If not, it
-/// sets a `Plan::placement` in which all is replicated.
-bool begin_placing(Plan& plan);
+/// The round to negotiate, if the options ask for tensor parallelism. If not, it returns null and sets a
+/// `Plan::placement` in which all is replicated.
+std::unique_ptr<const PlacingRound> begin_placing(Plan& plan);
 
 /// Once the nodes have agreed: rewrites the graph to one rank's own shapes, with the collectives that join it
 /// to the others, and sets `Plan::placement`. Every rank runs the same graph.
-void apply_placement(Plan& plan);
+void apply_placement(Plan& plan, const PlacingRound& round);
 
 }  // namespace actorflow

@@ -2,11 +2,11 @@
 #include <ranges>
 
 #include "engine/check.hpp"
+#include "engine/mesh/shards.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
-#include "engine/place/resharding.hpp"
-#include "engine/place/shards.hpp"
 #include "engine/plan/node_candidates.hpp"
+#include "engine/plan/resharding.hpp"
 
 namespace actorflow {
 namespace {
@@ -24,15 +24,15 @@ Cost work_cost(const Site& site, int ranks) {
                             return input == nullptr || input->dims;
                           });
   const double operations = knows_work ? op.work(site) : 0;
-  const double time = site.node().op == "Parameter"
+  const double time = has_trait(site.node(), Trait::parameter)
                           ? nominal::weight_byte_ps * bytes
                           : passes * (nominal::operation_ps * operations + nominal::memory_byte_ps * bytes);
   return static_cast<Cost>(std::min(time, max_work_ps) / ranks);
 }
 
-std::string_view name_of(const Way& way) {
-  if (way.is_by_head) return "split by head";
-  return way.result == Way::summands ? "split and summed" : "split";
+std::string_view name_of(const Strategy& strategy) {
+  if (strategy.is_by_head) return "split by head";
+  return strategy.result == Strategy::summands ? "split and summed" : "split";
 }
 
 // The sizes that a number of ranks must divide one of.
@@ -56,7 +56,7 @@ std::string nearest_that_work(const std::map<Requirement, std::string>& requirem
 
 }  // namespace
 
-PlacingRound::PlacingRound(const Graph& graph, int ranks) : graph_(graph), ranks_(ranks), survey_(graph) {
+PlacingRound::PlacingRound(const Graph& graph, int ranks) : graph_(graph), ranks_(ranks), analysis_(graph) {
   require_divisible();
 }
 
@@ -65,9 +65,10 @@ void PlacingRound::require_divisible() const {
   Requirement weights;
   for (NodeId id = 0; id < graph_.node_limit(); ++id) {
     Requirement heads;
-    for (const auto& [way, is_wanted, lengths] : survey_.prospects(id)) {
+    for (const auto& [strategy, is_wanted, lengths] : analysis_.candidates(id)) {
       if (is_wanted)
-        (survey_.cuts_weight(graph_.node(id), way) ? weights : heads).insert(lengths.begin(), lengths.end());
+        (analysis_.shards_weight(graph_.node(id), strategy) ? weights : heads)
+            .insert(lengths.begin(), lengths.end());
     }
     if (heads.empty() || requirements.contains(heads)) continue;
     requirements[heads] =
@@ -84,9 +85,9 @@ void PlacingRound::require_divisible() const {
 
 std::vector<PlacingRound::Split> PlacingRound::splits(NodeId id) const {
   std::vector<Split> found;
-  for (const Prospect& prospect : survey_.prospects(id)) {
-    for (int64_t length : prospect.lengths) {
-      if (length % ranks_ == 0) found.push_back({&prospect, length});
+  for (const ShardingCandidate& candidate : analysis_.candidates(id)) {
+    for (int64_t length : candidate.lengths) {
+      if (length % ranks_ == 0) found.push_back({&candidate, length});
     }
   }
   return found;
@@ -105,31 +106,31 @@ Candidate PlacingRound::whole(NodeId id) const {
 
 Candidate PlacingRound::shared(NodeId id, Split split) const {
   const Node& node = graph_.node(id);
-  const Way& way = split.prospect->way;
+  const Strategy& strategy = split.candidate->strategy;
   Candidate candidate = whole(id);
-  candidate.kernel = name_of(way);
+  candidate.kernel = name_of(strategy);
   for (size_t port = 0; port < node.inputs.size(); ++port) {
     Sharding& sharding = candidate.inputs[port].sharding;
-    if (survey_.origin(node.inputs[port]) != Origin::fixed) sharding.kind = Sharding::fanned_out;
-    if (way.addend == port && node.inputs[port] != absent) sharding.kind = Sharding::partial;
+    if (analysis_.origin(node.inputs[port]) != Origin::fixed) sharding.kind = Sharding::fanned_out;
+    if (strategy.addend == port && node.inputs[port] != absent) sharding.kind = Sharding::partial;
   }
-  if (way.result == Way::summands) candidate.outputs[0].sharding.kind = Sharding::partial;
-  for (Cut cut : way.cuts) {
-    const Dim size = graph_.value(value_at(node, cut)).facts.dims.value()[cut.axis];
-    (cut.is_output ? candidate.outputs : candidate.inputs)[cut.port].sharding =
-        split_into_runs(cut.axis, size, split.length * cut.scale).value();
+  if (strategy.result == Strategy::summands) candidate.outputs[0].sharding.kind = Sharding::partial;
+  for (ShardedAxis sharded : strategy.sharded_axes) {
+    const Dim size = graph_.value(value_at(node, sharded)).facts.dims.value()[sharded.axis];
+    (sharded.is_output ? candidate.outputs : candidate.inputs)[sharded.port].sharding =
+        split_into_runs(sharded.axis, size, split.length * sharded.scale).value();
   }
   return candidate;
 }
 
-// A user who asks for ranks wants them used, even for a model too small to gain. So a product that stays
+// A user who asks for ranks wants them used, even for a model too small to gain. So a matmul that stays
 // whole pays for more collectives than a split needs, as long as those can go on its narrowest side.
 Cost PlacingRound::idleness(NodeId id) const {
   constexpr int64_t all_reduces = 4;
   const Node& node = graph_.node(id);
   Cost least = nominal::all_reduce_cost(graph_.value(node.outputs[0]).facts);
   for (ValueId factor : node.inputs | std::views::take(2)) {
-    if (survey_.origin(factor) != Origin::weight)
+    if (analysis_.origin(factor) != Origin::weight)
       least = std::min(least, nominal::all_reduce_cost(graph_.value(factor).facts));
   }
   return all_reduces * least;
@@ -137,24 +138,24 @@ Cost PlacingRound::idleness(NodeId id) const {
 
 Candidates PlacingRound::candidates(NodeId id) const {
   Candidates result{{whole(id)}, {}};
-  for (const Prospect& prospect : survey_.prospects(id)) {
-    if (meets({prospect.lengths.begin(), prospect.lengths.end()}, ranks_)) continue;
-    result.rejected.push_back({Provider::collective, std::string(name_of(prospect.way)),
-                               fmt::format("{} does not divide {}", ranks_, prospect.lengths[0])});
+  for (const ShardingCandidate& candidate : analysis_.candidates(id)) {
+    if (meets({candidate.lengths.begin(), candidate.lengths.end()}, ranks_)) continue;
+    result.rejected.push_back({Provider::collective, std::string(name_of(candidate.strategy)),
+                               fmt::format("{} does not divide {}", ranks_, candidate.lengths[0])});
   }
   const auto found = splits(id);
   if (found.empty()) return result;
   const Site site = site_of(graph_, id);
-  const bool is_wanted = std::ranges::any_of(found, [](Split split) { return split.prospect->is_wanted; });
+  const bool is_wanted = std::ranges::any_of(found, [](Split split) { return split.candidate->is_wanted; });
   const Cost penalty = is_wanted ? idleness(id) : 0, part = work_cost(site, ranks_);
   result.usable[0].cost = work_cost(site, 1) + penalty;
   for (Split split : found)
-    result.usable.emplace_back(shared(id, split)).cost = part + (split.prospect->is_wanted ? 0 : penalty);
+    result.usable.emplace_back(shared(id, split)).cost = part + (split.candidate->is_wanted ? 0 : penalty);
   return result;
 }
 
-const Way* PlacingRound::way(NodeId id, int32_t choice) const {
-  return choice == 0 ? nullptr : &splits(id)[choice - 1].prospect->way;
+const Strategy* PlacingRound::strategy(NodeId id, int32_t choice) const {
+  return choice == 0 ? nullptr : &splits(id)[choice - 1].candidate->strategy;
 }
 
 }  // namespace actorflow

@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "engine/mesh/parameters.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
+#include "engine/plan/phases.hpp"
 #include "engine/train/differentiate.hpp"
-#include "engine/train/parameters.hpp"
-#include "engine/train/phases.hpp"
 
 namespace actorflow {
 namespace {
@@ -39,8 +39,8 @@ class Deduction {
   std::optional<Sharding> sharding_at(NodeId id, size_t port, Phase phase) const {
     const Node& node = graph_.node(id);
     const Value& value = graph_.value(node.outputs[port]);
-    if (node.op == "Parameter") return ParameterInfo(node).sharding;
-    if (plan_.is_conversion(id)) return found[node.inputs[0]];
+    if (has_trait(node, Trait::parameter)) return ParameterInfo(node).sharding;
+    if (plan_.graph.node(id).is_conversion) return found[node.inputs[0]];
     if (!node.is_backward() || value.facts.value) return plan_.placement->sharding_of(value.name);
     if (node.name.starts_with("Recomputed/"))
       return plan_.placement->sharding_of(value.name.substr(value.name.find('/') + 1));
@@ -49,7 +49,7 @@ class Deduction {
     if (const auto of = gradients_.find(value.name); of != gradients_.end())
       return gradient_sharding(plan_.placement->sharding_of(of->second[0]));
     const bool keeps_ports =
-        node.op == "Accumulate" || (phase == Phase::update && value.facts.nominal_count() > 1);
+        has_trait(node, Trait::accumulates) || (phase == Phase::update && value.facts.nominal_count() > 1);
     if (keeps_ports) return found[node.inputs[port]];
     const bool is_alike = !is_collective || phase == Phase::update;
     return is_alike && node.op != "TakeShard" &&

@@ -1,8 +1,8 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
-#include "engine/cuda/placement.hpp"
 #include "engine/files/mapping.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/plan/routes.hpp"
@@ -109,8 +109,11 @@ Prepare converter(const Form& from, const Form& to) {
   // The lane makes the copies between devices, since it holds their pinned memory.
   if (from.device != to.device) return launches([](const Call&) {});
   if (!is_on_gpu(to)) return launches([](const Call& call) { convert_into(call.output(), call.input(0)); });
-  return binds_with(
-      [=](const Site& site) { return gpu().conversion(from, to, site.input(0).nominal_shape()); });
+  return binds_with([=](const Site& site) -> Launch {
+    return [convert = gpu().conversion(from, to, site.input(0).nominal_shape())](const Call& call) {
+      convert(*call.run_context().queue, call.output(), call.input(0));
+    };
+  });
 }
 
 ValueId add_conversion(Plan& plan, ValueId from, const Hop& hop) {
@@ -122,7 +125,7 @@ ValueId add_conversion(Plan& plan, ValueId from, const Hop& hop) {
                   is_transfer                           ? is_on_gpu(hop.to) ? "device" : "host"
                   : hop.to.layout == source.form.layout ? std::string(format_as(hop.to.dtype))
                                                         : format_as(hop.to.layout));
-  const ValueId to = graph.add_op(name, std::string(hop.op), {from}, {{"is_conversion", 1}});
+  const ValueId to = graph.add_conversion(name, std::string(hop.op), from);
   graph.value(to).facts = source.facts;
   graph.value(to).form = hop.to;
 

@@ -13,7 +13,7 @@ class Orderer {
         cap_(cap),
         neighbours_(interactions.states.size()),
         scores_(neighbours_.size()) {
-    order_.turns.resize(neighbours_.size());
+    order_.eliminations.resize(neighbours_.size());
     for (const auto& [a, b] : interactions.pairs) {
       if (interactions.states[a] > 1 && interactions.states[b] > 1) link(a, b);
     }
@@ -21,7 +21,7 @@ class Orderer {
       if (interactions.states[id] > 1) {
         rescore(id);
       } else {
-        order_.turns[id].fixed = 0;
+        order_.eliminations[id].fixed = 0;
       }
     }
   }
@@ -30,10 +30,10 @@ class Orderer {
     for (int32_t position = 0; !queue_.empty(); ++position) {
       const VariableId id = std::get<VariableId>(*queue_.begin());
       if (table_size(id) > cap_) {
-        order_.turns[id].fixed = interactions_.greedy[id];
+        order_.eliminations[id].fixed = interactions_.greedy[id];
         order_.is_exact = false;
       } else {
-        order_.turns[id].position = position;
+        order_.eliminations[id].position = position;
         order_.largest_table = std::max(order_.largest_table, table_size(id));
         join_neighbours(id);
       }
@@ -94,15 +94,16 @@ class Orderer {
   }
 
   void assign_parents() {
-    auto& turns = order_.turns;
-    for (VariableId id = 0; id < std::ssize(turns); ++id) {
-      if (turns[id].fixed) continue;
-      auto& parent = turns[id].parent;
+    auto& eliminations = order_.eliminations;
+    for (VariableId id = 0; id < std::ssize(eliminations); ++id) {
+      if (eliminations[id].fixed) continue;
+      auto& parent = eliminations[id].parent;
       for (VariableId other : neighbours_[id]) {
-        if (!turns[other].fixed && (!parent || turns[other].position < turns[*parent].position))
+        if (!eliminations[other].fixed &&
+            (!parent || eliminations[other].position < eliminations[*parent].position))
           parent = other;
       }
-      if (parent) turns[*parent].children.push_back(id);
+      if (parent) eliminations[*parent].children.push_back(id);
     }
   }
 

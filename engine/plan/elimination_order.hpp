@@ -13,7 +13,7 @@ struct Interactions {
 
 /// When each variable is eliminated, and so who sends a table to whom.
 struct EliminationOrder {
-  struct Turn {
+  struct Elimination {
     /// Set for a variable that takes no turn: it has one state, or it keeps its greedy one to stay within the
     /// cap.
     std::optional<int32_t> fixed;
@@ -22,7 +22,7 @@ struct EliminationOrder {
     std::optional<VariableId> parent;
     std::vector<VariableId> children;
   };
-  std::vector<Turn> turns;
+  std::vector<Elimination> eliminations;
   /// False if the cap fixed a variable. The plan is then no worse than the greedy one, but not proven
   /// optimal.
   bool is_exact = true;

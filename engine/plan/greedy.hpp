@@ -2,7 +2,7 @@
 
 #include "engine/graph/graph.hpp"
 #include "engine/kernels/candidate.hpp"
-#include "engine/options.hpp"
+#include "engine/options/plan_options.hpp"
 
 namespace actorflow {
 

@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <bitset>
 
-#include "engine/cuda/gpu.hpp"
+#include "engine/plan/phases.hpp"
 #include "engine/plan/plan.hpp"
-#include "engine/train/phases.hpp"
+#include "engine/tensor/gpu.hpp"
 
 namespace actorflow {
 namespace {

@@ -64,7 +64,7 @@ Negotiator::Letters Negotiator::receive(Answer answer) {
 Negotiator::Letters Negotiator::receive(Schedule schedule) {
   order_ = std::move(schedule.order);
   for (auto& [id, variable] : variables_) {
-    variable.state = order_->turns[id].fixed;
+    variable.state = order_->eliminations[id].fixed;
     decided_ += variable.state ? 1 : 0;
   }
   return advance();
@@ -121,9 +121,9 @@ void Negotiator::answer_consumers() {
 }
 
 void Negotiator::take_turn_if_due(VariableId id) {
-  const auto& turns = order_->turns;
+  const auto& eliminations = order_->eliminations;
   Variable& variable = variables_.at(id);
-  if (turns[id].fixed || variable.received.size() < turns[id].children.size()) return;
+  if (eliminations[id].fixed || variable.received.size() < eliminations[id].children.size()) return;
   std::vector<CostTable> bucket = std::move(variable.received);
   // Both ends of an edge hold its table. It counts at whichever variable is eliminated first.
   for (size_t place : variable.tables) {
@@ -131,14 +131,14 @@ void Negotiator::take_turn_if_due(VariableId id) {
     States fixed;
     bool is_first = true;
     for (const auto& axis : table.axes) {
-      const auto& other = turns[axis.variable];
+      const auto& other = eliminations[axis.variable];
       if (other.fixed) fixed[axis.variable] = *other.fixed;
-      is_first &= other.fixed || other.position >= turns[id].position;
+      is_first &= other.fixed || other.position >= eliminations[id].position;
     }
     if (is_first) bucket.push_back(table.given(fixed));
   }
   variable.elimination = eliminate(bucket, {id, variable.states});
-  if (const auto parent = turns[id].parent) {
+  if (const auto parent = eliminations[id].parent) {
     outbox_.emplace_back(
         owner(*parent),
         Costs{*parent, {variable.elimination->table.axes, std::move(variable.elimination->table.costs)}});
@@ -156,7 +156,7 @@ void Negotiator::decide(VariableId id, States states) {
   variable.state = variable.elimination->decide(states);
   ++decided_;
   states[id] = *variable.state;
-  for (VariableId child : order_->turns[id].children)
+  for (VariableId child : order_->eliminations[id].children)
     outbox_.emplace_back(owner(child), Decision{child, states});
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/cuda/placement.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "engine/kernels/layout_vote.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/kernels/selection.hpp"

@@ -6,7 +6,6 @@
 
 namespace actorflow {
 
-class PlacingRound;
 struct Placement;
 
 /// What negotiation settled on.
@@ -40,7 +39,7 @@ struct MemoryPlan {
 
 /// A model, ready to run. The planning stages fill it in, and after them its lanes share it unchanged.
 struct Plan {
-  ModelOptions options;
+  PlanOptions options;
   Graph graph;
   std::shared_ptr<Variables> variables = std::make_shared<Variables>();
   Agreement agreement;
@@ -48,14 +47,10 @@ struct Plan {
   /// By node.
   std::vector<Step> steps;
   MemoryPlan memory;
-  /// Set while the nodes negotiate shardings, and not kernels (engine/place/placement.hpp).
-  std::shared_ptr<const PlacingRound> placing;
-  /// What that settled. Null outside training.
+  /// How the ranks share the work (engine/plan/placement.hpp). Null outside training.
   std::shared_ptr<const Placement> placement;
 
   const Candidate& kernel(NodeId id) const { return agreement.candidates[id]->usable[agreement.choices[id]]; }
-  /// Whether negotiation added this node between two that differ in form.
-  bool is_conversion(NodeId id) const { return graph.node(id).attributes.has("is_conversion"); }
 };
 
 // The stages after negotiation, in order.

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "engine/cuda/placement.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/ops/operator.hpp"
-#include "engine/place/resharding.hpp"
+#include "engine/plan/resharding.hpp"
 
 namespace actorflow {
 namespace {

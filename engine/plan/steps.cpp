@@ -4,9 +4,9 @@
 #include "engine/ops/operator.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/plan/node_candidates.hpp"
+#include "engine/plan/phases.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/plan/write_order.hpp"
-#include "engine/train/phases.hpp"
 
 namespace actorflow {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/operator.hpp"
-#include "engine/train/phases.hpp"
+#include "engine/plan/phases.hpp"
 
 namespace actorflow {
 namespace {

@@ -22,7 +22,7 @@ IdealSchedule::IdealSchedule(const Activity& activity, Scope scope)
     if (part_of(index) == Activity::none) continue;
     earliest_[index] = readiness(index).time;
     const int64_t finish = earliest_[index] + activity.duration(index);
-    if (Moment& end = ends_[part_of(index)]; counts(index) && finish >= end.time) end = {index, finish};
+    if (Instant& end = ends_[part_of(index)]; counts(index) && finish >= end.time) end = {index, finish};
   }
 }
 
@@ -30,8 +30,8 @@ bool IdealSchedule::counts(MessageIndex index) const {
   return scope_ == Scope::trace || activity_.receiver(index).role != ActorRole::dump;
 }
 
-IdealSchedule::Moment IdealSchedule::readiness(MessageIndex index) const {
-  Moment ready{no_message, -1};
+IdealSchedule::Instant IdealSchedule::readiness(MessageIndex index) const {
+  Instant ready{no_message, -1};
   for_each_dependency(index, [&](MessageIndex earlier, int64_t offset) {
     if (earliest_[earlier] + offset > ready.time) ready = {earlier, earliest_[earlier] + offset};
   });

@@ -26,7 +26,7 @@ class IdealSchedule {
   std::vector<int64_t> slack() const;
 
  private:
-  struct Moment {
+  struct Instant {
     MessageIndex message = no_message;
     int64_t time = 0;
   };
@@ -39,12 +39,12 @@ class IdealSchedule {
   /// Calls `visit(earlier, offset)`: the message cannot start until `offset` after `earlier` has.
   void for_each_dependency(MessageIndex index, const auto& visit) const;
   /// The dependency that holds a message up the longest.
-  Moment readiness(MessageIndex index) const;
+  Instant readiness(MessageIndex index) const;
 
   const Activity& activity_;
   Scope scope_;
   std::vector<int64_t> earliest_;
-  std::vector<Moment> ends_;
+  std::vector<Instant> ends_;
 };
 
 }  // namespace actorflow

@@ -136,7 +136,7 @@ ReportJson negotiation_json(const NodeRecord* record) {
     return {{"kernel", offer.kernel}, {"provider", offer.provider},   {"forms", offer.forms},
             {"cost", offer.cost},     {"is_chosen", offer.is_chosen}, {"rejection", offer.rejection}};
   };
-  return {{"offers", json_list(record->offers, offer_json)}, {"story", record->story}};
+  return {{"offers", json_list(record->offers, offer_json)}, {"story", record->explanation}};
 }
 
 // The nodes in the order in which they first passed on their results, and the edges between them.

@@ -41,7 +41,11 @@ class Scenario {
     if (subject == "workers") return set_workers(number_in<int>(value).value_or(0));
     const double speed = number_in<double>(value.substr(0, value.size() - value.ends_with('x'))).value_or(0);
     check(speed >= 1e-6, "'{}' is not a speed such as 2 for twice as fast, or 0.5 for half", value);
-    kind == "link" ? speed_up_links(name, speed) : speed_up_nodes(kind, name, speed);
+    if (kind == "link") {
+      speed_up_links(name, speed);
+    } else {
+      speed_up_nodes(kind, name, speed);
+    }
   }
 
   std::vector<double> node_speeds;

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "engine/check.hpp"
-#include "engine/cuda/placement.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/tensor/convert.hpp"
@@ -20,12 +20,12 @@ Launch stand_in(const Site& site) {
   for (const Facts* input : site.inputs())
     declared.push_back(input == nullptr ? DType::float32 : input->dtype);
   return [declared](const Call& call) {
-    if (DeviceQueue* queue = call.moment().queue) queue->synchronize();
+    if (DeviceQueue* queue = call.run_context().queue) queue->synchronize();
     std::vector<Tensor> inputs(declared.size());
     for (size_t port = 0; port < inputs.size(); ++port) {
       if (call.has_input(port)) inputs[port] = convert(call.input(port), {declared[port], {}});
     }
-    const auto outputs = evaluate(call.node(), inputs, call.moment());
+    const auto outputs = evaluate(call.node(), inputs, call.run_context());
     for (size_t port = 0; port < outputs.size(); ++port) {
       if (call.has_output(port)) convert_into(call.output(port), outputs[port]);
     }
@@ -121,7 +121,7 @@ class Binder {
     for (ValueId id = 0; id < graph_.value_limit(); ++id) {
       if (!binding_.places[id].offset) continue;
       const int32_t slot = plan_.memory.slots[id];
-      int64_t& end = is_on_gpu(graph_.value(id).form) ? binding_.device_arena_bytes : binding_.arena_bytes;
+      int64_t& end = binding_.arena_bytes[static_cast<size_t>(graph_.value(id).form.device)];
       if (!offsets[slot]) offsets[slot] = std::exchange(end, end + slot_bytes_[slot]);
       binding_.places[id].offset = offsets[slot];
     }

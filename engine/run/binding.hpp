@@ -47,7 +47,8 @@ struct Binding {
   std::vector<Place> places;
   std::vector<Firing> firings;
   std::vector<ValueId> transients;
-  int64_t arena_bytes = 0, device_arena_bytes = 0;
+  /// By `Device`.
+  std::array<int64_t, device_count> arena_bytes{};
 };
 
 /// A node's kernel bound to a site, or its portable stand-in where the kernel declines the shapes.

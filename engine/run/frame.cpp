@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
-#include "engine/cuda/device_run.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/run/nans.hpp"
 #include "engine/tensor/bools.hpp"
 #include "engine/tensor/convert.hpp"
-#include "engine/tensor/memory.hpp"
-#include "engine/train/rank.hpp"
+#include "engine/tensor/gpu.hpp"
 
 namespace actorflow {
 
@@ -29,16 +27,13 @@ Frame::Frame(const Plan& plan)
     for (ValueId output : graph.node(id).outputs)
       ports_[id].outputs.push_back(output == absent ? nullptr : &tensors_[output]);
   }
-  if (plan.options.target == Target::cuda) device_ = std::make_unique<DeviceRun>(plan, *this);
 }
 
-Frame::~Frame() = default;
-
-void Frame::begin(std::vector<Tensor> inputs, Moment moment, BindingCache& bindings) {
+void Frame::begin(std::vector<Tensor> inputs, RunContext run_context, BindingCache& bindings) {
   const Graph& graph = plan_.graph;
   inputs_ = std::move(inputs);
   for (Tensor& input : inputs_) input = with_canonical_bools(std::move(input));
-  moment_ = moment;
+  run_context_ = run_context;
   if (!binding_ || !binding_->fits(inputs_)) rebind(bindings.get(plan_, inputs_));
   for (size_t port = 0; port < inputs_.size(); ++port) {
     const ValueId id = graph.inputs()[port];
@@ -46,37 +41,36 @@ void Frame::begin(std::vector<Tensor> inputs, Moment moment, BindingCache& bindi
   }
   for (ValueId id : binding_->transients)
     readers_left_[id].store(static_cast<int32_t>(graph.value(id).uses.size()), std::memory_order_relaxed);
-  if (device_) device_->begin(binding_, inputs_, moment.rank);
+}
+
+std::byte* Frame::arena(Device device, int64_t bytes) {
+  Tensor& arena = arenas_[static_cast<size_t>(device)];
+  if (arena.count() < bytes) {
+    arena = {};  // So that the old one and the new are never both held.
+    arena = Tensor(Form{.dtype = DType::uint8, .device = device}, {bytes});
+  }
+  return arena.bytes();
 }
 
 void Frame::rebind(std::shared_ptr<const Binding> binding) {
   binding_.reset();
-  if (binding->arena_bytes > arena_bytes_) {
-    arena_.reset();
-    arena_bytes_ = -1;
-    arena_ = allocate(binding->arena_bytes);
-    arena_bytes_ = binding->arena_bytes;
-  }
-  std::byte* const device_arena = device_ ? device_->arena(binding->device_arena_bytes) : nullptr;
   for (ValueId id = 0; id < plan_.graph.value_limit(); ++id) {
     const Binding::Place& place = binding->places[id];
     const Form& form = plan_.graph.value(id).form;
-    tensors_[id] = place.offset ? Tensor(form, *place.shape,
-                                         (is_on_gpu(form) ? device_arena : arena_.get()) + *place.offset)
-                                : place.known;
+    const int64_t bytes = binding->arena_bytes[static_cast<size_t>(form.device)];
+    tensors_[id] =
+        place.offset ? Tensor(form, *place.shape, arena(form.device, bytes) + *place.offset) : place.known;
   }
   binding_ = std::move(binding);
 }
 
-void Frame::fire(NodeId id) { device_ ? device_->fire(id) : fire_on(id, nullptr); }
-
-void Frame::fire_on(NodeId id, DeviceQueue* queue) {
+void Frame::compute(NodeId id, DeviceQueue* queue) {
   const Binding::Firing& firing = binding_->firings[id];
   if (firing.action == Binding::Action::none) return;
-  Moment moment = moment_;
-  moment.queue = queue;
-  const Call call(plan_.graph.node(id), ports_[id].inputs, ports_[id].outputs, moment);
-  if (firing.action == Binding::Action::bind_late) return fire_late(id, call);
+  RunContext run_context = run_context_;
+  run_context.queue = queue;
+  const Call call(plan_.graph.node(id), ports_[id].inputs, ports_[id].outputs, run_context);
+  if (firing.action == Binding::Action::bind_late) return compute_late(id, call);
   in_context([&] { return call.describe(); },
              [&] {
                if (firing.action == Binding::Action::view) {
@@ -98,7 +92,7 @@ void Frame::allocate_outputs(NodeId id) {
   }
 }
 
-void Frame::fire_late(NodeId id, const Call& call) {
+void Frame::compute_late(NodeId id, const Call& call) {
   const Graph& graph = plan_.graph;
   const Node& node = call.node();
   std::vector<Facts> actual(node.inputs.size());
@@ -142,39 +136,19 @@ void Frame::settle_nans(NodeId id) const {
   }
 }
 
-void Frame::commit(NodeId id) const {
-  moment_.rank->has_written = true;
-  for (const auto& [port, name] : plan_.steps[id].writes) {
-    const Tensor &written = *ports_[id].inputs[port], &parameter = moment_.rank->parameter(name);
-    if (written.bytes() == parameter.bytes()) continue;
-    device_ ? device_->commit(id, parameter, written) : convert_into(parameter, written);
-  }
-}
-
 void Frame::release_inputs(NodeId id) {
   for (ValueId input : binding_->firings[id].transient_inputs) {
     if (readers_left_[input].fetch_sub(1, std::memory_order_acq_rel) == 1) tensors_[input] = {};
   }
 }
 
-std::vector<Tensor> Frame::take_outputs() {
-  std::vector<Tensor> outputs;
-  outputs.reserve(plan_.graph.outputs().size());
-  for (const Tensor* output : ports_[plan_.graph.output_node()].inputs) outputs.push_back(*output);
-  if (device_) device_->hand_over(outputs);
+void Frame::release_transients() {
   for (ValueId id : binding_->transients) tensors_[id] = {};
-  // What is still shared is an input, a constant, a variable or another output.
-  for (Tensor& output : outputs) {
-    if (output.owner().use_count() != 1) output = output.clone();
-  }
-  return outputs;
 }
 
 void Frame::end() {
   inputs_.clear();
-  if (device_) device_->end();
-  if (!binding_) return;
-  for (ValueId id : binding_->transients) tensors_[id] = {};
+  if (binding_) release_transients();
 }
 
 }  // namespace actorflow

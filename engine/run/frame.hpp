@@ -6,39 +6,35 @@
 
 namespace actorflow {
 
-class DeviceRun;
-
-/// The tensors of one run at a time, in one arena. Nodes that the graph does not order may use it at once.
+/// The tensors of one run at a time, in one arena on each device. Nodes that the graph does not order may use
+/// it at once.
 class Frame {
  public:
   explicit Frame(const Plan& plan);
-  ~Frame();
-
-  /// Null unless the target is a GPU.
-  DeviceRun* device() const { return device_.get(); }
 
   /// Takes the inputs, in the model's order, and lays the arena out for their shapes.
-  void begin(std::vector<Tensor> inputs, Moment moment, BindingCache& bindings);
+  void begin(std::vector<Tensor> inputs, RunContext run_context, BindingCache& bindings);
+
+  const std::shared_ptr<const Binding>& binding() const { return binding_; }
+  std::span<const Tensor> inputs() const { return inputs_; }
+  const RunContext& run_context() const { return run_context_; }
+  /// It only grows, and the arena moves only when it does.
+  int64_t arena_bytes(Device device) const { return arenas_[static_cast<size_t>(device)].byte_size(); }
 
   const Tensor& tensor(ValueId id) const { return tensors_[id]; }
   /// Hands a node one of its inputs.
   void deliver(Use use, const Tensor& tensor) { ports_[use.node].inputs[use.port] = &tensor; }
   Call call(NodeId id) const {
-    return {plan_.graph.node(id), ports_[id].inputs, ports_[id].outputs, moment_};
+    return {plan_.graph.node(id), ports_[id].inputs, ports_[id].outputs, run_context_};
   }
 
-  /// Computes a node's outputs. An error names the node and its inputs.
-  void fire(NodeId id);
-  /// The same, once its queue is chosen. A node on the CPU has none.
-  void fire_on(NodeId id, DeviceQueue* queue);
-  /// For a node that changes parameters: stores them, where it was given a converted copy.
-  void commit(NodeId id) const;
+  /// Computes a node's outputs, or with a queue enqueues that. An error names the node and its inputs.
+  void compute(NodeId id, DeviceQueue* queue = nullptr);
   /// Frees those of a node's inputs that nobody else will read.
   void release_inputs(NodeId id);
-
-  /// The model's outputs, which are the caller's own from here on.
-  std::vector<Tensor> take_outputs();
-  /// Drops what the run still holds, after its outputs were taken or after it failed.
+  /// Frees all the tensors that are not in an arena.
+  void release_transients();
+  /// The same, and the inputs.
   void end();
 
  private:
@@ -48,8 +44,9 @@ class Frame {
   };
 
   void rebind(std::shared_ptr<const Binding> binding);
+  std::byte* arena(Device device, int64_t bytes);
   void allocate_outputs(NodeId id);
-  void fire_late(NodeId id, const Call& call);
+  void compute_late(NodeId id, const Call& call);
   void settle_nans(NodeId id) const;
 
   const Plan& plan_;
@@ -58,11 +55,9 @@ class Frame {
   std::vector<std::atomic<int32_t>> readers_left_;
   std::vector<bool> has_visible_bits_;
   std::shared_ptr<const Binding> binding_;
-  std::shared_ptr<std::byte> arena_;
-  int64_t arena_bytes_ = -1;
+  std::array<Tensor, device_count> arenas_;
   std::vector<Tensor> inputs_;
-  Moment moment_;
-  std::unique_ptr<DeviceRun> device_;
+  RunContext run_context_;
 };
 
 }  // namespace actorflow

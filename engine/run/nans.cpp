@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "engine/cuda/gpu.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -45,7 +45,8 @@ std::vector<bool> nodes_with_visible_bits(const Plan& plan) {
   std::vector<bool> is_visible(graph.node_limit());
   for (NodeId id : plan.order | std::views::reverse) {
     const Node& node = graph.node(id);
-    const bool shows_inputs = id == graph.output_node() || node.op == "Assign" || node.op == "BitCast";
+    const bool shows_inputs =
+        id == graph.output_node() || has_trait(node, Trait::assigns_variable) || node.op == "BitCast";
     if (!shows_inputs && !(is_visible[id] && keeps_bits(plan, id))) continue;
     is_visible[id] = false;
     for (ValueId input : node.inputs) {

@@ -1,26 +1,15 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <exception>
 #include <optional>
 
 #include "engine/tensor/tensor.hpp"
+#include "engine/threads/cancellation.hpp"
 
 namespace actorflow {
 
 class Graph;
-
-/// Stops the runs that were given it, before their next node.
-class Cancellation {
- public:
-  /// Safe from any thread, and from a signal handler.
-  void cancel() { is_cancelled_.store(true, std::memory_order_relaxed); }
-  bool is_cancelled() const { return is_cancelled_.load(std::memory_order_relaxed); }
-
- private:
-  std::atomic<bool> is_cancelled_ = false;
-};
 
 struct RunOptions {
   std::shared_ptr<Cancellation> cancellation;

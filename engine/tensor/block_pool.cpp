@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "engine/check.hpp"
+#include "engine/multiples.hpp"
 #include "engine/tensor/memory.hpp"
 
 namespace actorflow {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "engine/cuda/gpu.hpp"
+#include "engine/tensor/gpu.hpp"
 
 namespace actorflow {
 

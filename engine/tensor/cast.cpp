@@ -1,8 +1,8 @@
 #include "engine/tensor/cast.hpp"
 
 #include "engine/check.hpp"
-#include "engine/cuda/gpu.hpp"
 #include "engine/tensor/bools.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "engine/tensor/nibbles.hpp"
 #include "engine/tensor/stored_tile.hpp"
 #include "engine/threads/parallel.hpp"

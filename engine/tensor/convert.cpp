@@ -3,8 +3,8 @@
 #include <functional>
 
 #include "engine/check.hpp"
-#include "engine/cuda/gpu.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "engine/tensor/strided.hpp"
 
 namespace actorflow {

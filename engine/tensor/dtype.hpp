@@ -7,6 +7,8 @@
 #include <string_view>
 #include <tuple>
 
+#include "engine/enum_set.hpp"
+
 namespace actorflow {
 
 enum class DType : uint8_t {
@@ -67,19 +69,7 @@ std::optional<DType> dtype_named(std::string_view name);
 DType dtype_from_onnx(int64_t code);
 int onnx_code(DType dtype);
 
-struct DTypeSet {
-  uint32_t bits = 0;
-
-  constexpr DTypeSet() = default;
-  constexpr DTypeSet(std::initializer_list<DType> dtypes) {
-    for (DType dtype : dtypes) bits |= 1U << static_cast<unsigned>(dtype);
-  }
-  constexpr bool contains(DType dtype) const { return (bits >> static_cast<unsigned>(dtype) & 1U) != 0; }
-  constexpr DTypeSet operator|(DTypeSet other) const {
-    other.bits |= bits;
-    return other;
-  }
-};
+using DTypeSet = EnumSet<DType>;
 
 namespace dtypes {
 inline constexpr DTypeSet halves{DType::float16, DType::bfloat16};

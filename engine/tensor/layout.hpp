@@ -67,6 +67,7 @@ class Layout {
 
 /// Whose memory holds a tensor.
 enum class Device : uint8_t { host, cuda };
+inline constexpr size_t device_count = 2;
 
 /// How the ranks of a tensor-parallel group hold a tensor between them.
 struct Sharding {

@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include "engine/multiples.hpp"
+
 namespace actorflow {
 
 using Shape = std::vector<int64_t>;
@@ -17,9 +19,6 @@ inline int64_t count_of(std::span<const int64_t> shape) {
   for (int64_t size : shape) count *= size;
   return count;
 }
-
-constexpr int64_t divide_up(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
-constexpr int64_t round_up(int64_t value, int64_t multiple) { return divide_up(value, multiple) * multiple; }
 
 Strides row_major_strides(const Shape& shape);
 

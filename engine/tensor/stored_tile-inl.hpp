@@ -6,7 +6,7 @@
 #define ACTORFLOW_STORED_TILE_INL
 #endif
 
-#include "engine/tensor/halves-inl.hpp"
+#include "engine/tensor/half_floats-inl.hpp"
 #include "engine/tensor/lanes-inl.hpp"
 #include "engine/tensor/stored_tile.hpp"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
-#include "engine/cuda/gpu.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "engine/tensor/memory.hpp"
 
 namespace actorflow {

@@ -11,6 +11,7 @@
 #include <future>
 #include <iterator>
 #include <thread>
+#include <vector>
 
 #include "engine/check.hpp"
 #include "engine/threads/parallel.hpp"

@@ -22,7 +22,7 @@ namespace actorflow {
 namespace {
 
 // Some tens of microseconds.
-constexpr int64_t linger_turns = 2000;
+constexpr int64_t linger_spins = 2000;
 
 // The pool that this thread works for, and how many threads its loops may use.
 struct Served {
@@ -112,8 +112,8 @@ void Latch::wait() {
   opened_.wait(lock, [&] { return is_open(); });
 }
 
-// oneTBB's workers fill all seats but one. That one is for a blocking caller, and while none is there, a
-// thread of our own stands in. With a worker for every seat, a caller would find them all taken by workers
+// oneTBB's workers fill all slots but one. That one is for a blocking caller, and while none is there, a
+// thread of our own stands in. With a worker for every slot, a caller would find them all taken by workers
 // that only spin.
 struct Pool::State {
   explicit State(int threads) : threads(threads), workers(threads - 1), arena(threads, 1), loops(threads) {}
@@ -174,7 +174,7 @@ struct Pool::State {
     std::unique_lock lock(mutex);
     while (true) {
       needs_stand_in.wait(lock,
-                          [&] { return is_closing || (unfinished > 0 && !is_seat_taken.exchange(true)); });
+                          [&] { return is_closing || (unfinished > 0 && !is_slot_taken.exchange(true)); });
       if (is_closing) return;
       Latch idle;
       stand_in_may_leave = &idle;
@@ -182,7 +182,7 @@ struct Pool::State {
       work_until(idle, [] {});
       idle.wait();
       lock.lock();
-      is_seat_taken = false;
+      is_slot_taken = false;
     }
   }
 
@@ -194,8 +194,8 @@ struct Pool::State {
     }));
   }
 
-  void offer_seat() {
-    if (is_seat_taken) return;
+  void offer_slot() {
+    if (is_slot_taken) return;
     const std::lock_guard lock(mutex);
     needs_stand_in.notify_one();
   }
@@ -203,7 +203,7 @@ struct Pool::State {
   // Sees to it that every other thread has a task to help with loops, which it starts when it has nothing
   // else.
   void recruit() {
-    offer_seat();
+    offer_slot();
     while (helpers.load(std::memory_order_relaxed) < threads - 1) {
       ++helpers;
       issue_ticket([this] { help(); });
@@ -219,9 +219,9 @@ struct Pool::State {
       return first_due.load(std::memory_order_relaxed) != INT64_MAX ||
              (awaited != nullptr && awaited->is_open());
     };
-    for (int64_t turn = 0; turn < linger_turns && !is_wanted_elsewhere(); ++turn) {
-      if (std::ranges::any_of(loops, &SharedLoop::help)) turn = 0;
-      spin(turn);
+    for (int64_t spins = 0; spins < linger_spins && !is_wanted_elsewhere(); ++spins) {
+      if (std::ranges::any_of(loops, &SharedLoop::help)) spins = 0;
+      spin(spins);
     }
     --helpers;
   }
@@ -229,11 +229,11 @@ struct Pool::State {
   int threads;
   Workers workers;
   tbb::task_arena arena;
-  // By seat.
+  // By slot.
   std::vector<SharedLoop> loops;
   std::atomic<int> helpers = 0;
   tbb::task_group tickets;
-  std::atomic<bool> is_seat_taken = false;
+  std::atomic<bool> is_slot_taken = false;
   std::atomic<int64_t> first_due = INT64_MAX;
 
   std::mutex mutex;
@@ -281,19 +281,19 @@ void Pool::post(int64_t due, std::function<void()> task) {
   state.first_due = state.queue.begin()->first;
   // A ticket is good for whichever task is the most urgent by then.
   if (state.threads > 1) state.issue_ticket([&state] { state.run_most_urgent(); });
-  (state.is_seat_taken ? state.has_work : state.needs_stand_in).notify_one();
+  (state.is_slot_taken ? state.has_work : state.needs_stand_in).notify_one();
 }
 
 void Pool::run_until(Latch& done, const std::function<void()>& start) {
   State& state = *state_;
   if (served.pool == &state) {
     state.work_until(done, start);
-  } else if (state.is_seat_taken.exchange(true)) {
+  } else if (state.is_slot_taken.exchange(true)) {
     post(0, start);
   } else {
     state.work_until(done, start);
-    state.is_seat_taken = false;
-    if (state.first_due != INT64_MAX) state.offer_seat();
+    state.is_slot_taken = false;
+    if (state.first_due != INT64_MAX) state.offer_slot();
   }
   done.wait();
 }

@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "engine/tensor/shape.hpp"
+#include "engine/multiples.hpp"
 
 namespace actorflow {
 namespace {
@@ -34,8 +34,8 @@ double SharedLoop::run(int64_t count, double item_ns, int threads, detail::Range
 
   while (take_share(true)) {
   }
-  for (int64_t turn = 0; units_helped_.load(std::memory_order_acquire) + units_owned_ != units; ++turn)
-    spin(turn);
+  for (int64_t spins = 0; units_helped_.load(std::memory_order_acquire) + units_owned_ != units; ++spins)
+    spin(spins);
   if (has_failed_.load(std::memory_order_relaxed) && has_failed_.exchange(false))
     std::rethrow_exception(std::exchange(error_, nullptr));
   return static_cast<double>(units_owned_) / units;
@@ -67,6 +67,12 @@ bool SharedLoop::take_share(bool from_front) {
   return true;
 }
 
-void spin(int64_t turn) { turn < 4096 ? hwy::Pause() : std::this_thread::yield(); }
+void spin(int64_t spins) {
+  if (spins < 4096) {
+    hwy::Pause();
+  } else {
+    std::this_thread::yield();
+  }
+}
 
 }  // namespace actorflow

@@ -39,6 +39,6 @@ class alignas(64) SharedLoop {
 };
 
 /// One turn of a busy wait. After many turns it lets other threads have the core.
-void spin(int64_t turn);
+void spin(int64_t spins);
 
 }  // namespace actorflow

@@ -24,7 +24,7 @@ auto fields_of(Given& r) {
   } else if constexpr (std::is_same_v<Record, OfferRecord>) {
     return std::tie(r.kernel, r.provider, r.forms, r.cost, r.is_chosen, r.rejection);
   } else if constexpr (std::is_same_v<Record, NodeRecord>) {
-    return std::tie(r.provider, r.kernel, r.is_conversion, r.offers, r.story);
+    return std::tie(r.provider, r.kernel, r.is_conversion, r.offers, r.explanation);
   } else if constexpr (std::is_same_v<Record, PlanRecord>) {
     return std::tie(r.id, r.nodes);
   } else if constexpr (std::is_same_v<Record, WorkRecord>) {

@@ -14,13 +14,13 @@ class ExchangeFinder {
     if (node == trace_.actors.end()) return;
     const std::string_view key = trace_.label(message.label);
     Series& series = series_[{message.step, key}];
-    const size_t turn = series.turns[node->second.rank]++;
-    if (turn == series.exchanges.size()) {
+    const size_t position = series.positions[node->second.rank]++;
+    if (position == series.exchanges.size()) {
       series.exchanges.push_back(found.size());
       found.push_back({key});
     }
-    std::vector<TracedExchange::Member>& members = found[series.exchanges[turn]].members;
-    waiting_[message.sender] = {series.exchanges[turn], members.size()};
+    std::vector<TracedExchange::Member>& members = found[series.exchanges[position]].members;
+    waiting_[message.sender] = {series.exchanges[position], members.size()};
     members.push_back({&node->second, index});
   }
 
@@ -37,7 +37,7 @@ class ExchangeFinder {
 
  private:
   struct Series {
-    std::map<int, size_t> turns;
+    std::map<int, size_t> positions;
     std::vector<size_t> exchanges;
   };
 

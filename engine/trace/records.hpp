@@ -97,7 +97,7 @@ struct NodeRecord {
   bool is_conversion = false;
   std::vector<OfferRecord> offers;
   /// Its negotiation in words, as `actorflow explain --node` tells it.
-  std::string story;
+  std::string explanation;
 };
 
 struct PlanRecord {

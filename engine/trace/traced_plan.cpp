@@ -1,9 +1,9 @@
 #include "engine/trace/traced_plan.hpp"
 
 #include "engine/check.hpp"
+#include "engine/explain/explanation.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/ops/operator.hpp"
-#include "engine/plan/explanation.hpp"
 #include "engine/trace/chunks.hpp"
 
 namespace actorflow {
@@ -18,8 +18,8 @@ NodeRecord describe_node(const Plan& plan, NodeId id) {
   const Candidate& chosen = plan.kernel(id);
   NodeRecord node{.provider = std::string(format_as(chosen.provider)),
                   .kernel = chosen.kernel,
-                  .is_conversion = plan.is_conversion(id),
-                  .story = explain_node(plan, plan.graph.node(id).name)};
+                  .is_conversion = plan.graph.node(id).is_conversion,
+                  .explanation = explain_node(plan, plan.graph.node(id).name)};
   const Candidates& candidates = *plan.agreement.candidates[id];
   for (const Candidate& offer : candidates.usable) {
     node.offers.push_back({offer.kernel, std::string(format_as(offer.provider)), signature_text(offer),
@@ -97,7 +97,7 @@ WorkRecord describe_work(const Plan& plan, std::span<const Shape> input_shapes) 
         if (site.has_output(port) && site.output(port).dims) facts[node.outputs[port]] = site.output(port);
       }
       work.bytes[id] = bytes_of(plan, id, facts);
-      work.operations[id] = plan.is_conversion(id) ? 0 : static_cast<int64_t>(operations_of(site));
+      work.operations[id] = plan.graph.node(id).is_conversion ? 0 : static_cast<int64_t>(operations_of(site));
     } catch (...) {
       continue;  // Its sizes depend on data, or the run reports what is wrong with them.
     }

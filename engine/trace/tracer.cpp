@@ -9,11 +9,11 @@
 #include <thread>
 
 #include "engine/check.hpp"
-#include "engine/dump/options.hpp"
 #include "engine/files/folders.hpp"
 #include "engine/files/inputs.hpp"
 #include "engine/files/notes.hpp"
 #include "engine/files/output.hpp"
+#include "engine/options/dump_options.hpp"
 #include "engine/threads/limits.hpp"
 #include "engine/threads/loop_meter.hpp"
 #include "engine/trace/chunks.hpp"
@@ -125,7 +125,7 @@ struct Tracer::State {
   }
 
   void catch_up() {
-    const std::lock_guard turn(deferred_mutex);
+    const std::lock_guard lock(deferred_mutex);
     for (const auto& describe : take(deferred)) {
       ChunkWriter chunks;
       describe(chunks);

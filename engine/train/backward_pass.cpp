@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/mesh/parameters.hpp"
 #include "engine/ops/composer.hpp"
 #include "engine/train/batch_norm.hpp"
 #include "engine/train/differentiate.hpp"
-#include "engine/train/parameters.hpp"
 #include "engine/train/recompute.hpp"
 
 namespace actorflow {

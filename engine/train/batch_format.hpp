@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/train/options.hpp"
+#include "engine/options/train_options.hpp"
 #include "engine/train/step.hpp"
 
 namespace actorflow {

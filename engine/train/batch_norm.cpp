@@ -4,6 +4,7 @@
 #include "engine/ops/batch_sums.hpp"
 #include "engine/ops/composer.hpp"
 #include "engine/ops/inference.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/passes/rewriting.hpp"
 
 namespace actorflow {
@@ -24,7 +25,7 @@ void track_statistics(Composer& composer, const Node& node, Symbol sums) {
   Graph& graph = composer.graph();
   const auto is_tracked = [&](size_t port) {
     const Node* producer = graph.producer(node.inputs[port]);
-    return producer != nullptr && producer->op == "Parameter";
+    return producer != nullptr && has_trait(*producer, Trait::parameter);
   };
   if (!is_tracked(3) && !is_tracked(4)) return;
   const DType dtype = graph.value(node.inputs[3]).facts.dtype;

@@ -113,7 +113,7 @@ class Splitter {
   }
 
   Standing lateness(const Node& node) {
-    Standing result{.is_late = !is_streamed_ && is_one_of(node, {"Parameter", "Variable"})};
+    Standing result{.is_late = !is_streamed_ && has_trait(node, Trait::holds_state)};
     const bool reads_shape = operator_of(node).kind == Kind::reads_shape;
     for (ValueId input : node.inputs) {
       result.is_late |= reads_shape ? of(input).has_late_shape : of(input).is_late;

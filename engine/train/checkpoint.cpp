@@ -6,6 +6,7 @@
 #include "engine/check.hpp"
 #include "engine/files/contents.hpp"
 #include "engine/files/npz.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/train/digest.hpp"
 
 namespace actorflow {
@@ -73,7 +74,7 @@ void check_tensors(const NamedTensors& tensors, const Graph& model) {
   for (const auto& [name, tensor] : tensors) {
     ValueId id = model.find_value(name);
     if (id == absent) id = model.find_value(name.substr(0, name.rfind("::")));
-    check(model.producer(id) != nullptr && model.producer(id)->op == "Parameter",
+    check(model.producer(id) != nullptr && has_trait(*model.producer(id), Trait::parameter),
           "it has '{}', which is not trained here, so it is of another model or froze other parameters",
           name);
     const Facts& facts = model.value(id).facts;

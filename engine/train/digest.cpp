@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "engine/check.hpp"
+#include "engine/ops/operator.hpp"
 
 namespace actorflow {
 namespace {
@@ -54,7 +55,7 @@ std::string digest_of(const Graph& graph) {
   };
   for (NodeId id : graph.order()) {
     const Node& node = graph.node(id);
-    digest.add(node.op == "Parameter" ? node.name : node.op);
+    digest.add(has_trait(node, Trait::parameter) ? node.name : node.op);
     for (ValueId input : node.inputs) add_port(input);
     for (ValueId output : node.outputs) add_port(output);
     if (node.body) digest.add(node.body);

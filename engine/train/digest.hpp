@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/train/parameters.hpp"
+#include "engine/mesh/parameters.hpp"
 
 namespace actorflow {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "engine/options.hpp"
+#include "engine/options/plan_options.hpp"
+#include "engine/options/train_options.hpp"
 #include "engine/train/dataset.hpp"
-#include "engine/train/options.hpp"
 
 namespace actorflow {
 

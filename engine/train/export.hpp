@@ -1,8 +1,8 @@
 // From a model in training to ordinary ones.
 #pragma once
 
+#include "engine/mesh/parameters.hpp"
 #include "engine/onnx/onnx.hpp"
-#include "engine/train/parameters.hpp"
 
 namespace actorflow {
 

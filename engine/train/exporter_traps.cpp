@@ -11,8 +11,8 @@ namespace actorflow {
 namespace {
 
 // The module's tensors, as the exporter that is built on `torch.export` records them.
-struct Signature {
-  explicit Signature(const Graph& graph) {
+struct TrapSignature {
+  explicit TrapSignature(const Graph& graph) {
     const auto entry = graph.metadata.find("pkg.torch.export.ExportedProgram.graph_signature");
     if (entry == graph.metadata.end()) return;
     static const RE2 line(R"(: (PARAMETER|BUFFER|CONSTANT_TENSOR) target='([^']*)')");
@@ -39,7 +39,7 @@ bool is_bias_of_one_layer(const Graph& graph, const std::vector<Use>& uses) {
          std::ranges::all_of(uses, [&](Use use) { return weight_beside(graph, use) == weight; });
 }
 
-bool seems_merged(const Graph& graph, ValueId id, const Signature& signature) {
+bool seems_merged(const Graph& graph, ValueId id, const TrapSignature& signature) {
   const Value& value = graph.value(id);
   for (Use use : value.uses) {
     const Node& node = graph.node(use.node);
@@ -66,7 +66,7 @@ bool is_transpose_of(const Tensor& a, const Tensor& b) {
 }
 
 bool is_untied_copy(const Graph& graph, ValueId id, const std::vector<ValueId>& weights,
-                    const Signature& signature) {
+                    const TrapSignature& signature) {
   const Value& value = graph.value(id);
   return (signature.is_invented(value.name) || value.name.starts_with("onnx::")) &&
          std::ranges::any_of(weights, [&](ValueId other) {
@@ -85,7 +85,7 @@ std::string abridged(const Texts& names) {
 }
 
 std::vector<ValueId> guess_parameters(const Graph& graph) {
-  const Signature signature(graph);
+  const TrapSignature signature(graph);
   auto weights = weights_by_role(graph);
   if (!signature.exists()) return weights;
   // An invented name can only be that of a parameter which is missing under its own.
@@ -101,7 +101,7 @@ std::vector<ValueId> guess_parameters(const Graph& graph) {
 }
 
 void check_export_is_faithful(const Graph& graph, const std::set<std::string>& trained) {
-  const Signature signature(graph);
+  const TrapSignature signature(graph);
   const auto weights = guess_parameters(graph);
   std::map<std::string_view, Texts> signs;
   constexpr std::string_view folded = "batch normalisation was folded into the layer before it";

@@ -34,7 +34,7 @@ NamedTensors Feed::batch_totals(const std::vector<std::vector<MicroBatch>>& shar
     for (const MicroBatch& part : share) {
       if (part.samples.count > 0)
         runs.emplace_back(unplaced_, part.inputs,
-                          Moment{.seed = seed, .step = step, .samples = part.samples});
+                          RunContext{.seed = seed, .step = step, .samples = part.samples});
     }
   }
   // One may follow from another, as a variance does from a mean.

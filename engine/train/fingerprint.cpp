@@ -29,7 +29,7 @@ uint64_t fingerprint(const std::vector<Batch>& parts) {
   return hash(text);
 }
 
-uint64_t fingerprint(const Graph& graph, const TrainingState& start, const ModelOptions& options) {
+uint64_t fingerprint(const Graph& graph, const TrainingState& start, const PlanOptions& options) {
   return hash(
       listing(graph) + summary(start.tensors) +
       fmt::format("{}", std::tuple(start.step, start.updates, start.loss_scale, start.steps_since_overflow,

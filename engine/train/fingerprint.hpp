@@ -8,7 +8,7 @@ namespace actorflow {
 
 uint64_t fingerprint(const Tensor& tensor);
 uint64_t fingerprint(const std::vector<Batch>& parts);
-uint64_t fingerprint(const Graph& graph, const TrainingState& start, const ModelOptions& options);
+uint64_t fingerprint(const Graph& graph, const TrainingState& start, const PlanOptions& options);
 /// Of its kernels and their forms, which depend on the processor.
 uint64_t fingerprint(const Plan& plan);
 

@@ -32,16 +32,6 @@ void overwrite_assigned(Graph& graph) {
   }
 }
 
-bool drop_assignments(Graph& graph) {
-  bool changed = false;
-  for (NodeId id : graph.order()) {
-    const Node& node = graph.node(id);
-    if (node.op == "Assign" && graph.value(node.inputs[0]).is_constant())
-      changed = bypass(graph, id, node.inputs[1]);
-  }
-  return changed;
-}
-
 std::vector<NodeId> overwrite_nodes(const Graph& graph) {
   auto nodes = graph.order();
   std::erase_if(nodes, [&](NodeId id) { return graph.node(id).op != "Overwrite"; });

@@ -14,9 +14,6 @@ std::set<ValueId> assigned_initializers(const Graph& graph);
 /// Once those are parameters, turns their Assign nodes into Overwrite nodes.
 void overwrite_assigned(Graph& graph);
 
-/// Outside training an initializer keeps its value, so an Assign to one only passes its second input on.
-bool drop_assignments(Graph& graph);
-
 std::vector<NodeId> overwrite_nodes(const Graph& graph);
 
 /// Keeps in float32 all that computes a new value from weights alone, since a half would round the weights.

@@ -13,9 +13,8 @@ bool passes_elements_on(const Node& node) {
   return operator_of(node).kind != Kind::reads_shape && operator_of(node).writes.empty();
 }
 
-bool is_product(const Node& node) {
-  return node.op == "MatMul" || node.op == "Gemm" || node.op == "Conv" || node.op == "ConvTranspose" ||
-         node.op == "Einsum";
+bool is_matmul(const Node& node) {
+  return has_trait(node, Trait::matmul) || has_trait(node, Trait::convolution);
 }
 
 std::vector<NodeId> activation_nodes(const Graph& graph) {
@@ -26,8 +25,8 @@ std::vector<NodeId> activation_nodes(const Graph& graph) {
     const Node& node = graph.node(id);
     if (node.outputs.empty() || !passes_elements_on(node)) continue;
     if (id == graph.input_node()) sources[id] = samples;
-    if (node.op == "Parameter" || is_product(node)) sources[id] = weights;
-    if (node.op == "Receive") sources[id] = samples | weights;
+    if (has_trait(node, Trait::parameter) || is_matmul(node)) sources[id] = weights;
+    if (has_trait(node, Trait::receives)) sources[id] = samples | weights;
     for (NodeId earlier : graph.predecessors(id)) sources[id] |= sources[earlier];
     if (sources[id] == (samples | weights)) nodes.push_back(id);
   }
@@ -36,7 +35,7 @@ std::vector<NodeId> activation_nodes(const Graph& graph) {
 
 // The nodes between two places where only one activation is alive.
 struct Segment : Layer {
-  bool has_product = false, has_attention = false, has_skip = false;
+  bool has_matmul = false, has_attention = false, has_skip = false;
 };
 
 double work_of(const Graph& graph, NodeId id) {
@@ -53,7 +52,7 @@ std::vector<Segment> find_segments(const Graph& graph) {
     Segment& segment = segments.back();
     segment.nodes.push_back(id);
     segment.work += work_of(graph, id);
-    segment.has_product |= is_product(node);
+    segment.has_matmul |= is_matmul(node);
     segment.has_attention |= node.op == "Softmax" || node.op == "Attention";
     segment.has_skip |= readers_left.size() > 1;
     for (ValueId input : node.inputs) {
@@ -73,14 +72,14 @@ std::vector<Segment> find_segments(const Graph& graph) {
   return segments;
 }
 
-bool is_residual(const Segment& segment) { return segment.has_product && segment.has_skip; }
+bool is_residual(const Segment& segment) { return segment.has_matmul && segment.has_skip; }
 
 std::vector<Layer> join_into_layers(const std::vector<Segment>& segments) {
   const bool has_residuals = std::ranges::count_if(segments, is_residual) > 1;
   std::vector<Layer> layers(1);
   bool has_block = false, ends_in_attention = false;
   for (const Segment& segment : segments) {
-    if (has_residuals ? is_residual(segment) : segment.has_product) {
+    if (has_residuals ? is_residual(segment) : segment.has_matmul) {
       if (has_block && (!ends_in_attention || segment.has_attention)) layers.emplace_back();
       has_block = true;
       ends_in_attention = segment.has_attention;

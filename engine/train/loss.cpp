@@ -68,7 +68,7 @@ class MeanFinder {
     for (NodeId id : graph_.order()) {
       const Node& node = graph_.node(id);
       const bool follows =
-          node.op == "Parameter" ||
+          has_trait(node, Trait::parameter) ||
           (operator_of(node).kind != Kind::reads_shape &&
            std::ranges::any_of(node.inputs, [&](ValueId x) { return x != absent && follows_weights_[x]; }));
       for (ValueId output : node.outputs) {

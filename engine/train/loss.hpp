@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/graph/graph.hpp"
-#include "engine/train/options.hpp"
+#include "engine/options/train_options.hpp"
 
 namespace actorflow {
 

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "engine/mesh/parallel_layout.hpp"
 #include "engine/ops/call.hpp"
-#include "engine/train/parallel_layout.hpp"
 #include "engine/train/step.hpp"
 
 namespace actorflow {

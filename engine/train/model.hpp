@@ -1,8 +1,8 @@
 // From a graph as a file has it to one that a job can train.
 #pragma once
 
-#include "engine/option_row.hpp"
-#include "engine/train/parameters.hpp"
+#include "engine/mesh/parameters.hpp"
+#include "engine/options/option_row.hpp"
 
 namespace actorflow {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "engine/passes/training_passes.hpp"
 #include "engine/train/forward_state.hpp"
 #include "engine/train/weight_roles.hpp"
 

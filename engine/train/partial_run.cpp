@@ -25,8 +25,8 @@ std::shared_ptr<const std::vector<Facts>> SizedGraph::facts_for(const std::vecto
   return facts_[shapes] = std::move(facts);
 }
 
-PartialRun::PartialRun(SizedGraph& graph, const std::vector<Tensor>& inputs, Moment moment)
-    : graph_(graph.graph()), sized_(graph.facts_for(inputs)), moment_(moment) {
+PartialRun::PartialRun(SizedGraph& graph, const std::vector<Tensor>& inputs, RunContext run_context)
+    : graph_(graph.graph()), sized_(graph.facts_for(inputs)), run_context_(run_context) {
   for (size_t port = 0; port < inputs.size(); ++port) give(graph_.inputs()[port], inputs[port]);
 }
 
@@ -60,7 +60,7 @@ void PartialRun::compute_outputs(const Node& node) {
   std::vector<Tensor> inputs;
   inputs.reserve(node.inputs.size());
   for (ValueId id : node.inputs) inputs.push_back(id == absent ? Tensor() : value(id));
-  const auto outputs = evaluate(node, inputs, moment_);
+  const auto outputs = evaluate(node, inputs, run_context_);
   for (size_t port = 0; port < outputs.size(); ++port) {
     if (node.outputs[port] != absent) give(node.outputs[port], outputs[port]);
   }

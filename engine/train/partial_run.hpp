@@ -23,7 +23,7 @@ class SizedGraph {
 /// One run of a graph on portable kernels, in which a node computes only when it is asked for.
 class PartialRun {
  public:
-  PartialRun(SizedGraph& graph, const std::vector<Tensor>& inputs, Moment moment = {});
+  PartialRun(SizedGraph& graph, const std::vector<Tensor>& inputs, RunContext run_context = {});
 
   /// Stands in for whatever computes the value.
   void give(ValueId id, const Tensor& tensor) { known_[id] = Facts::of(tensor); }
@@ -36,7 +36,7 @@ class PartialRun {
 
   const Graph& graph_;
   std::shared_ptr<const std::vector<Facts>> sized_;
-  Moment moment_;
+  RunContext run_context_;
   std::unordered_map<ValueId, Facts> known_;
 };
 

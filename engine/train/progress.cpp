@@ -15,7 +15,7 @@ constexpr double least_loss_scale = 1.0 / 16;
 
 }  // namespace
 
-Progress::Progress(const TrainingState& start, const ModelOptions& options)
+Progress::Progress(const TrainingState& start, const PlanOptions& options)
     : options_(options), state_(start) {
   state_.tensors.clear();
   if (options.precision != Precision::fp16) state_.loss_scale = 0;

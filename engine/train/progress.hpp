@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/options.hpp"
+#include "engine/options/plan_options.hpp"
 #include "engine/train/feed.hpp"
 
 namespace actorflow {
@@ -8,7 +8,7 @@ namespace actorflow {
 /// The counters of a `TrainingState`, and the rules by which a step moves them.
 class Progress {
  public:
-  Progress(const TrainingState& start, const ModelOptions& options);
+  Progress(const TrainingState& start, const PlanOptions& options);
 
   /// With no tensors.
   const TrainingState& state() const { return state_; }
@@ -19,7 +19,7 @@ class Progress {
   StepReport advance(const std::vector<Tensor>& outputs);
 
  private:
-  ModelOptions options_;
+  PlanOptions options_;
   TrainingState state_;
 };
 

@@ -1,5 +1,7 @@
 #include "engine/train/recompute.hpp"
 
+#include "engine/ops/operator.hpp"
+
 namespace actorflow {
 namespace {
 
@@ -7,7 +9,7 @@ namespace {
 void repeat(Graph& graph, const Layer& layer) {
   std::map<ValueId, ValueId> copies;
   for (NodeId id : layer.nodes) {
-    if (graph.node(id).op == "Receive") continue;
+    if (has_trait(graph.node(id), Trait::receives)) continue;
     Node node = graph.node(id);
     node.forward = node.name;
     node.name = "Recomputed/" + node.name;

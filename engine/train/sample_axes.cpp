@@ -16,7 +16,7 @@ namespace {
 // Far apart, so that a slice such as `x[:1000]` does not pass for the whole batch.
 constexpr int64_t small_batch = 24, large_batch = small_batch << 11;
 
-bool is_matmul(const Node& node) { return is_one_of(node, {"MatMul", "Gemm", "BatchedGemm", "Einsum"}); }
+bool is_matmul(const Node& node) { return has_trait(node, Trait::matmul); }
 
 // The axes of input 0 from which a node picks entries by the indices at input 1, as [first, last).
 std::optional<std::pair<size_t, size_t>> indexed_axes(const Site& site) {
@@ -99,8 +99,7 @@ bool works_along(const Site& site, size_t port, size_t axis) {
   if (is_one_of(node, {"CumSum", "CumProd"})) return axis == resolve_axis(site.integer(1), site.rank(0));
   if (node.op == "MeanVarianceNormalization")
     return flag_axes(node.attributes.integers("axes", Integers{0, 2, 3}), site.rank(0))[axis];
-  if (is_one_of(node, {"LSTM", "GRU", "RNN"}) && !node.attributes.flag("layout"))
-    return port != 4 && axis != 1;
+  if (has_trait(node, Trait::recurrent) && !node.attributes.flag("layout")) return port != 4 && axis != 1;
   if (node.op == "ReverseSequence")
     return port == 0 && axis == static_cast<size_t>(node.attributes.integer("time_axis", 0));
   if (node.op == "Unique") return true;

@@ -1,7 +1,7 @@
 #include "engine/train/settings.hpp"
 
 #include "engine/check.hpp"
-#include "engine/model_option_table.hpp"
+#include "engine/options/model_option_table.hpp"
 
 namespace actorflow {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engine/graph/attributes.hpp"
-#include "engine/options.hpp"
-#include "engine/train/options.hpp"
+#include "engine/options/model_options.hpp"
+#include "engine/options/train_options.hpp"
 
 namespace actorflow {
 

@@ -4,13 +4,13 @@
 #include <limits>
 
 #include "engine/check.hpp"
+#include "engine/mesh/parameters.hpp"
 #include "engine/ops/composer.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/train/batch_totals.hpp"
 #include "engine/train/differentiate.hpp"
 #include "engine/train/forward_state.hpp"
 #include "engine/train/layers.hpp"
-#include "engine/train/parameters.hpp"
 
 namespace actorflow {
 namespace {
@@ -44,7 +44,7 @@ std::vector<size_t> balanced_ends(const std::vector<Layer>& layers, size_t stage
 }
 
 // What all the stages' builders know.
-struct Cut {
+struct Partition {
   const Graph& whole;
   std::vector<bool> varies;
   /// By node, the stage that computes an activation. Other nodes are `absent`, and go wherever they are used.
@@ -54,7 +54,7 @@ struct Cut {
 
 class StageBuilder {
  public:
-  StageBuilder(const Cut& cut, int32_t stage) : cut_(cut), whole_(cut.whole), stage_(stage) {
+  StageBuilder(const Partition& cut, int32_t stage) : cut_(cut), whole_(cut.whole), stage_(stage) {
     graph.name = whole_.name;
     for (ValueId input : whole_.inputs())
       copies_[input] = graph.add_input(whole_.value(input).name, whole_.value(input).facts);
@@ -96,7 +96,7 @@ class StageBuilder {
   // Every stage that holds a parameter must also make the changes to it.
   std::vector<NodeId> needed_by(NodeId id) const {
     std::vector<NodeId> nodes = whole_.predecessors(id);
-    if (whole_.node(id).op != "Parameter") return nodes;
+    if (!has_trait(whole_.node(id), Trait::parameter)) return nodes;
     for (Use use : whole_.value(whole_.node(id).outputs[0]).uses) {
       if (whole_.node(use.node).op == "Overwrite" && use.port == 0) nodes.push_back(use.node);
     }
@@ -160,7 +160,7 @@ class StageBuilder {
     return input;
   }
 
-  const Cut& cut_;
+  const Partition& cut_;
   const Graph& whole_;
   int32_t stage_;
   ValueId received_ = absent;
@@ -192,8 +192,8 @@ std::vector<Graph> cut_stages(Graph graph, const ParallelLayout& layout) {
   const std::vector<size_t> ends =
       balanced_ends(layers, layout.pipeline, graph.metadata.contains(even_stages_key));
 
-  Cut cut{graph, varying_with(graph, trained_values(graph)), std::vector(graph.node_limit(), absent),
-          std::vector(graph.node_limit(), 0)};
+  Partition cut{graph, varying_with(graph, trained_values(graph)), std::vector(graph.node_limit(), absent),
+                std::vector(graph.node_limit(), 0)};
   for (int32_t position = 0; NodeId id : graph.order()) cut.positions[id] = position++;
   std::vector<std::vector<NodeId>> members(layout.pipeline);
   for (size_t layer = 0, stage = 0; layer < layers.size(); ++layer) {

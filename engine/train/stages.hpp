@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/graph/graph.hpp"
-#include "engine/train/parallel_layout.hpp"
+#include "engine/mesh/parallel_layout.hpp"
 
 namespace actorflow {
 

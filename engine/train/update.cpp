@@ -3,16 +3,16 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/mesh/parameters.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/train/forward_state.hpp"
-#include "engine/train/parameters.hpp"
 
 namespace actorflow {
 namespace {
 
 class UpdateWriter {
  public:
-  UpdateWriter(Graph& graph, const ModelOptions& options)
+  UpdateWriter(Graph& graph, const PlanOptions& options)
       : graph_(graph),
         options_(options),
         training_(*options.training),
@@ -195,7 +195,7 @@ class UpdateWriter {
   }
 
   Graph& graph_;
-  const ModelOptions& options_;
+  const PlanOptions& options_;
   const TrainOptions& training_;
   int64_t pieces_;
   /// For each statistic that moves, in order.
@@ -206,7 +206,7 @@ class UpdateWriter {
 
 }  // namespace
 
-bool needs_gradient_norm(const ModelOptions& options) {
+bool needs_gradient_norm(const PlanOptions& options) {
   return options.training->clip_norm > 0 || options.precision == Precision::fp16;
 }
 
@@ -215,7 +215,7 @@ Texts moment_names(const std::string& parameter, const TrainOptions& options) {
   return options.momentum == 0 ? Texts{} : Texts{parameter + "::momentum_buffer"};
 }
 
-void add_update(Graph& graph, std::vector<Move> gradients, const ModelOptions& options) {
+void add_update(Graph& graph, std::vector<Move> gradients, const PlanOptions& options) {
   UpdateWriter(graph, options).write(std::move(gradients));
 }
 

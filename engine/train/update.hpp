@@ -1,8 +1,8 @@
 #pragma once
 
 #include "engine/graph/graph.hpp"
-#include "engine/options.hpp"
-#include "engine/train/options.hpp"
+#include "engine/options/plan_options.hpp"
+#include "engine/options/train_options.hpp"
 
 namespace actorflow {
 
@@ -21,7 +21,7 @@ inline constexpr std::string_view updates = "actorflow/updates";
 }  // namespace step_inputs
 
 /// Whether the update waits for the norm of the whole gradient.
-bool needs_gradient_norm(const ModelOptions& options);
+bool needs_gradient_norm(const PlanOptions& options);
 
 /// The names of the moments that the optimiser keeps for a parameter.
 Texts moment_names(const std::string& parameter, const TrainOptions& options);
@@ -33,6 +33,6 @@ struct Move {
 
 /// Adds the sums over micro-batches and ranks, and the optimiser. The graph's outputs become the global
 /// batch's loss sum, count and gradient norm.
-void add_update(Graph& graph, std::vector<Move> gradients, const ModelOptions& options);
+void add_update(Graph& graph, std::vector<Move> gradients, const PlanOptions& options);
 
 }  // namespace actorflow

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
 
 namespace actorflow {
@@ -27,9 +28,8 @@ WeightRole role_at(const Node& node, int32_t port) {
                  "RMSNormalization", "GroupNormalization", "InstanceNormalization"}) &&
       (port == 1 || port == 2))
     return WeightRole::layer;
-  if (is_one_of(node.op, {"RNN", "GRU", "LSTM"}) && port >= 1 && port <= 3) return WeightRole::layer;
-  if (is_one_of(node.op, {"MatMul", "Gemm", "Einsum"}) || (node.op == "Gather" && port == 0))
-    return WeightRole::product;
+  if (has_trait(node, Trait::recurrent) && port >= 1 && port <= 3) return WeightRole::layer;
+  if (has_trait(node, Trait::matmul) || (node.op == "Gather" && port == 0)) return WeightRole::matmul;
   return is_one_of(node.op, {"Add", "Sum", "Mul"}) ? WeightRole::elementwise : WeightRole::none;
 }
 
@@ -147,15 +147,15 @@ WeightRole weight_role(const Graph& graph, ValueId id) {
 }
 
 ValueId weight_beside(const Graph& graph, Use bias) {
-  const Node* product = &graph.node(bias.node);
-  if (product->op == "Add" && product->inputs.size() == 2) {
-    product = graph.producer(product->inputs[1 - bias.port]);
+  const Node* matmul = &graph.node(bias.node);
+  if (matmul->op == "Add" && matmul->inputs.size() == 2) {
+    matmul = graph.producer(matmul->inputs[1 - bias.port]);
   } else if (bias.port != 2) {
     return absent;
   }
-  if (product == nullptr || !is_one_of(product->op, {"MatMul", "Gemm", "Conv"}) || product->inputs.size() < 2)
+  if (matmul == nullptr || !is_one_of(matmul->op, {"MatMul", "Gemm", "Conv"}) || matmul->inputs.size() < 2)
     return absent;
-  ValueId weight = product->inputs[1];
+  ValueId weight = matmul->inputs[1];
   while (graph.producer(weight) != nullptr && rearranges(*graph.producer(weight), 0) &&
          !graph.producer(weight)->inputs.empty())
     weight = graph.producer(weight)->inputs[0];

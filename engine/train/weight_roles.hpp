@@ -11,7 +11,7 @@ enum class WeightRole : uint8_t {
   /// Added to or multiplied with another, as a bias is, but also a mask or an epsilon.
   elementwise,
   /// A matrix in a product, or a table that is looked up.
-  product,
+  matmul,
   /// At a port that the operator keeps for a weight or a bias.
   layer,
 };

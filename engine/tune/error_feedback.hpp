@@ -5,7 +5,7 @@
 // real inputs.
 #pragma once
 
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 
 namespace actorflow {
 

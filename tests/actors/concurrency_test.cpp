@@ -70,10 +70,10 @@ TEST_CASE("eight threads running three models get the same bits as a lone caller
     const auto models = load_all(Engine(options));
     std::atomic<int> same = 0;
     on_threads(8, [&](int thread) {
-      for (int turn = thread; turn < thread + 30; ++turn) {
-        const int model = turn % 3, variant = turn % variants;
+      for (int round = thread; round < thread + 30; ++round) {
+        const int model = round % 3, variant = round % variants;
         const Inputs inputs = inputs_for(model, variant);
-        const Result result = turn % 2 == 0 ? models[model].run(inputs) : models[model].submit(inputs).get();
+        const Result result = round % 2 == 0 ? models[model].run(inputs) : models[model].submit(inputs).get();
         same += identical(result["y"], expected[model * variants + variant]) ? 1 : 0;
       }
     });
@@ -184,7 +184,7 @@ TEST_CASE("models load and unload while others run") {
   const Tensor expected = steady.run(inputs)["y"];
   std::atomic<int> same = 0;
   on_threads(4, [&](int thread) {
-    for (int turn = 0; turn < 20; ++turn) {
+    for (int round = 0; round < 20; ++round) {
       // A model that is dropped still finishes the runs that it has.
       auto run = (thread % 2 == 0 ? steady : engine.load(small_mlp())).submit(inputs);
       same += identical(run.get()["y"], expected) ? 1 : 0;

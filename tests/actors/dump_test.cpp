@@ -84,7 +84,7 @@ TEST_CASE_METHOD(DumpFixture, "dump actors write one iteration during the next")
     file_finished.open();
   };
   const Model model = load(chain(1, [&](const Call& call) {
-    if (call.moment().step == 0) return;
+    if (call.run_context().step == 0) return;
     second_began.open();
     file_finished.wait();
   }));

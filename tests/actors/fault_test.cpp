@@ -24,7 +24,7 @@ const std::map<std::string, std::function<void()>> mishaps{
 class Minefield {
  public:
   Minefield() {
-    engine.runtime()->set_saboteur([this](Spot spot, std::string_view name) {
+    engine.runtime()->set_fault_injector([this](Spot spot, std::string_view name) {
       std::unique_lock lock(mutex_);
       passed_[spot].emplace(name);
       if (!mishap_ || spot != spot_ || name != name_) return;
@@ -143,10 +143,9 @@ TEST_CASE("a failure at any node ends one run, and harms no other", "[faults]") 
 
 TEST_CASE("a failure at any node of a job ends its step on every rank", "[faults]") {
   Minefield field;
-  const Perceptron form{{6, 8, 5}};
+  const Mlp form{{6, 8, 5}};
   const TrainingModel model = form.model();
-  const ModelOptions options{.training =
-                                 std::make_shared<const TrainOptions>(brisk({.ranks = 4, .pipeline = 2}))};
+  const PlanOptions options{{}, std::make_shared<const TrainOptions>(brisk({.ranks = 4, .pipeline = 2}))};
   const auto new_job = [&] { return Job(field.engine.runtime(), model.graph, {model.weights}, options); };
   const double loss = new_job().step({form.batch(8)}).loss;
   for (const std::string& node : field.passed(Spot::work)) {

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "engine/check.hpp"
-#include "engine/cuda/gpu.hpp"
 #include "engine/dump/manifest.hpp"
 #include "engine/tensor/convert.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "engine/trace/trace.hpp"
 #include "harness/gpu.hpp"
 #include "harness/scratch_folder.hpp"

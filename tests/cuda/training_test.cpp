@@ -3,7 +3,7 @@
 #include "actors/job.hpp"
 #include "engine/check.hpp"
 #include "engine/cluster/gpt.hpp"
-#include "engine/cuda/placement.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "harness/gpu.hpp"
 #include "harness/networks.hpp"
 
@@ -30,7 +30,7 @@ struct Trained {
     chosen.dropout = dropout;
     const Graph gpt = gpt_graph(chosen, training.layout.tensor);
     Job job(Runtime::create(3, {}), gpt, {fresh_weights(gpt)},
-            {.target = target, .precision = precision, .training = std::make_shared<TrainOptions>(training)});
+            {{.target = target, .precision = precision}, std::make_shared<TrainOptions>(training)});
     Reals each;
     while (each.size() < 10) each.push_back(job.step({batch_for(each.size())}).loss);
     losses = Tensor::list(each);

@@ -5,8 +5,8 @@
 #include <deque>
 #include <list>
 
-#include "engine/collective/courier.hpp"
 #include "engine/collective/local_transport.hpp"
+#include "engine/collective/rendezvous.hpp"
 #include "harness/tensors.hpp"
 
 namespace actorflow::test {
@@ -72,8 +72,8 @@ std::vector<std::string> carry(std::vector<Exchange> exchanges, bool between_pro
   Post post;
   LocalTransport local;
   std::deque<MemoryLink> links;
-  std::deque<Courier> couriers;
-  for (int rank = 0; rank < ranks; ++rank) couriers.emplace_back(links.emplace_back(post, rank));
+  std::deque<Rendezvous> rendezvouses;
+  for (int rank = 0; rank < ranks; ++rank) rendezvouses.emplace_back(links.emplace_back(post, rank));
   for (size_t index = exchanges.size(); index-- > 0;) {
     Exchange& exchange = exchanges[index];
     exchange.done = [&end = ends[index]](const std::exception_ptr& error) {
@@ -84,22 +84,26 @@ std::vector<std::string> carry(std::vector<Exchange> exchanges, bool between_pro
         end = cause.what();
       }
     };
-    between_processes ? couriers[exchange.rank].start(0, exchange) : local.start(exchange);
+    if (between_processes) {
+      rendezvouses[exchange.rank].start(0, exchange);
+    } else {
+      local.start(exchange);
+    }
   }
-  for (int round = 0; round < 5 * ranks; ++round) couriers[round % ranks].poll();
+  for (int round = 0; round < 5 * ranks; ++round) rendezvouses[round % ranks].poll();
   local.expire(0);
-  for (Courier& courier : couriers) courier.expire(0);
+  for (Rendezvous& rendezvous : rendezvouses) rendezvous.expire(0);
   return ends;
 }
 
 // Rank r gives 10r, 10r + 1 and so on.
 std::vector<Exchange> all_ranks(CollectiveKind kind, int64_t given, int64_t taken) {
-  const auto venue = std::make_shared<const Venue>(kind, "x", std::vector{0, 1, 2});
+  const auto group = std::make_shared<const CollectiveGroup>(kind, "x", std::vector{0, 1, 2});
   std::vector<Exchange> exchanges;
   for (int rank = 0; rank < ranks; ++rank) {
     const Tensor input(DType::float32, {given});
     for (int64_t i = 0; i < given; ++i) input.data<float>()[i] = static_cast<float>(10L * rank + i);
-    exchanges.push_back({venue, rank, 0, 0, {input}, {noise({taken})}});
+    exchanges.push_back({group, rank, 0, 0, {input}, {noise({taken})}});
   }
   return exchanges;
 }
@@ -156,11 +160,12 @@ TEST_CASE("a process that falls silent is waited for once, whether or not it had
   const bool had_come = GENERATE(false, true);
   Post post;
   MemoryLink own_link(post, 0), silent_link(post, 1);
-  Courier own(own_link), silent(silent_link);
-  const auto venue = std::make_shared<const Venue>(CollectiveKind::all_reduce, "x", std::vector{0, 1});
+  Rendezvous own(own_link), silent(silent_link);
+  const auto group =
+      std::make_shared<const CollectiveGroup>(CollectiveKind::all_reduce, "x", std::vector{0, 1});
   std::vector<std::exception_ptr> ends;
   const auto exchange = [&](int rank, uint64_t step) {
-    return Exchange{.venue = venue,
+    return Exchange{.group = group,
                     .rank = rank,
                     .step = step,
                     .inputs = {noise({4})},

@@ -4,7 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstring>
 
-#include "engine/cuda/placement.hpp"
+#include "engine/kernels/gpu_placement.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/inference.hpp"
@@ -134,7 +134,11 @@ class Trial {
     for (size_t port = 0; port < outputs.size(); ++port)
       places.push_back(
           &(outputs[port] = guarded(candidate_.outputs[port], expected_[port].shape(), unwritten_byte)));
-    is_on_gpu(candidate_) ? launch_on_gpu(places) : launch_on_cpu(places, threads);
+    if (is_on_gpu(candidate_)) {
+      launch_on_gpu(places);
+    } else {
+      launch_on_cpu(places, threads);
+    }
     REQUIRE(std::ranges::all_of(outputs, has_intact_guards));
     return outputs;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/graph/graph.hpp"
-#include "engine/options.hpp"
+#include "engine/options/model_options.hpp"
 
 namespace actorflow::test {
 

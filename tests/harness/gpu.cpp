@@ -3,7 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "engine/check.hpp"
-#include "engine/cuda/gpu.hpp"
+#include "engine/tensor/gpu.hpp"
 #include "harness/targets.hpp"
 
 namespace actorflow::test {

@@ -14,7 +14,7 @@ constexpr double infinity = INFINITY, nan = NAN;
 class Writer {
  public:
   Writer(uint64_t seed, const Rendering& rendering) : random_(seed), rendering_(rendering) {
-    constexpr std::array patterns{&Writer::attention,     &Writer::attention,    &Writer::product_epilogue,
+    constexpr std::array patterns{&Writer::attention,     &Writer::attention,    &Writer::matmul_epilogue,
                                   &Writer::conv_epilogue, &Writer::conv_scales,  &Writer::conv_chain,
                                   &Writer::channel_picks, &Writer::graph_kernel, &Writer::transposes,
                                   &Writer::split_product, &Writer::duplicates};
@@ -164,7 +164,7 @@ class Writer {
     return chance(4) ? activation(sums) : sums;
   }
 
-  Wire product_epilogue() {
+  Wire matmul_epilogue() {
     const int64_t rows = one_of({2, 6}), depth = one_of({1, 5}), columns = one_of<int64_t>({1, rows, 17});
     Shape shape{rows, columns};
     Wire sums;

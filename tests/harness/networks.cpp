@@ -58,7 +58,7 @@ class TransformerWriter : public Writer {
     for (int64_t layer = 0; layer < form_.layers; ++layer) {
       const std::string name = fmt::format("blocks.{}.", layer);
       x = x + dropout(linear(name + "output", attention(name, normalised(name + "first", x)), width_));
-      x = x + dropout(perceptron(name, normalised(name + "second", x)));
+      x = x + dropout(mlp(name, normalised(name + "second", x)));
     }
     graph().add_output("logits", op("MatMul", {normalised("last", x), transposed(words, {1, 0})}).id);
   }
@@ -87,7 +87,7 @@ class TransformerWriter : public Writer {
     return op("MatMul", {x, matrix}) + weight(name + ".bias", {outputs});
   }
 
-  Symbol perceptron(const std::string& name, Symbol x) {
+  Symbol mlp(const std::string& name, Symbol x) {
     const Symbol wide = linear(name + "up", x, 2 * width_);
     const Symbol gate = form_.is_gated ? linear(name + "gate", x, 2 * width_) : wide;
     return linear(name + "down", wide * op("Sigmoid", {gate}), width_);
@@ -165,7 +165,7 @@ Batch Transformer::batch(int64_t samples, int64_t length, uint64_t seed) const {
   return {{"tokens", classes({samples, length}, vocabulary, 2 * seed + 1)}, {"labels", labels}};
 }
 
-TrainingModel Perceptron::model() const {
+TrainingModel Mlp::model() const {
   TrainingModel result;
   Writer writer(result, dropout);
   Symbol x = writer.symbol(result.graph.add_input("x", {DType::float32, Dims{open_size(0), widths[0]}}));
@@ -176,7 +176,7 @@ TrainingModel Perceptron::model() const {
   return result;
 }
 
-Batch Perceptron::batch(int64_t samples, uint64_t seed) const {
+Batch Mlp::batch(int64_t samples, uint64_t seed) const {
   return {{"x", noise({samples, widths[0]}, 100 + seed)},
           {"labels", classes({samples}, widths.back(), seed)}};
 }
@@ -206,7 +206,7 @@ std::unique_ptr<Job> job_for(const TrainingModel& model, const TrainOptions& opt
                              const TrainingState* start) {
   return std::make_unique<Job>(Runtime::create(2, {}), model.graph,
                                start != nullptr ? *start : TrainingState{model.weights},
-                               ModelOptions{.training = std::make_shared<const TrainOptions>(options)});
+                               PlanOptions{{}, std::make_shared<const TrainOptions>(options)});
 }
 
 LayoutCheck::LayoutCheck(TrainingModel model, std::vector<std::vector<Batch>> steps, TrainOptions options)

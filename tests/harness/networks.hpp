@@ -24,7 +24,7 @@ struct Transformer {
 };
 
 /// From `x`, through layers `0`, `1` and so on, to logits.
-struct Perceptron {
+struct Mlp {
   Integers widths{6, 16, 12, 8, 5};
   float dropout = 0;
 

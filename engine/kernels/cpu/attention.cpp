@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "engine/kernels/cpu/attention_heads.hpp"
-#include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/packed_matmul.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -34,8 +34,8 @@ void attend_all(const Heads& heads, Arithmetic arithmetic, const Call& call) {
   const int64_t blocks = divide_up(heads.query_count, heads.block_size()),
                 parts = std::min(divide_up(2 * parallel_width(), heads.count), blocks);
   parallel_for(heads.count * parts,
-               packed_product_ns(static_cast<double>(divide_up(heads.query_count, parts) + 4),
-                                 3 * heads.key_size, heads.key_count),
+               packed_matmul_ns(static_cast<double>(divide_up(heads.query_count, parts) + 4),
+                                3 * heads.key_size, heads.key_count),
                [&](int64_t begin, int64_t end) {
                  Reach reach(heads);
                  for (int64_t item = begin; item < end; ++item) {

@@ -3,9 +3,8 @@
 #include <algorithm>
 
 #include "engine/kernels/cpu/attention_heads.hpp"
-#include "engine/kernels/cpu/packed_product.hpp"
-#include "engine/kernels/cpu/streamed_product.hpp"
-#include "engine/passes/rewriting.hpp"
+#include "engine/kernels/cpu/packed_matmul.hpp"
+#include "engine/kernels/cpu/streamed_matmul.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow::fused_attention {
@@ -50,7 +49,7 @@ class HeadGradient {
   Matrix<float> output(Port port) const { return heads_.matrix(call_.output(port), port, head_); }
   int64_t reach_at(int64_t query) const { return reaches_[query / heads_.block_size()]; }
 
-  // Leaves the block's weights, and the gradients of its products, in the strip.
+  // Leaves the block's weights, and the gradients of its matmuls, in the strip.
   void to_queries(int64_t first, int64_t rows) const {
     const int64_t reach = reach_at(first);
     const Matrix<float> weights = weights_.from(first % strip_queries, 0),
@@ -98,7 +97,7 @@ class HeadGradient {
 void compute_all(const Heads& heads, const Call& call) {
   const Dropping dropping(heads, call);
   parallel_for(heads.count,
-               packed_product_ns(static_cast<double>(heads.query_count), 7 * heads.key_size, heads.key_count),
+               packed_matmul_ns(static_cast<double>(heads.query_count), 7 * heads.key_size, heads.key_count),
                [&](int64_t begin, int64_t end) {
                  Reach reach(heads);
                  for (int64_t head = begin; head < end; ++head)

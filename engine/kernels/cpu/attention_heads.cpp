@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "engine/graph/graph.hpp"
-#include "engine/kernels/cpu/streamed_product.hpp"
+#include "engine/kernels/cpu/streamed_matmul.hpp"
 #include "engine/kernels/vector/bfloat16_words.hpp"
 #include "engine/kernels/vector/masks.hpp"
 #include "engine/kernels/vector/rows.hpp"
@@ -142,7 +142,7 @@ const Integers& Reach::of(const Call& call, int64_t head) {
 
 Dropping::Dropping(const Heads& heads, const Call& call) : heads_(heads) {
   if (heads.dropout_ != nullptr)
-    draws_.emplace(Call(*heads.dropout_, {}, {}, call.moment()), heads.dropped_shape_, heads.ratio_);
+    draws_.emplace(Call(*heads.dropout_, {}, {}, call.run_context()), heads.dropped_shape_, heads.ratio_);
 }
 
 void Dropping::apply(Tile block, int64_t head, int64_t first, int64_t rows, int64_t reach) const {

@@ -6,7 +6,7 @@
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/vector/panels.hpp"
 #include "engine/ops/draws.hpp"
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 
 // What the kernels of FusedAttention and of its gradient share.
 namespace actorflow::fused_attention {

@@ -5,7 +5,7 @@
 #include "engine/kernels/cpu/conv_depthwise.hpp"
 #include "engine/kernels/cpu/line_ring.hpp"
 #include "engine/kernels/vector/byte_windows.hpp"
-#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/quantized_matmul.hpp"
 
 namespace actorflow {
 namespace {
@@ -34,7 +34,7 @@ void offer_bytes(Query& query) {
   const ImageConvolution conv(site);
   if (!require_depthwise(query, conv) ||
       !query.require(conv.channels >= vector_lanes(), "it has less than a vector of channels") ||
-      !query.require(!product_ports::weight_zero_points.find(site), "its weights have zero points"))
+      !query.require(!matmul_ports::weight_zero_points.find(site), "its weights have zero points"))
     return;
   Candidate candidate = query.in_float32(
       (ByteDepthwise::element_ns(conv) + Epilogue(site).element_ns()) * site.output().nominal_count(),
@@ -42,7 +42,7 @@ void offer_bytes(Query& query) {
   set_layouts(candidate, site, Layout::nhwc(site.rank(0)), {});
   candidate.inputs[0] = candidate.inputs[0].stored_as(row_storage(Arithmetic::int8, site.input(0)));
   candidate.inputs[1] = ByteDepthwise::weights_form(site.rank(0));
-  offer_product(query, candidate);
+  offer_matmul(query, candidate);
 }
 
 const KernelRegistration registration{
@@ -67,7 +67,7 @@ ByteDepthwise::ByteDepthwise(const ImageConvolution& conv, const PackedWeights& 
                              const StoredTile& result, Quantization input)
     : conv_(conv),
       epilogue_(weights.epilogue),
-      product_(weights, call, result, input),
+      matmul_(weights, call, result, input),
       stacks_(divide_up(conv.window.kernel[0], stack_height)),
       padded_width_(conv.window.pads_begin[1] + conv.width + conv.window.pads_end[1]),
       words_(stacks_ * padded_width_ * conv.channels),
@@ -108,11 +108,11 @@ void ByteDepthwise::convolve(int64_t index, void* to, const std::function<const 
                        .output = sums_.data(),
                        .out_width = conv_.out_width,
                        .dilation = window.dilations[1]},
-                      product_.panels, product_.finish.bias);
-  product_.c.data = static_cast<std::byte*>(to);
+                      matmul_.panels, matmul_.finish.bias);
+  matmul_.c.data = static_cast<std::byte*>(to);
   for (int64_t column = 0, width = max_panel_width(); column < channels; column += width) {
-    epilogue_.store(product_.c.at(0, column), {sums_.data() + column, channels}, conv_.out_width,
-                    std::min(width, channels - column), product_.finish.at(index * conv_.out_width, column));
+    epilogue_.store(matmul_.c.at(0, column), {sums_.data() + column, channels}, conv_.out_width,
+                    std::min(width, channels - column), matmul_.finish.at(index * conv_.out_width, column));
   }
 }
 

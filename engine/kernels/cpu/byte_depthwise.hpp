@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/kernels/cpu/packed_weights.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 
 namespace actorflow {
 
@@ -23,7 +23,7 @@ class ByteDepthwise {
  private:
   const ImageConvolution& conv_;
   const Epilogue& epilogue_;
-  FiringProduct product_;
+  FiringMatmul matmul_;
   int64_t stacks_, padded_width_;
   /// The stacks of padded lines, a line of the padding alone, and a line of sums.
   Scratch words_, padding_, sums_;

@@ -8,7 +8,7 @@
 #include "engine/kernels/cpu/packed_weights.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/ops/inference.hpp"
-#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/quantized_matmul.hpp"
 
 namespace actorflow {
 namespace {
@@ -92,7 +92,7 @@ class Pointwise {
   }
 
  private:
-  FiringProduct product_;
+  FiringMatmul product_;
   StoredTile residual_;
   const Epilogue& epilogue_;
 };
@@ -224,7 +224,7 @@ void offer_chain(Query& query) {
     return;
   }
   if (!query.require(
-          !product_ports::weight_zero_points.find(*std::ranges::find_if(members.sites, is_depthwise)),
+          !matmul_ports::weight_zero_points.find(*std::ranges::find_if(members.sites, is_depthwise)),
           "its depthwise weights have zero points"))
     return;
   Links links;

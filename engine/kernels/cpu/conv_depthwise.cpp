@@ -9,7 +9,7 @@ namespace {
 
 void convolve(const Sliding& sliding, const Epilogue& epilogue, const Call& call) {
   const int64_t channels = call.input(0).shape()[1], out_width = sliding.out_width();
-  const Finish finish = epilogue.finish(call, channels);
+  const RegisterEpilogue finish = epilogue.finish(call, channels);
   const double line_ns =
       sliding.line_ns() + epilogue.element_ns() * static_cast<double>(out_width * channels);
   for_each_line(sliding, call, line_ns, [&](int64_t index, const WindowLine& line, const StoredTile& to) {
@@ -60,9 +60,9 @@ bool is_unrolled(const Window& window) {
 }
 
 void convolve_depthwise_line(const Sliding& sliding, int64_t index, WindowLine line, const StoredTile& to,
-                             const float* weights, const Finish& finish, const Epilogue& epilogue) {
+                             const float* weights, const RegisterEpilogue& finish, const Epilogue& epilogue) {
   weights += sliding.lines_above(index) * line.kernel * line.channels;
-  const Finish own = finish.at(index * line.out_width, 0);
+  const RegisterEpilogue own = finish.at(index * line.out_width, 0);
   line.output = to.floats();
   if (to.dtype == DType::bfloat16 && !epilogue.has_program() && has_bfloat16_dot())
     return depthwise_line_to_bfloat16(line, weights, own);

@@ -2,7 +2,7 @@
 
 #include "engine/kernels/cpu/sliding.hpp"
 #include "engine/kernels/epilogue.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 
 // Convolutions with one filter for each channel, on channels-last images.
 namespace actorflow {
@@ -15,6 +15,6 @@ bool is_unrolled(const Window& window);
 /// Computes line `index` of the result into `to`, from the input that `line` locates. `weights` holds taps by
 /// channels.
 void convolve_depthwise_line(const Sliding& sliding, int64_t index, WindowLine line, const StoredTile& to,
-                             const float* weights, const Finish& finish, const Epilogue& epilogue);
+                             const float* weights, const RegisterEpilogue& finish, const Epilogue& epilogue);
 
 }  // namespace actorflow

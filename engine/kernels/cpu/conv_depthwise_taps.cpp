@@ -43,7 +43,7 @@ class DepthwiseTaps {
 
   void correlate(const Call& call) const {
     const float *source = call.input(0).data<float>(), *target = call.input(1).data<float>();
-    sum_in_parts(call.output().values<float>(), links_.targets(), links_per_turn, 1, work_ns_,
+    sum_in_parts(call.output().values<float>(), links_.targets(), links_per_tick, 1, work_ns_,
                  [&](const SumPart& part) {
                    std::fill_n(part.sums, call.output().count(), 0.F);
                    for_each_piece(part.first, part.end, 2 * block_, [&](int64_t first, int64_t end) {
@@ -59,7 +59,7 @@ class DepthwiseTaps {
   Fetches::Cursor fetch_block_after(const float* source, const float* target, int64_t first,
                                     int64_t end) const {
     return links_.fetch({source, channels_}, {target, channels_}, end, 2 * end - first)
-        .over(links_.count_for(end - first) / links_per_turn * divide_up(channels_, vector_lanes()));
+        .over(links_.count_for(end - first) / links_per_tick * divide_up(channels_, vector_lanes()));
   }
 
   TapLinks links_;

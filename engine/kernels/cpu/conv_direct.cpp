@@ -1,13 +1,13 @@
-// Convolution as one matrix product whose rows are the windows of a channels-last image, read in place.
+// Convolution as one matmul whose rows are the windows of a channels-last image, read in place.
 #include <algorithm>
 #include <cstring>
 
 #include "engine/kernels/cpu/group_panels.hpp"
 #include "engine/kernels/cpu/packed_weights.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/vector/bfloat16_words.hpp"
-#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/quantized_matmul.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/transpose.hpp"
 #include "engine/threads/parallel.hpp"
@@ -98,14 +98,14 @@ class DirectConvolution {
 
   void convolve(const Call& call, const float* image, Quantization quantization) const {
     const Shape& strides = conv_.window.strides;
-    FiringProduct product(*weights_, call, {call.output(), conv_.filters}, quantization);
-    product.a = {image,         strides[1] * pixel_, conv_.out_width, strides[0] * line_, conv_.out_height,
-                 lines_ * line_};
-    product.rows = conv_.out_pixels();
-    product.runs = runs_;
-    product.run_length = run_length_;
-    product.panel_offsets = panel_offsets_;
-    multiply(product, weights_->epilogue);
+    FiringMatmul matmul(*weights_, call, {call.output(), conv_.filters}, quantization);
+    matmul.a = {image,         strides[1] * pixel_, conv_.out_width, strides[0] * line_, conv_.out_height,
+                lines_ * line_};
+    matmul.rows = conv_.out_pixels();
+    matmul.runs = runs_;
+    matmul.run_length = run_length_;
+    matmul.panel_offsets = panel_offsets_;
+    multiply(matmul, weights_->epilogue);
   }
 
   ImageConvolution conv_;
@@ -130,7 +130,7 @@ void offer_for_input(Query& query, const ImageConvolution& conv, Arithmetic arit
   const GroupPanels panels(conv, arithmetic);
   const int64_t depth = conv.taps() * panels.channels;
   const double time =
-      packed_product_ns(static_cast<double>(conv.out_pixels()), depth, conv.filters, arithmetic) +
+      packed_matmul_ns(static_cast<double>(conv.out_pixels()), depth, conv.filters, arithmetic) +
       traffic_ns(static_cast<double>(size_of(row_dtype(arithmetic))) * copies *
                  site.input(0).nominal_count()) +
       Epilogue(site).element_ns() * site.output().nominal_count();
@@ -144,16 +144,15 @@ void offer_for_input(Query& query, const ImageConvolution& conv, Arithmetic arit
   set_layouts(candidate, site, Layout::nhwc(site.rank(0)), {});
   candidate.inputs[0] = input;
   if (!repack) candidate.inputs[1] = packed;
-  offer_product(query, candidate);
+  offer_matmul(query, candidate);
 }
 
 void offer_direct(Query& query) {
   if (!require_image_convolution(query) || !require_quantized_input(query)) return;
   const Site& site = query.site;
   const ImageConvolution conv(site);
-  if (!query.require(
-          is_quantized_product(site.node()) || !GroupPanels(conv, Arithmetic::float32).spans_groups,
-          "its groups are not whole vectors wide"))
+  if (!query.require(is_quantized_matmul(site.node()) || !GroupPanels(conv, Arithmetic::float32).spans_groups,
+                     "its groups are not whole vectors wide"))
     return;
   for (Arithmetic arithmetic : arithmetics_for(query)) {
     if (arithmetic != Arithmetic::int8 && GroupPanels(conv, arithmetic).spans_groups)

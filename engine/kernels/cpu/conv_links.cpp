@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "engine/kernels/epilogue.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 #include "engine/ops/gradient_window.hpp"
 #include "engine/ops/taps.hpp"
 

@@ -1,8 +1,8 @@
 // Convolution on oneDNN: any in float32, transposed ones too, and those of images in int8 and bfloat16.
 #include <algorithm>
 
-#include "engine/kernels/cpu/onednn_product.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/cpu/onednn_matmul.hpp"
+#include "engine/kernels/matmul_node.hpp"
 
 namespace actorflow {
 namespace {
@@ -134,20 +134,20 @@ void offer_narrow(Query& query) {
   if (!arithmetic || !query.require(arithmetic != Arithmetic::int8 || has_exact_sums(site.input(1).value),
                                     "oneDNN might round its sums"))
     return;
-  const onednn::NarrowProduct narrow{.arithmetic = *arithmetic,
-                                     .rows = conv.out_pixels(),
-                                     .depth = channels,
-                                     .columns = conv.filters,
-                                     .taps = conv.taps(),
-                                     .groups = conv.groups,
-                                     .weights_order = filter_order(site),
-                                     .weights = stored_weights(site, *arithmetic),
-                                     .describe = describe,
-                                     .takes_zero_point = arithmetic == Arithmetic::int8};
+  const onednn::NarrowMatmul narrow{.arithmetic = *arithmetic,
+                                    .rows = conv.out_pixels(),
+                                    .depth = channels,
+                                    .columns = conv.filters,
+                                    .taps = conv.taps(),
+                                    .groups = conv.groups,
+                                    .weights_order = filter_order(site),
+                                    .weights = stored_weights(site, *arithmetic),
+                                    .describe = describe,
+                                    .takes_zero_point = arithmetic == Arithmetic::int8};
   auto candidate = onednn::narrow_candidate(query, narrow);
   if (!candidate) return;
   set_layouts(*candidate, site, Layout::nhwc(site.rank(0)), Layout(candidate->inputs[1].layout));
-  offer_product(query, *candidate);
+  offer_matmul(query, *candidate);
 }
 
 const KernelRegistration registration{

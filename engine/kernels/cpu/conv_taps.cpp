@@ -1,12 +1,12 @@
-// Convolution with weights that change, forwards or in reverse, as one matrix product for each tap. It never
+// Convolution with weights that change, forwards or in reverse, as one matmul for each tap. It never
 // multiplies padding, and never reads a tap that meets nothing else, as most do on images of a pixel or two.
 #include <algorithm>
 
 #include "engine/kernels/cpu/conv_links.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/ops/gemm.hpp"
 #include "engine/ops/long_sums.hpp"
-#include "engine/ops/matrix_product.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -113,28 +113,28 @@ class TapConvolution {
     const int64_t group = group_of(item.panel), column = group * columns_ + column_of(item.panel),
                   stride = conv_.target()[1];
     const Scratch panel(slices_.width() * width_);
-    LinkProduct product{.panel = panel.data(),
-                        .width = width_,
-                        .columns = columns_of(item.panel),
-                        .target = call.output().data<float>() + column,
-                        .adds = bias != nullptr || !links_.first_tap_reaches_all()};
-    if (product.adds) {
-      fill_rows({product.target + item.first * stride, stride}, item.end - item.first, product.columns,
+    LinkMatmul matmul{.panel = panel.data(),
+                      .width = width_,
+                      .columns = columns_of(item.panel),
+                      .target = call.output().data<float>() + column,
+                      .adds = bias != nullptr || !links_.first_tap_reaches_all()};
+    if (matmul.adds) {
+      fill_rows({matmul.target + item.first * stride, stride}, item.end - item.first, matmul.columns,
                 bias == nullptr ? nullptr : bias + column);
     }
     Fetches::Cursor upcoming = fetches_weights_ ? Fetches::Cursor() : fetch_pixels(call, item);
     for (int64_t step = 0; int64_t tap : links_.live_taps()) {
-      product.links = links_.within(tap, item.first, item.end);
-      const int64_t passes = divide_up(std::ssize(product.links), rows_per_pass);
+      matmul.links = links_.within(tap, item.first, item.end);
+      const int64_t passes = divide_up(std::ssize(matmul.links), rows_per_pass);
       for (int64_t slice = 0; slice < slices_.count(); ++slice) {
         const Matrix<const float> weights = weights_of(call, item.panel, tap, slice);
-        product.source = call.input(0).data<float>() + group * depth_ + slices_.first(slice);
-        product.depth = slices_.length(slice);
+        matmul.source = call.input(0).data<float>() + group * depth_ + slices_.first(slice);
+        matmul.depth = slices_.length(slice);
         pack_panel(panel.data(), width_, weights.data, weights.row_stride, weights.column_stride,
-                   product.depth, product.columns);
-        if (fetches_weights_) upcoming = fetch_weights(call, item.panel, ++step).over(passes * product.depth);
-        multiply_links(product, upcoming);
-        product.adds = true;
+                   matmul.depth, matmul.columns);
+        if (fetches_weights_) upcoming = fetch_weights(call, item.panel, ++step).over(passes * matmul.depth);
+        multiply_links(matmul, upcoming);
+        matmul.adds = true;
       }
     }
   }

@@ -55,17 +55,20 @@ class WeightsGradient {
       if (!links_.is_live(tap)) fill_rows(sums_of(tap), block.rows, filters_, nullptr);
     }
     for_each_piece(begin, stop, chunk_pixels, [&](int64_t first, int64_t end) {
-      const int64_t turns = links_.count_for(end - first) * divide_up(block.rows, rows_per_pass) * panels_;
+      const int64_t ticks = links_.count_for(end - first) * divide_up(block.rows, rows_per_pass) * panels_;
       Fetches::Cursor upcoming =
           links_.fetch({block.source, block.rows}, {block.target, filters_}, end, 2 * end - first)
-              .over(turns);
+              .over(ticks);
       for (int64_t tap : links_.live_taps()) {
         LinkCorrelation rows = block;
         rows.links = links_.within(tap, first, end);
         rows.sums = sums_of(tap);
         rows.adds = first > begin;
-        rows.links.size() < few_links&& panels_ > 1 ? correlate_bands(rows, upcoming)
-                                                    : correlate_panels(rows, upcoming);
+        if (rows.links.size() < few_links && panels_ > 1) {
+          correlate_bands(rows, upcoming);
+        } else {
+          correlate_panels(rows, upcoming);
+        }
       }
     });
   }

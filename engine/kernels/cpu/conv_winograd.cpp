@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/packed_matmul.hpp"
 #include "engine/kernels/cpu/winograd_repair.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/storage.hpp"
@@ -65,8 +65,8 @@ class WinogradConvolution {
     const int64_t blocks =
         std::min(tiles, round_up(divide_up(tiles, block_tiles), divide_up(threads, groups)));
     const double block_ns =
-        packed_product_ns(static_cast<double>(tiles) / static_cast<double>(blocks * groups),
-                          conv_.channels * elements_, conv_.filters);
+        packed_matmul_ns(static_cast<double>(tiles) / static_cast<double>(blocks * groups),
+                         conv_.channels * elements_, conv_.filters);
     parallel_for(blocks * groups, block_ns, [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
         const int64_t block = item / groups, group = item % groups;

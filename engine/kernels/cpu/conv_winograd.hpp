@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/kernels/epilogue.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 
 // Winograd's F(m x m, 3 x 3) on channels-last images. The weights lie as vectors of filters, channels, taps
 // and lanes.

@@ -42,9 +42,11 @@ void pack_vector(float* to, const Tensor& weights, int64_t first, bool is_revers
   if (count < lanes) std::fill_n(to, (is_reversed ? filters : channels) * taps * lanes, 0.F);
   for (int64_t tap = 0; tap < taps; ++tap) {
     const float* from = weights.data<float>() + tap * channels * filters;
-    is_reversed ? transpose(to + (taps - 1 - tap) * lanes, taps * lanes, from + first * filters, filters,
-                            count, filters)
-                : pack_panel(to + tap * lanes, taps * lanes, from + first, filters, 1, channels, count);
+    if (is_reversed) {
+      transpose(to + (taps - 1 - tap) * lanes, taps * lanes, from + first * filters, filters, count, filters);
+    } else {
+      pack_panel(to + tap * lanes, taps * lanes, from + first, filters, 1, channels, count);
+    }
   }
 }
 

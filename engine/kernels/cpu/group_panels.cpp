@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "engine/kernels/vector/panels.hpp"
-#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/quantized_matmul.hpp"
 
 namespace actorflow {
 
@@ -29,7 +29,7 @@ GroupPanels::GroupPanels(const ImageConvolution& conv, Arithmetic arithmetic)
 
 Tensor GroupPanels::spread(const Site& site) const {
   const Tensor& given = site.value(1);
-  const auto zero_points = product_ports::weight_zero_points.find(site);
+  const auto zero_points = matmul_ports::weight_zero_points.find(site);
   const auto [filters, group_channels, taps] = split_at(given.shape(), 1);
   const int64_t group_filters = filters / site.attributes().integer("group");
   Shape shape = given.shape();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 #include "engine/kernels/vector/arithmetic.hpp"
 
 namespace actorflow {

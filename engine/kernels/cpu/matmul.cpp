@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "engine/kernels/cpu/packed_weights.hpp"
-#include "engine/kernels/cpu/streamed_product.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/cpu/streamed_matmul.hpp"
+#include "engine/kernels/matmul_node.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/tensor/strided.hpp"
@@ -13,7 +13,7 @@ namespace {
 
 void multiply_packed(const PackedWeights& weights, const MatrixSizes& sizes, const Call& call) {
   const Quantization quantization = weights.input_quantization(call);
-  FiringProduct product(weights, call, {call.output(), sizes.columns}, quantization);
+  FiringMatmul product(weights, call, {call.output(), sizes.columns}, quantization);
   product.rows = sizes.rows;
   product.run_length = divide_up(sizes.depth, word_depth(weights.arithmetic));
   product.a = {reinterpret_cast<const float*>(call.input(0).bytes()),
@@ -39,23 +39,23 @@ Launch bind_packed(const Site& site, const std::shared_ptr<const PackedWeights>&
 }
 
 void offer_packed(Query& query) {
-  if (!require_plain_product(query) || !require_quantized_input(query)) return;
+  if (!require_plain_matmul(query) || !require_quantized_input(query)) return;
   const Site& site = query.site;
   const auto [rows, depth, columns, is_transposed] = matrix_sizes(site);
   const double activation_ns = Epilogue(site).element_ns() * site.output().nominal_count();
   const int64_t width = panel_width(columns);
   for (const Arithmetic arithmetic : arithmetics_for(query)) {
     Candidate candidate = query.in_float32(
-        packed_product_ns(static_cast<double>(rows), depth, columns, arithmetic) + activation_ns,
+        packed_matmul_ns(static_cast<double>(rows), depth, columns, arithmetic) + activation_ns,
         prepares_weights(arithmetic, columns, width, bind_packed));
     candidate.inputs[0] = row_storage(arithmetic, site.input(0));
     candidate.inputs[1] =
         panel_form(arithmetic, is_transposed ? std::vector{0, 1} : std::vector{1, 0}, width);
-    offer_product(query, candidate);
+    offer_matmul(query, candidate);
   }
 }
 
-// Input 0 or 1, as a stack of the matrices that the product sees.
+// Input 0 or 1, as a stack of the matrices that the matmul sees.
 struct Stack {
   Stack(const Site& site, size_t port) : batch(site.input(port).nominal_shape()), port(port) {
     rows = batch.end()[-2];
@@ -95,14 +95,14 @@ Bind prepare_streamed(Arithmetic arithmetic, const Site& nominal) {
       return {};
     const StridedLoop<2> pairs(batch, {broadcast_strides(a.batch, batch), broadcast_strides(b.batch, batch)});
     return [=](const Call& call) {
-      const Finish finish = epilogue->finish(call, b.columns);
-      parallel_for(pairs.count(), packed_product_ns(static_cast<double>(a.rows), a.columns, b.columns),
+      const RegisterEpilogue finish = epilogue->finish(call, b.columns);
+      parallel_for(pairs.count(), packed_matmul_ns(static_cast<double>(a.rows), a.columns, b.columns),
                    [&](int64_t begin, int64_t end) {
                      for (int64_t item = begin; item < end; ++item) {
                        pairs.run(item, item + 1, [&](auto at, int64_t) {
                          const Matrix<float> result{call.output().data<float>() + item * a.rows * b.columns,
                                                     b.columns};
-                         const MatrixProduct<float> product{
+                         const Gemm<float> product{
                              a.rows, b.columns, a.columns, a.matrix(call, at[0]), b.matrix(call, at[1]),
                              result};
                          if (arithmetic == Arithmetic::bfloat16)
@@ -133,12 +133,12 @@ void offer_streamed(Query& query) {
   const double sums = site.output().nominal_count(),
                rows = sums / static_cast<double>(std::max<int64_t>(b.columns, 1));
   const auto offer = [&](Arithmetic arithmetic, double copied) {
-    query.offer(query.in_float32(packed_product_ns(rows, b.rows, b.columns, arithmetic) +
+    query.offer(query.in_float32(packed_matmul_ns(rows, b.rows, b.columns, arithmetic) +
                                      epilogue.element_ns() * sums + traffic_ns(4 * copied),
                                  std::bind_front(prepare_streamed, arithmetic)));
   };
   offer(Arithmetic::float32, site.input(1).nominal_count());
-  // Rounding reads all of both factors before the product does.
+  // Rounding reads all of both factors before the matmul does.
   if (may_round_factors(query))
     offer(Arithmetic::bfloat16, 2 * (site.input(0).nominal_count() + site.input(1).nominal_count()));
 }

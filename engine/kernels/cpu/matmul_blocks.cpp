@@ -3,7 +3,7 @@
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/kernels/vector/block_panels.hpp"
-#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/quantized_matmul.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -16,8 +16,8 @@ class BlockMatMul {
  public:
   explicit BlockMatMul(const Site& site)
       : epilogue(site),
-        scales_port(product_ports::weight_scales.find(site).value()),
-        zero_points_port(product_ports::weight_zero_points.find(site)),
+        scales_port(matmul_ports::weight_scales.find(site).value()),
+        zero_points_port(matmul_ports::weight_zero_points.find(site)),
         format{site.attributes().integer("bits"), site.attributes().integer("block_size"),
                site.dims(scales_port)[1].size(), site.attributes().flag("quantizes_input")},
         columns(site.dims(1)[0].size()),
@@ -63,7 +63,7 @@ class BlockMatMul {
   void multiply(const Call& call, const float* a, int64_t row, int64_t rows, int64_t column) const {
     const Scratch scratch(rows * width);
     const Tile sums{scratch.data(), width};
-    const StoredFinish finish = epilogue.stored_finish(call, columns).at(row, column);
+    const StoredEpilogue finish = epilogue.stored_epilogue(call, columns).at(row, column);
     const int64_t count = std::min(width, columns - column), first_block = column * format.blocks;
     const StoredTile result = StoredTile(call.output(), columns).at(row, column);
     finish.fetch(result, rows, count);

@@ -1,6 +1,6 @@
 // MatMul and Gemm on oneDNN, in int8 and bfloat16.
-#include "engine/kernels/cpu/onednn_product.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/cpu/onednn_matmul.hpp"
+#include "engine/kernels/matmul_node.hpp"
 
 namespace actorflow {
 namespace {
@@ -28,11 +28,11 @@ dnnl::primitive_desc describe(const Site& site, Arithmetic arithmetic, bool has_
 }
 
 void offer_narrow(Query& query) {
-  if (!require_plain_product(query)) return;
+  if (!require_plain_matmul(query)) return;
   const MatrixSizes sizes = matrix_sizes(query.site);
   const auto arithmetic = onednn::require_narrow_arithmetic(query, sizes.depth);
   if (!arithmetic) return;
-  const onednn::NarrowProduct narrow{
+  const onednn::NarrowMatmul narrow{
       .arithmetic = *arithmetic,
       .rows = sizes.rows,
       .depth = sizes.depth,
@@ -40,7 +40,7 @@ void offer_narrow(Query& query) {
       .weights_order = sizes.is_transposed ? std::vector{0, 1} : std::vector{1, 0},
       .weights = stored_weights(sizes, *arithmetic),
       .describe = describe};
-  if (const auto candidate = onednn::narrow_candidate(query, narrow)) offer_product(query, *candidate);
+  if (const auto candidate = onednn::narrow_candidate(query, narrow)) offer_matmul(query, *candidate);
 }
 
 const KernelRegistration registration{{.name = "matmul.onednn",

@@ -26,7 +26,11 @@ void for_each_row(const Call& call, int64_t length, double element_ns, const Row
 Launch bind_softmax(const Site& site) {
   return [length = softmax_split(site).size, takes_log = site.node().op == "LogSoftmax"](const Call& call) {
     for_each_row(call, length, softmax_ns, [&](float* to, const float* from) {
-      takes_log ? log_softmax_row(to, from, length) : softmax_row(to, from, length);
+      if (takes_log) {
+        log_softmax_row(to, from, length);
+      } else {
+        softmax_row(to, from, length);
+      }
     });
   };
 }

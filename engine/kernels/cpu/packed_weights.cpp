@@ -5,13 +5,13 @@
 
 #include "engine/kernels/precision.hpp"
 #include "engine/kernels/storage.hpp"
-#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/quantized_matmul.hpp"
 
 namespace actorflow {
 
 bool require_quantized_input(Query& query) {
   const Facts& input = query.site.input(0);
-  return query.require(!is_quantized_product(query.site.node()) || input.dtype == DType::uint8 ||
+  return query.require(!is_quantized_matmul(query.site.node()) || input.dtype == DType::uint8 ||
                            (input.rounded_to && input.rounded_to->quantization),
                        "its input is not quantised");
 }
@@ -45,10 +45,10 @@ Form row_storage(Arithmetic arithmetic, const Facts& rows) {
 PackedWeights::PackedWeights(const Site& site, Arithmetic arithmetic, int64_t columns, int64_t width)
     : arithmetic(arithmetic), columns(columns), width(width), epilogue(site) {
   if (arithmetic != Arithmetic::int8) return;
-  scales_port_ = product_ports::weight_scales.find(site);
-  zero_points_port_ = product_ports::weight_zero_points.find(site);
-  input_scale_port_ = product_ports::input_scale.find(site);
-  input_zero_point_port_ = product_ports::input_zero_point.find(site);
+  scales_port_ = matmul_ports::weight_scales.find(site);
+  zero_points_port_ = matmul_ports::weight_zero_points.find(site);
+  input_scale_port_ = matmul_ports::input_scale.find(site);
+  input_zero_point_port_ = matmul_ports::input_zero_point.find(site);
 }
 
 void PackedWeights::renumber_ports(const std::function<size_t(size_t)>& outer) {
@@ -86,16 +86,16 @@ Quantization PackedWeights::input_quantization(const Call& call) const {
           input_zero_point_port_ ? *call.input(*input_zero_point_port_).data<uint8_t>() : 0};
 }
 
-FiringProduct::FiringProduct(const PackedWeights& weights, const Call& call, const StoredTile& result,
-                             Quantization input)
-    : PackedProduct{.arithmetic = weights.arithmetic,
-                    .panels = reinterpret_cast<const float*>(
-                        (weights.own_panels_ ? weights.own_panels_ : call.input(weights.port)).bytes()),
-                    .width = weights.width,
-                    .columns = weights.columns,
-                    .c = result,
-                    .finish = weights.epilogue.stored_finish(call, weights.columns),
-                    .zero_points = weights.zero_points_.empty() ? nullptr : weights.zero_points_.data()},
+FiringMatmul::FiringMatmul(const PackedWeights& weights, const Call& call, const StoredTile& result,
+                           Quantization input)
+    : PackedMatmul{.arithmetic = weights.arithmetic,
+                   .panels = reinterpret_cast<const float*>(
+                       (weights.own_panels_ ? weights.own_panels_ : call.input(weights.port)).bytes()),
+                   .width = weights.width,
+                   .columns = weights.columns,
+                   .c = result,
+                   .finish = weights.epilogue.stored_epilogue(call, weights.columns),
+                   .zero_points = weights.zero_points_.empty() ? nullptr : weights.zero_points_.data()},
       scaling_(weights.scales_port_ ? 3 * columns : 0) {
   if (!weights.scales_port_) return;
   // An activation takes the sums as real numbers.
@@ -115,7 +115,7 @@ Prepare prepares_weights(Arithmetic arithmetic, int64_t columns, int64_t width,
   };
 }
 
-void offer_product(Query& query, const Candidate& candidate) {
+void offer_matmul(Query& query, const Candidate& candidate) {
   const auto residual = Epilogue(query.site).residual_port;
   offer_in_each_storage(query, candidate, residual ? std::vector{*residual} : std::vector<size_t>{});
 }

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/packed_matmul.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/kernels/scratch.hpp"
 
 // What matmul, convolution and chains of convolutions share when their weights are packed in panels.
 namespace actorflow {
 
-/// Requires of a product with int8 weights that input 0 can be stored as bytes.
+/// Requires of a matmul with int8 weights that input 0 can be stored as bytes.
 bool require_quantized_input(Query& query);
 
 /// The arithmetics in which a node can multiply input 0 by its weights, which are at `weights_port`.
@@ -39,18 +39,18 @@ class PackedWeights {
   Epilogue epilogue;
 
  private:
-  friend class FiringProduct;
+  friend class FiringMatmul;
 
   std::optional<size_t> scales_port_, zero_points_port_, input_scale_port_, input_zero_point_port_;
   Tensor own_panels_;
   std::vector<int32_t> zero_points_, column_sums_;
 };
 
-/// One firing's product, which still needs the rows of A. It points into itself, and so stays where it is
+/// One firing's matmul, which still needs the rows of A. It points into itself, and so stays where it is
 /// made.
-class FiringProduct : public PackedProduct {
+class FiringMatmul : public PackedMatmul {
  public:
-  FiringProduct(const PackedWeights& weights, const Call& call, const StoredTile& result, Quantization input);
+  FiringMatmul(const PackedWeights& weights, const Call& call, const StoredTile& result, Quantization input);
 
  private:
   Scratch scaling_;
@@ -61,7 +61,7 @@ Prepare prepares_weights(Arithmetic arithmetic, int64_t columns, int64_t width,
                          std::function<Launch(const Site&, const std::shared_ptr<const PackedWeights>&)> bind,
                          std::function<Tensor(const Site&)> repack = {});
 
-/// Offers a product with its result and its residual in each storage.
-void offer_product(Query& query, const Candidate& candidate);
+/// Offers a matmul with its result and its residual in each storage.
+void offer_matmul(Query& query, const Candidate& candidate);
 
 }  // namespace actorflow

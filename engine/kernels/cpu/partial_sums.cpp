@@ -20,8 +20,13 @@ constexpr double max_overhead = 0.04, least_part_ns = 20'000;
 
 void fill_rows(Tile sums, int64_t rows, int64_t columns, const float* first) {
   if (first == nullptr && sums.stride == columns) return void(std::fill_n(sums.data, rows * columns, 0.F));
-  for (int64_t row = 0; row < rows; ++row, sums.data += sums.stride)
-    first == nullptr ? std::fill_n(sums.data, columns, 0.F) : std::copy_n(first, columns, sums.data);
+  for (int64_t row = 0; row < rows; ++row, sums.data += sums.stride) {
+    if (first == nullptr) {
+      std::fill_n(sums.data, columns, 0.F);
+    } else {
+      std::copy_n(first, columns, sums.data);
+    }
+  }
 }
 
 void sum_in_parts(std::span<float> result, int64_t terms, int64_t chunk, int64_t blocks, double work_ns,

@@ -24,7 +24,11 @@ void spread_image(const Call& call, const Sliding& sliding, int64_t image, const
     float *to = gradients + (line.input - images),
           *end = std::max(cleared, to + line.lines * line.width * line.channels);
     std::fill(std::exchange(cleared, end), end, 0.F);
-    scales.empty() ? spread_to_maxima(to, line) : spread_evenly(to, line, scales.data() + y * line.out_width);
+    if (scales.empty()) {
+      spread_to_maxima(to, line);
+    } else {
+      spread_evenly(to, line, scales.data() + y * line.out_width);
+    }
   }
   std::fill(cleared, gradients + (image + 1) * size, 0.F);
 }

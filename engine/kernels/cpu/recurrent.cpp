@@ -1,5 +1,5 @@
 // RNN, GRU and LSTM, with weights that are packed once.
-#include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/packed_matmul.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/ops/recurrence.hpp"
@@ -23,23 +23,23 @@ class GatePanels {
                  columns(panel));
   }
 
-  void multiply(const GateProduct<float>& product) const {
+  void multiply(const GateMatmul<float>& matmul) const {
     constexpr int64_t block = 16 * rows_per_pass;
-    const int64_t first = (product.direction * gates_ + product.first_gate) * per_gate_,
-                  count = product.gates * per_gate_;
-    const auto rows = static_cast<double>(std::clamp<int64_t>(product.rows, 2, block));
+    const int64_t first = (matmul.direction * gates_ + matmul.first_gate) * per_gate_,
+                  count = matmul.gates * per_gate_;
+    const auto rows = static_cast<double>(std::clamp<int64_t>(matmul.rows, 2, block));
     const double item_ns = arithmetic_ns(2 * rows * static_cast<double>(depth_ * width_), 0.9);
-    parallel_for(divide_up(product.rows, block) * count, item_ns, [&](int64_t begin, int64_t end) {
+    parallel_for(divide_up(matmul.rows, block) * count, item_ns, [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
         const int64_t row = item / count * block, panel = item % count;
-        multiply_panel({.a = {product.factors.data, depth_},
+        multiply_panel({.a = {matmul.factors.data, depth_},
                         .first_row = row,
-                        .rows = std::min(block, product.rows - row),
+                        .rows = std::min(block, matmul.rows - row),
                         .run_length = depth_,
                         .b = at(first + panel),
                         .b_stride = width_,
                         .columns = columns(panel),
-                        .c = {&product.sums(row, first_column(panel)), product.sums.row_stride},
+                        .c = {&matmul.sums(row, first_column(panel)), matmul.sums.row_stride},
                         .continues = true});
       }
     });
@@ -62,8 +62,8 @@ class PackedMeans final : public Means {
       : weights_(site.value(weights), site.dims(recurrence)[2].size()),
         recurrence_(site.value(recurrence), site.dims(recurrence)[2].size()) {}
 
-  void multiply(const GateProduct<float>& product) const override {
-    (product.port == weights ? weights_ : recurrence_).multiply(product);
+  void multiply(const GateMatmul<float>& matmul) const override {
+    (matmul.port == weights ? weights_ : recurrence_).multiply(matmul);
   }
 
   bool activate(std::string_view function, float* values, int64_t count) const override {

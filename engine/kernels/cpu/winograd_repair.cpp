@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "engine/kernels/cpu/packed_product.hpp"
+#include "engine/kernels/cpu/packed_matmul.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
 #include "engine/kernels/cpu/winograd_guard.hpp"
 #include "engine/threads/parallel.hpp"
@@ -63,7 +63,7 @@ class Repair {
   void convolve(std::span<const Output> outputs, int64_t channels) const {
     const int64_t count = std::ssize(outputs);
     parallel_for(divide_up(count, block_outputs),
-                 packed_product_ns(block_outputs, channels * taps, conv_.filters),
+                 packed_matmul_ns(block_outputs, channels * taps, conv_.filters),
                  [&](int64_t begin, int64_t end) {
                    for_each_piece(begin * block_outputs, std::min(end * block_outputs, count), block_outputs,
                                   [&](int64_t first, int64_t last) {
@@ -76,7 +76,7 @@ class Repair {
     const int64_t rows = std::ssize(outputs), depth = channels * taps, filters = conv_.filters,
                   lanes = vector_lanes();
     const Scratch windows(rows * depth), residuals(rows * filters), sums(rows * filters);
-    Finish finish = epilogue_.finish(call_, filters);
+    RegisterEpilogue finish = epilogue_.finish(call_, filters);
     for (int64_t row = 0; row < rows; ++row) {
       gather_window(windows.data() + row * depth, outputs[row], channels);
       if (finish.residual != nullptr)

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "engine/kernels/epilogue.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 
 namespace actorflow {
 

@@ -3,7 +3,7 @@
 #include "engine/kernels/epilogue.hpp"
 
 // The cube's one operation: rows of 16-wide blocks, times a column of 16x16 blocks. Convolutions and matrix
-// products both come to this.
+// matmuls both come to this.
 namespace actorflow::cube {
 
 inline constexpr int64_t block = 16;
@@ -11,7 +11,7 @@ inline constexpr int64_t block = 16;
 inline constexpr int64_t strip_rows = 64 * rows_per_pass;
 
 /// The sums for up to one block of columns, in a result whose rows are one block wide.
-struct BlockProduct {
+struct BlockMatmul {
   Rows a;
   int64_t first_row = 0, rows;
   /// Where each block of a row starts, and how many of its elements count.
@@ -26,12 +26,12 @@ struct BlockProduct {
 };
 
 /// Writes a part of the call's result, through its epilogue.
-void multiply_blocks(const BlockProduct& product, const Epilogue& epilogue, const Call& call);
+void multiply_blocks(const BlockMatmul& matmul, const Epilogue& epilogue, const Call& call);
 
-/// Makes `product.b` of blocks that are stored as columns by depth, `stride` apart.
-void load_transposed(float* to, const BlockProduct& product, const float* from, int64_t stride);
+/// Makes `matmul.b` of blocks that are stored as columns by depth, `stride` apart.
+void load_transposed(float* to, const BlockMatmul& matmul, const float* from, int64_t stride);
 
 /// The estimated time for a product of these sizes, padding included.
-double block_product_ns(double rows, int64_t depth, int64_t columns);
+double block_matmul_ns(double rows, int64_t depth, int64_t columns);
 
 }  // namespace actorflow::cube

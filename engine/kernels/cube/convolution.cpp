@@ -3,7 +3,7 @@
 
 #include "engine/kernels/cpu/conv_depthwise.hpp"
 #include "engine/kernels/cube/blocks.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/threads/parallel.hpp"
@@ -14,7 +14,7 @@ namespace {
 // In FRACTAL_Z, the distance from one tap of a filter to its next.
 int64_t tap_stride(const ImageConvolution& conv) { return round_up(conv.filters, block) * block; }
 
-// The rows of the product are windows of a staged image. That has its pads written out, and each group's
+// The rows of the matmul are windows of a staged image. That has its pads written out, and each group's
 // channels starting a block of their own, as they do in the weights.
 class BlockConvolution {
  public:
@@ -77,7 +77,7 @@ class BlockConvolution {
   void convolve(const Call& call, const float* images) const {
     const int64_t pixels = conv_.out_height * conv_.out_width, strips = divide_up(pixels, strip_rows),
                   bands = std::ssize(bands_), depth = std::ssize(blocks_) * block;
-    const double item_ns = block_product_ns(static_cast<double>(std::min(pixels, strip_rows)), depth, block);
+    const double item_ns = block_matmul_ns(static_cast<double>(std::min(pixels, strip_rows)), depth, block);
     parallel_for(conv_.batch * strips * bands, item_ns, [&](int64_t begin, int64_t end) {
       const Scratch weights(depth * block);
       for (int64_t item = begin; item < end; ++item) {
@@ -93,18 +93,18 @@ class BlockConvolution {
     const Shape& strides = conv_.window.strides;
     const int64_t pixels = conv_.out_height * conv_.out_width,
                   out_plane = image * divide_up(conv_.filters, block) + band.first / block;
-    const BlockProduct product{.a = {images + (image * conv_.groups + band.group) * group_planes_ * plane_,
-                                     strides[1] * block, conv_.out_width, strides[0] * line_},
-                               .first_row = pixel,
-                               .rows = std::min(strip_rows, pixels - pixel),
-                               .blocks = blocks_,
-                               .block_depth = std::min(block, group_channels_),
-                               .b = weights,
-                               .first_column = band.first,
-                               .columns = band.count,
-                               .offset = (out_plane * pixels + pixel) * block + band.first % block};
-    load_transposed(weights, product, call.input(1).data<float>() + band.first * block, tap_stride(conv_));
-    multiply_blocks(product, *epilogue_, call);
+    const BlockMatmul matmul{.a = {images + (image * conv_.groups + band.group) * group_planes_ * plane_,
+                                   strides[1] * block, conv_.out_width, strides[0] * line_},
+                             .first_row = pixel,
+                             .rows = std::min(strip_rows, pixels - pixel),
+                             .blocks = blocks_,
+                             .block_depth = std::min(block, group_channels_),
+                             .b = weights,
+                             .first_column = band.first,
+                             .columns = band.count,
+                             .offset = (out_plane * pixels + pixel) * block + band.first % block};
+    load_transposed(weights, matmul, call.input(1).data<float>() + band.first * block, tap_stride(conv_));
+    multiply_blocks(matmul, *epilogue_, call);
   }
 
   ImageConvolution conv_;
@@ -138,7 +138,7 @@ class DepthwiseConvolution {
     const float* weights = call.input(1).data<float>() + first * block;
     for (int64_t at = 0; at < conv_.taps() * block; ++at)
       taps.data()[at] = weights[at / block * tap_stride(conv_) + at % block * block];
-    Finish finish = epilogue_->finish(call, block);
+    RegisterEpilogue finish = epilogue_->finish(call, block);
     std::array<float, block> bias{};
     if (finish.bias != nullptr)
       std::copy_n(finish.bias + first, std::min(block, conv_.filters - first), bias.data());
@@ -181,8 +181,8 @@ void offer_blocks(Query& query) {
   const ImageConvolution conv(query.site);
   const int64_t depth = conv.taps() * conv.channels / conv.groups;
   offer_convolution<BlockConvolution>(
-      query, block_product_ns(static_cast<double>(conv.out_pixels()), depth,
-                              conv.groups * round_up(conv.filters / conv.groups, block)));
+      query, block_matmul_ns(static_cast<double>(conv.out_pixels()), depth,
+                             conv.groups * round_up(conv.filters / conv.groups, block)));
 }
 
 void offer_depthwise(Query& query) {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "engine/kernels/cube/blocks.hpp"
-#include "engine/kernels/product_node.hpp"
+#include "engine/kernels/matmul_node.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/strided.hpp"
@@ -24,9 +24,9 @@ struct Stack {
   int64_t rows, block_stride, matrix_stride;
 };
 
-class FractalProduct {
+class FractalMatmul {
  public:
-  FractalProduct(const Site& site, std::shared_ptr<const Epilogue> epilogue)
+  FractalMatmul(const Site& site, std::shared_ptr<const Epilogue> epilogue)
       : epilogue_(std::move(epilogue)),
         sizes_(matrix_sizes(site)),
         a_(site.input(0).nominal_shape()),
@@ -47,7 +47,7 @@ class FractalProduct {
 
   void operator()(const Call& call) const {
     const int64_t across = divide_up(sizes_.columns, block);
-    const double item_ns = block_product_ns(static_cast<double>(strips_[0].rows), sizes_.depth, block);
+    const double item_ns = block_matmul_ns(static_cast<double>(strips_[0].rows), sizes_.depth, block);
     parallel_for(std::ssize(strips_) * across, item_ns, [&](int64_t begin, int64_t end) {
       const Scratch turned(sizes_.is_transposed ? round_up(sizes_.depth, block) * block : 0);
       for (int64_t item = begin; item < end; ++item)
@@ -74,13 +74,13 @@ class FractalProduct {
 
   void multiply(const Call& call, const Strip& strip, int64_t column_block, float* turned) const {
     const float* b = call.input(1).data<float>() + strip.b;
-    const BlockProduct product{.a = {call.input(0).data<float>() + strip.a, block},
-                               .rows = strip.rows,
-                               .blocks = blocks_,
-                               .b = sizes_.is_transposed ? turned : b + column_block * b_.block_stride,
-                               .first_column = column_block * block,
-                               .columns = std::min(block, sizes_.columns - column_block * block),
-                               .offset = strip.result + column_block * result_.block_stride};
+    const BlockMatmul product{.a = {call.input(0).data<float>() + strip.a, block},
+                              .rows = strip.rows,
+                              .blocks = blocks_,
+                              .b = sizes_.is_transposed ? turned : b + column_block * b_.block_stride,
+                              .first_column = column_block * block,
+                              .columns = std::min(block, sizes_.columns - column_block * block),
+                              .offset = strip.result + column_block * result_.block_stride};
     if (sizes_.is_transposed)
       load_transposed(turned, product, b + product.first_column * block, b_.block_stride);
     multiply_blocks(product, *epilogue_, call);
@@ -95,7 +95,7 @@ class FractalProduct {
 
 Bind prepare(const Site& nominal) {
   return [epilogue = std::make_shared<const Epilogue>(nominal)](const Site& site) -> Launch {
-    const FractalProduct product(site, epilogue);
+    const FractalMatmul product(site, epilogue);
     return product.fits ? product : Launch();
   };
 }
@@ -116,7 +116,7 @@ void offer_matmul(Query& query) {
   const double sums = site.output().nominal_count(),
                rows = sums / static_cast<double>(std::max<int64_t>(sizes.columns, 1));
   Candidate candidate = query.in_float32(
-      block_product_ns(rows, sizes.depth, sizes.columns) + Epilogue(site).element_ns() * sums, prepare);
+      block_matmul_ns(rows, sizes.depth, sizes.columns) + Epilogue(site).element_ns() * sums, prepare);
   set_layouts(candidate, site, Layout::fractal_nz(site.output().dims->size()),
               Layout::fractal_nz(site.rank(1)));
   candidate.inputs[0].layout = Layout::fractal_nz(site.rank(0));

@@ -19,7 +19,7 @@ struct RoundingDot : FloatDot {
   }
 };
 
-void depthwise_rounded(const WindowLine& line, const float* weights, const Finish& finish) {
+void depthwise_rounded(const WindowLine& line, const float* weights, const RegisterEpilogue& finish) {
   if constexpr (HWY_NATIVE_DOT_BF16) any_depthwise<RoundingDot>(line, weights, finish);
 }
 
@@ -32,7 +32,8 @@ namespace actorflow {
 
 HWY_EXPORT(depthwise_rounded);
 
-void depthwise_line_to_bfloat16(const WindowLine& line, const float* weights, const Finish& finish) {
+void depthwise_line_to_bfloat16(const WindowLine& line, const float* weights,
+                                const RegisterEpilogue& finish) {
   HWY_DYNAMIC_DISPATCH(depthwise_rounded)(line, weights, finish);
 }
 

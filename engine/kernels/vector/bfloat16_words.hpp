@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/ops/matrix_product.hpp"
+#include "engine/ops/gemm.hpp"
 
 namespace actorflow {
 

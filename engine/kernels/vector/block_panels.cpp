@@ -60,10 +60,10 @@ struct BlockPass {
   }
 
   template <int Height, int Vectors>
-  static void run(const BlockPanelProduct& arguments, const float* first_row, float* c) {
-    const BlockPanelProduct product = arguments;  // A copy, which the stores below cannot alias.
-    const BlockFormat& format = product.format;
-    const int64_t width = product.width, steps = format.weight_words(),
+  static void run(const BlockPanelMatmul& arguments, const float* first_row, float* c) {
+    const BlockPanelMatmul matmul = arguments;  // A copy, which the stores below cannot alias.
+    const BlockFormat& format = matmul.format;
+    const int64_t width = matmul.width, steps = format.weight_words(),
                   scales_at = format.blocks * format.row_words();
     const float* a[Height];
     V totals[Height][Vectors];
@@ -72,11 +72,11 @@ struct BlockPass {
       a[row] = first_row + row * format.row_stride();
       HWY_UNROLL(4)
       for (int v = 0; v < Vectors; ++v)
-        totals[row][v] = product.bias == nullptr
+        totals[row][v] = matmul.bias == nullptr
                              ? hn::Zero(d)
-                             : hn::LoadN(d, product.bias + v * lanes, product.columns - v * lanes);
+                             : hn::LoadN(d, matmul.bias + v * lanes, matmul.columns - v * lanes);
     }
-    const float* b = product.weights;
+    const float* b = matmul.weights;
     const V per_level = splat(1 / static_cast<float>(1 << (format.bits - 1)));
     for (int64_t block = 0, k = 0; block < format.blocks; ++block) {
       const int64_t scale_at = scales_at + block, start_at = scale_at + format.blocks;
@@ -95,19 +95,18 @@ struct BlockPass {
       HWY_UNROLL(4)
       for (int v = 0; v < Vectors; ++v) {
         const int64_t at = block * width + v * lanes;
-        const V scale = hn::LoadU(d, product.scales + at);
-        __builtin_prefetch(product.scales + at + fetch_distance / 4);
+        const V scale = hn::LoadU(d, matmul.scales + at);
+        __builtin_prefetch(matmul.scales + at + fetch_distance / 4);
         // The sums started as if the zero point were the middle of the range. This is how much more it takes.
         V excess = hn::Zero(d);
-        if (product.zero_points != nullptr) {
-          const auto levels = hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), product.zero_points + at);
+        if (matmul.zero_points != nullptr) {
+          const auto levels = hn::LoadU(hn::Rebind<uint8_t, decltype(d)>(), matmul.zero_points + at);
           excess = hn::MulSub(hn::ConvertTo(d, hn::PromoteTo(integers, levels)), per_level, splat(1));
         }
         HWY_UNROLL(8)
         for (int row = 0; row < Height; ++row) {
           V sum = as_float(sums[row][v]);
-          if (product.zero_points != nullptr)
-            sum = hn::MulAdd(excess, as_float(splat(a[row][start_at])), sum);
+          if (matmul.zero_points != nullptr) sum = hn::MulAdd(excess, as_float(splat(a[row][start_at])), sum);
           totals[row][v] = hn::MulAdd(sum, Dot::has_integer_sums ? scale * splat(a[row][scale_at]) : scale,
                                       totals[row][v]);
         }
@@ -116,27 +115,26 @@ struct BlockPass {
     HWY_UNROLL(8)
     for (int row = 0; row < Height; ++row) {
       HWY_UNROLL(4)
-      for (int v = 0; v < Vectors; ++v) hn::StoreU(totals[row][v], d, c + row * product.c.stride + v * lanes);
+      for (int v = 0; v < Vectors; ++v) hn::StoreU(totals[row][v], d, c + row * matmul.c.stride + v * lanes);
     }
   }
 };
 
 template <class Dot>
-void multiply_passes(const BlockPanelProduct& product) {
-  const PassHeights heights(product.rows);
+void multiply_passes(const BlockPanelMatmul& matmul) {
+  const PassHeights heights(matmul.rows);
   for (int64_t index = 0, row = 0; index < heights.count; row += heights[index++]) {
-    kernel_for<BlockPass<Dot>>(heights[index], product.columns)(
-        product, product.a + row * product.format.row_stride(), product.c.data + row * product.c.stride);
+    kernel_for<BlockPass<Dot>>(heights[index], matmul.columns)(
+        matmul, matmul.a + row * matmul.format.row_stride(), matmul.c.data + row * matmul.c.stride);
   }
 }
 
-void multiply_blocks(const BlockPanelProduct& product) {
-  const bool has_nibbles = product.format.bits == 4;
-  if (product.format.quantizes_rows)
-    return has_nibbles ? multiply_passes<IntegerBlockDot<4>>(product)
-                       : multiply_passes<IntegerBlockDot<8>>(product);
-  return has_nibbles ? multiply_passes<FloatBlockDot<4>>(product)
-                     : multiply_passes<FloatBlockDot<8>>(product);
+void multiply_blocks(const BlockPanelMatmul& matmul) {
+  const bool has_nibbles = matmul.format.bits == 4;
+  if (matmul.format.quantizes_rows)
+    return has_nibbles ? multiply_passes<IntegerBlockDot<4>>(matmul)
+                       : multiply_passes<IntegerBlockDot<8>>(matmul);
+  return has_nibbles ? multiply_passes<FloatBlockDot<4>>(matmul) : multiply_passes<FloatBlockDot<8>>(matmul);
 }
 
 // Returns the scale, which is NaN if a value is, and adds the levels to `total`.
@@ -202,9 +200,7 @@ void prepare_block_row(float* to, const StoredTile& row, int64_t depth, const Bl
   HWY_DYNAMIC_DISPATCH(prepare_blocks)(to, values, format);
 }
 
-void multiply_block_panel(const BlockPanelProduct& product) {
-  HWY_DYNAMIC_DISPATCH(multiply_blocks)(product);
-}
+void multiply_block_panel(const BlockPanelMatmul& matmul) { HWY_DYNAMIC_DISPATCH(multiply_blocks)(matmul); }
 
 }  // namespace actorflow
 #endif

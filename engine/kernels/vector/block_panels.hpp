@@ -25,7 +25,7 @@ inline constexpr int64_t block_size_step = 16;
 /// Writes one row of `depth` values in the form that `multiply_block_panel` reads.
 void prepare_block_row(float* to, const StoredTile& row, int64_t depth, const BlockFormat& format);
 
-struct BlockPanelProduct {
+struct BlockPanelMatmul {
   BlockFormat format;
   /// Prepared rows.
   const float* a;
@@ -41,6 +41,6 @@ struct BlockPanelProduct {
   Tile c;
 };
 
-void multiply_block_panel(const BlockPanelProduct& product);
+void multiply_block_panel(const BlockPanelMatmul& matmul);
 
 }  // namespace actorflow

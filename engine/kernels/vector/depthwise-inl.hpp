@@ -23,14 +23,14 @@ HWY_INLINE bool is_inside(const WindowLine& line, int64_t first) {
          first + pixels <= line.out_width;
 }
 
-HWY_INLINE void begin_sums(V (&sums)[pixels], const Finish& finish, int64_t at) {
+HWY_INLINE void begin_sums(V (&sums)[pixels], const RegisterEpilogue& finish, int64_t at) {
   HWY_UNROLL(8)
   for (V& sum : sums) sum = finish.bias == nullptr ? hn::Zero(d) : hn::LoadU(d, finish.bias + at);
 }
 
 template <class Dot, bool IsInside>
-HWY_INLINE void store_sums(V (&sums)[pixels], const WindowLine& line, const Finish& finish, int64_t first,
-                           int64_t at) {
+HWY_INLINE void store_sums(V (&sums)[pixels], const WindowLine& line, const RegisterEpilogue& finish,
+                           int64_t first, int64_t at) {
   const V low = splat(finish.low), high = splat(finish.high);
   int64_t offset = first * line.channels + at;
   HWY_UNROLL(8)
@@ -43,7 +43,7 @@ HWY_INLINE void store_sums(V (&sums)[pixels], const WindowLine& line, const Fini
 }
 
 template <class Dot, int Kernel, int Stride, bool IsInside>
-HWY_INLINE void depthwise_pixels(const WindowLine& line, const float* weights, const Finish& finish,
+HWY_INLINE void depthwise_pixels(const WindowLine& line, const float* weights, const RegisterEpilogue& finish,
                                  int64_t first) {
   const int64_t channels = line.channels, left = first * Stride - line.pad;
   for (int64_t at = 0; at < channels; at = next_vector(at, channels)) {
@@ -71,7 +71,7 @@ HWY_INLINE void depthwise_pixels(const WindowLine& line, const float* weights, c
 }
 
 template <class Dot, int Kernel, int Stride>
-void depthwise(WindowLine line, const float* weights, Finish finish) {
+void depthwise(WindowLine line, const float* weights, RegisterEpilogue finish) {
   for (int64_t first = 0; first < line.out_width; first += pixels) {
     if (is_inside(line, first)) {
       depthwise_pixels<Dot, Kernel, Stride, true>(line, weights, finish, first);
@@ -83,7 +83,7 @@ void depthwise(WindowLine line, const float* weights, Finish finish) {
 
 // For any window. It loads an input pixel again for each window that holds it.
 template <class Dot, bool IsInside>
-HWY_INLINE void loose_pixels(const WindowLine& line, const float* weights, const Finish& finish,
+HWY_INLINE void loose_pixels(const WindowLine& line, const float* weights, const RegisterEpilogue& finish,
                              int64_t first) {
   const int64_t channels = line.channels, left = first * line.stride - line.pad,
                 step = line.stride * channels;
@@ -107,7 +107,7 @@ HWY_INLINE void loose_pixels(const WindowLine& line, const float* weights, const
 }
 
 template <class Dot>
-void loose_depthwise(WindowLine line, const float* weights, Finish finish) {
+void loose_depthwise(WindowLine line, const float* weights, RegisterEpilogue finish) {
   for (int64_t first = 0; first < line.out_width; first += pixels) {
     if (is_inside(line, first)) {
       loose_pixels<Dot, true>(line, weights, finish, first);
@@ -118,10 +118,10 @@ void loose_depthwise(WindowLine line, const float* weights, Finish finish) {
 }
 
 template <class Dot>
-void any_depthwise(const WindowLine& line, const float* weights, const Finish& finish) {
+void any_depthwise(const WindowLine& line, const float* weights, const RegisterEpilogue& finish) {
   if (!has_unrolled_depthwise(line.kernel, line.stride) || line.dilation != 1)
     return loose_depthwise<Dot>(line, weights, finish);
-  using Kernel = void (*)(WindowLine, const float*, Finish);
+  using Kernel = void (*)(WindowLine, const float*, RegisterEpilogue);
   constexpr Kernel kernels[][2] = {{depthwise<Dot, 3, 1>, depthwise<Dot, 3, 2>},
                                    {depthwise<Dot, 5, 1>, depthwise<Dot, 5, 2>},
                                    {depthwise<Dot, 7, 1>, depthwise<Dot, 7, 2>}};

@@ -6,7 +6,7 @@
 namespace actorflow {
 
 /// Element-wise functions and row reductions of some inputs, with no shapes in it. A graph kernel, a lone
-/// element-wise node and a product's activation all become one of these.
+/// element-wise node and a matmul's activation all become one of these.
 struct Expression {
   struct Term {
     enum Kind : uint8_t { input, constant, function, reduction, mean };

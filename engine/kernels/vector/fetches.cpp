@@ -31,11 +31,11 @@ Fetches& Fetches::add(const float* data, int64_t rows, int64_t stride, int64_t c
   return *this;
 }
 
-Fetches::Cursor Fetches::over(int64_t turns) {
+Fetches::Cursor Fetches::over(int64_t ticks) {
   const float** last = lines_.data() + count_;
   // A loop that is through the list keeps fetching the list's own end, which is at hand.
   last[0] = last[1] = reinterpret_cast<const float*>(last);
-  return {lines_.data(), last, count_ > turns ? 2 : 1};
+  return {lines_.data(), last, count_ > ticks ? 2 : 1};
 }
 
 }  // namespace actorflow

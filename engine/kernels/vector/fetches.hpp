@@ -12,7 +12,7 @@ class Fetches {
  public:
   /// Where a loop has got to. It is a value, so that it stays in registers.
   struct Cursor {
-    void turn() {
+    void tick() {
       __builtin_prefetch(next[0], 0, 2);
       __builtin_prefetch(next[1], 0, 2);
       next = std::min(next + step, last);
@@ -28,7 +28,7 @@ class Fetches {
 
   Fetches& add(const float* data, int64_t rows, int64_t stride, int64_t columns);
   /// Ends the list, to be fetched within so many turns if two lines a turn are enough.
-  Cursor over(int64_t turns);
+  Cursor over(int64_t ticks);
 
  private:
   std::vector<const float*> lines_;

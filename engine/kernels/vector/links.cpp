@@ -50,7 +50,11 @@ struct Block {
   HWY_INLINE void store(const Row& place, Last last, bool adds) {
     if (adds) for_each([&](V& sum, int row, int v) HWY_ATTR { sum += load(place(row), v, last); });
     for_each([&](V sum, int row, int v) HWY_ATTR {
-      v + 1 < Vectors ? hn::StoreU(sum, d, place(row) + v * lanes) : last.store(sum, place(row) + v * lanes);
+      if (v + 1 < Vectors) {
+        hn::StoreU(sum, d, place(row) + v * lanes);
+      } else {
+        last.store(sum, place(row) + v * lanes);
+      }
     });
   }
 
@@ -58,11 +62,11 @@ struct Block {
 };
 
 template <int Height, int Vectors>
-struct ProductPass {
-  static void run(const LinkProduct& product, int64_t first, Cursor& upcoming) {
-    const Link* links = product.links.data() + first;
-    const Part last{product.columns - (Vectors - 1) * lanes};
-    const auto target = [base = product.target, links](int row) { return base + links[row].target; };
+struct MatmulPass {
+  static void run(const LinkMatmul& matmul, int64_t first, Cursor& upcoming) {
+    const Link* links = matmul.links.data() + first;
+    const Part last{matmul.columns - (Vectors - 1) * lanes};
+    const auto target = [base = matmul.target, links](int row) { return base + links[row].target; };
     Block<Height, Vectors> block;
     block.for_each([&](V& sum, int row, int v) HWY_ATTR {
       sum = hn::Zero(d);
@@ -70,16 +74,16 @@ struct ProductPass {
     });
     const float* sources[Height];
     HWY_UNROLL(8)
-    for (int row = 0; row < Height; ++row) sources[row] = product.source + links[row].source;
-    const float* line = product.panel;
+    for (int row = 0; row < Height; ++row) sources[row] = matmul.source + links[row].source;
+    const float* line = matmul.panel;
     Cursor cursor = upcoming;
-    for (int64_t k = 0, depth = product.depth, width = product.width; k < depth; ++k, line += width) {
-      cursor.turn();
+    for (int64_t k = 0, depth = matmul.depth, width = matmul.width; k < depth; ++k, line += width) {
+      cursor.tick();
       block.add([&](int row) { return sources[row][k]; }, line, Whole{});
     }
     upcoming = cursor;
-    if (last.count == lanes) return block.store(target, Whole{}, product.adds);
-    block.store(target, last, product.adds);
+    if (last.count == lanes) return block.store(target, Whole{}, matmul.adds);
+    block.store(target, last, matmul.adds);
   }
 };
 
@@ -87,8 +91,11 @@ template <int Height, int Vectors>
 struct CorrelationPass {
   static void run(const LinkCorrelation& correlation, int64_t first, Cursor& upcoming) {
     const Part last{correlation.columns - (Vectors - 1) * lanes};
-    last.count == lanes ? correlate(correlation, first, upcoming, Whole{})
-                        : correlate(correlation, first, upcoming, last);
+    if (last.count == lanes) {
+      correlate(correlation, first, upcoming, Whole{});
+    } else {
+      correlate(correlation, first, upcoming, last);
+    }
   }
 
   template <class Last>
@@ -105,7 +112,7 @@ struct CorrelationPass {
     const float *source = correlation.source + first, *target = correlation.target;
     Cursor cursor = upcoming;
     for (const Link link : correlation.links) {
-      cursor.turn();
+      cursor.tick();
       block.add([&](int row) { return source[link.source + row]; }, target + link.target, last);
     }
     upcoming = cursor;
@@ -129,8 +136,8 @@ void run_passes(const Job& job, int64_t rows, Cursor& upcoming) {
   }
 }
 
-void run_product(const LinkProduct& product, Cursor& upcoming) {
-  run_passes<ProductPass>(product, std::ssize(product.links), upcoming);
+void run_matmul(const LinkMatmul& matmul, Cursor& upcoming) {
+  run_passes<MatmulPass>(matmul, std::ssize(matmul.links), upcoming);
 }
 
 void run_correlation(const LinkCorrelation& correlation, Cursor& upcoming) {
@@ -140,11 +147,11 @@ void run_correlation(const LinkCorrelation& correlation, Cursor& upcoming) {
 // Calls `body(links, channel, access)` for each vector of a few links at a time.
 template <class Body>
 HWY_INLINE void for_each_run(Links links, int64_t channels, Cursor& upcoming, const Body& body) {
-  constexpr size_t run = links_per_turn;
+  constexpr size_t run = links_per_tick;
   Cursor cursor = upcoming;
   const auto visit = [&](auto some) HWY_ATTR {
     for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
-      cursor.turn();
+      cursor.tick();
       body(some, at, access);
     });
   };
@@ -183,13 +190,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace actorflow {
 
-HWY_EXPORT(run_product);
+HWY_EXPORT(run_matmul);
 HWY_EXPORT(run_correlation);
 HWY_EXPORT(scale_channels);
 HWY_EXPORT(sum_channel_products);
 
-void multiply_links(const LinkProduct& product, Fetches::Cursor& upcoming) {
-  HWY_DYNAMIC_DISPATCH(run_product)(product, upcoming);
+void multiply_links(const LinkMatmul& matmul, Fetches::Cursor& upcoming) {
+  HWY_DYNAMIC_DISPATCH(run_matmul)(matmul, upcoming);
 }
 
 void correlate_links(const LinkCorrelation& correlation, Fetches::Cursor& upcoming) {

@@ -14,7 +14,7 @@ struct Link {
 using Links = std::span<const Link>;
 
 /// Adds `depth` channels of each source, times a panel, to `columns` channels of its target.
-struct LinkProduct {
+struct LinkMatmul {
   Links links;
   const float* source;
   int64_t depth;
@@ -26,7 +26,7 @@ struct LinkProduct {
   bool adds;
 };
 /// `upcoming` gets a turn for each channel of each pass.
-void multiply_links(const LinkProduct& product, Fetches::Cursor& upcoming);
+void multiply_links(const LinkMatmul& matmul, Fetches::Cursor& upcoming);
 
 /// Sums, over the links in order, `rows` channels of the source times `columns` channels of the target. The
 /// columns are at most a panel.
@@ -43,10 +43,10 @@ struct LinkCorrelation {
 /// `upcoming` gets a turn for each link of each pass.
 void correlate_links(const LinkCorrelation& correlation, Fetches::Cursor& upcoming);
 
-inline constexpr int64_t links_per_turn = 4;
+inline constexpr int64_t links_per_tick = 4;
 
 /// The same two, where each channel meets only itself. Both add to what is there, and give `upcoming` a turn
-/// for each vector of `links_per_turn` links.
+/// for each vector of `links_per_tick` links.
 void multiply_channels(Links links, const float* source, const float* weights, float* target,
                        int64_t channels, Fetches::Cursor& upcoming);
 void correlate_channels(Links links, const float* source, const float* target, float* sums, int64_t channels,

@@ -7,7 +7,7 @@
 #include <hwy/highway.h>
 
 #include "engine/kernels/vector/panels-inl.hpp"
-#include "engine/tensor/halves-inl.hpp"
+#include "engine/tensor/half_floats-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
@@ -42,13 +42,13 @@ struct BFloat16Dot : FloatDot {
 };
 #endif
 
-void multiply_narrow(const PanelProduct& product) {
-  if (product.arithmetic == Arithmetic::int8) return multiply_rows<Int8Dot>(product);
-  if (product.arithmetic == Arithmetic::float16_weights) return multiply_rows<Float16WeightsDot>(product);
+void multiply_narrow(const PanelMatmul& matmul) {
+  if (matmul.arithmetic == Arithmetic::int8) return multiply_rows<Int8Dot>(matmul);
+  if (matmul.arithmetic == Arithmetic::float16_weights) return multiply_rows<Float16WeightsDot>(matmul);
 #if HWY_NATIVE_DOT_BF16
-  if (product.arithmetic == Arithmetic::bfloat16) return multiply_rows<BFloat16Dot>(product);
+  if (matmul.arithmetic == Arithmetic::bfloat16) return multiply_rows<BFloat16Dot>(matmul);
 #endif
-  multiply_rows<BFloat16WeightsDot>(product);
+  multiply_rows<BFloat16WeightsDot>(matmul);
 }
 
 double speedup_of(Arithmetic arithmetic) {
@@ -71,8 +71,8 @@ namespace actorflow {
 HWY_EXPORT(multiply_narrow);
 HWY_EXPORT(speedup_of);
 
-void detail::multiply_narrow_panel(const PanelProduct& product) {
-  HWY_DYNAMIC_DISPATCH(multiply_narrow)(product);
+void detail::multiply_narrow_panel(const PanelMatmul& matmul) {
+  HWY_DYNAMIC_DISPATCH(multiply_narrow)(matmul);
 }
 
 double speedup(Arithmetic arithmetic) { return HWY_DYNAMIC_DISPATCH(speedup_of)(arithmetic); }

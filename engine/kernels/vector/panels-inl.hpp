@@ -97,22 +97,22 @@ struct Pass {
 };
 
 template <int Height, int Vectors>
-HWY_INLINE void start_sums(V (&sums)[Height][Vectors], const PanelProduct& product, const Pass& pass,
+HWY_INLINE void start_sums(V (&sums)[Height][Vectors], const PanelMatmul& matmul, const Pass& pass,
                            Part last) {
   const auto load = [&](const float* from, int v) HWY_ATTR {
     return v + 1 < Vectors ? hn::LoadU(d, from + v * lanes) : last.load(from + v * lanes);
   };
-  if (product.continues) {
+  if (matmul.continues) {
     HWY_UNROLL(8)
     for (int row = 0; row < Height; ++row) {
       HWY_UNROLL(4)
-      for (int v = 0; v < Vectors; ++v) sums[row][v] = load(pass.c + row * product.c.stride, v);
+      for (int v = 0; v < Vectors; ++v) sums[row][v] = load(pass.c + row * matmul.c.stride, v);
     }
     return;
   }
   HWY_UNROLL(4)
   for (int v = 0; v < Vectors; ++v) {
-    const V bias = product.finish.bias == nullptr ? hn::Zero(d) : load(product.finish.bias, v);
+    const V bias = matmul.finish.bias == nullptr ? hn::Zero(d) : load(matmul.finish.bias, v);
     HWY_UNROLL(8)
     for (int row = 0; row < Height; ++row) sums[row][v] = bias;
   }
@@ -130,10 +130,10 @@ HWY_INLINE void fetch_rows(const float* rows, int64_t stride) {
 }
 
 template <class Dot, int Height, int Vectors, class Last>
-HWY_INLINE void store_sums(V (&sums)[Height][Vectors], const PanelProduct& product, const Pass& pass,
+HWY_INLINE void store_sums(V (&sums)[Height][Vectors], const PanelMatmul& matmul, const Pass& pass,
                            Last last) {
-  const V low = splat(product.finish.low), high = splat(product.finish.high);
-  const int64_t c_stride = product.c.stride, residual_stride = product.finish.residual_stride;
+  const V low = splat(matmul.finish.low), high = splat(matmul.finish.high);
+  const int64_t c_stride = matmul.c.stride, residual_stride = matmul.finish.residual_stride;
   float* const c = pass.c;
   if (const float* residual = Dot::has_integer_sums ? nullptr : pass.residual) {
     HWY_UNROLL(8)
@@ -161,34 +161,34 @@ HWY_INLINE void store_sums(V (&sums)[Height][Vectors], const PanelProduct& produ
 }
 
 template <class Dot, int Height, int Vectors>
-HWY_INLINE void multiply_pass(const PanelProduct& product, const Pass& pass) {
-  const Part last{product.columns - (Vectors - 1) * lanes};
+HWY_INLINE void multiply_pass(const PanelMatmul& matmul, const Pass& pass) {
+  const Part last{matmul.columns - (Vectors - 1) * lanes};
   V sums[Height][Vectors];
-  start_sums(sums, product, pass, last);
-  if (product.fetches_result) fetch_rows<Height, Vectors>(pass.c, product.c.stride);
-  if (pass.residual != nullptr) fetch_rows<Height, Vectors>(pass.residual, product.finish.residual_stride);
+  start_sums(sums, matmul, pass, last);
+  if (matmul.fetches_result) fetch_rows<Height, Vectors>(pass.c, matmul.c.stride);
+  if (pass.residual != nullptr) fetch_rows<Height, Vectors>(pass.residual, matmul.finish.residual_stride);
 
-  const float* b = product.b;
+  const float* b = matmul.b;
   const char* upcoming = pass.upcoming;
-  const int64_t a_step = product.a_step, b_stride = product.b_stride, upcoming_step = pass.upcoming_step;
+  const int64_t a_step = matmul.a_step, b_stride = matmul.b_stride, upcoming_step = pass.upcoming_step;
   const int64_t only_run[] = {0};
-  for (const int64_t offset : product.runs.empty() ? std::span(only_run) : product.runs) {
-    for (int64_t k = offset, end = offset + product.run_length * a_step; k < end;
+  for (const int64_t offset : matmul.runs.empty() ? std::span(only_run) : matmul.runs) {
+    for (int64_t k = offset, end = offset + matmul.run_length * a_step; k < end;
          k += a_step, b += b_stride, upcoming += upcoming_step) {
       __builtin_prefetch(upcoming, 0, 2);
       if (Vectors > 2) __builtin_prefetch(upcoming + cache_line, 0, 2);
       accumulate<Dot>(sums, pass.a, k, b, b_stride);
     }
   }
-  if (last.count == lanes) return store_sums<Dot>(sums, product, pass, Whole{});
-  store_sums<Dot>(sums, product, pass, last);
+  if (last.count == lanes) return store_sums<Dot>(sums, matmul, pass, Whole{});
+  store_sums<Dot>(sums, matmul, pass, last);
 }
 
 template <class Dot>
 struct PanelPass {
   template <int Height, int Vectors>
-  static void run(const PanelProduct& product, const Pass& pass) {
-    multiply_pass<Dot, Height, Vectors>(product, pass);
+  static void run(const PanelMatmul& matmul, const Pass& pass) {
+    multiply_pass<Dot, Height, Vectors>(matmul, pass);
   }
 };
 
@@ -232,40 +232,39 @@ class RowWalk {
 };
 
 // The cache lines that a pass fetches for each row of the panel.
-inline int64_t fetched_lines(const PanelProduct& product) { return product.columns > 2 * lanes ? 2 : 1; }
+inline int64_t fetched_lines(const PanelMatmul& matmul) { return matmul.columns > 2 * lanes ? 2 : 1; }
 
 // Matrices that were not packed ahead are walked down their columns, which the processor does not foresee.
 // The first passes fetch the next panel, and the others what later passes read of a transposed A.
-inline void fetch_columns(Pass& pass, const PanelProduct& product, int64_t index) {
+inline void fetch_columns(Pass& pass, const PanelMatmul& matmul, int64_t index) {
   constexpr int64_t line = cache_line / sizeof(float);
-  const int64_t column = index * fetched_lines(product) * line;
-  const bool fetches_panel = product.upcoming_rows.data != nullptr && column < product.columns;
+  const int64_t column = index * fetched_lines(matmul) * line;
+  const bool fetches_panel = matmul.upcoming_rows.data != nullptr && column < matmul.columns;
   pass.upcoming =
-      reinterpret_cast<const char*>(fetches_panel ? product.upcoming_rows.data + column : pass.a[0] + line);
-  pass.upcoming_step =
-      (fetches_panel ? product.upcoming_rows.stride : product.a_step) * int64_t{sizeof(float)};
+      reinterpret_cast<const char*>(fetches_panel ? matmul.upcoming_rows.data + column : pass.a[0] + line);
+  pass.upcoming_step = (fetches_panel ? matmul.upcoming_rows.stride : matmul.a_step) * int64_t{sizeof(float)};
 }
 
 template <class Dot>
-void multiply_rows(const PanelProduct& product) {
-  const PassHeights heights(product.rows);
-  const int64_t passes = heights.count, depth = std::max<int64_t>(product.depth(), 1);
+void multiply_rows(const PanelMatmul& matmul) {
+  const PassHeights heights(matmul.rows);
+  const int64_t passes = heights.count, depth = std::max<int64_t>(matmul.depth(), 1);
   // The passes share out the fetching, at up to two cache lines for each row of the panel.
-  Pass pass{.c = product.c.data,
-            .residual = product.finish.residual,
-            .upcoming =
-                reinterpret_cast<const char*>(product.upcoming.empty() ? product.b : product.upcoming.data()),
-            .upcoming_step = std::min(fetched_lines(product) * cache_line,
-                                      divide_up(product.upcoming.size_bytes(), passes * depth))};
-  RowWalk walk(product.a, product.first_row);
+  Pass pass{
+      .c = matmul.c.data,
+      .residual = matmul.finish.residual,
+      .upcoming = reinterpret_cast<const char*>(matmul.upcoming.empty() ? matmul.b : matmul.upcoming.data()),
+      .upcoming_step = std::min(fetched_lines(matmul) * cache_line,
+                                divide_up(matmul.upcoming.size_bytes(), passes * depth))};
+  RowWalk walk(matmul.a, matmul.first_row);
   for (int64_t index = 0; index < passes; ++index) {
     const int64_t height = heights[index];
     walk.take(pass.a, height);
-    if (product.a_step != Dot::parts || product.upcoming_rows.data != nullptr)
-      fetch_columns(pass, product, index);
-    kernel_for<PanelPass<Dot>>(height, product.columns)(product, pass);
-    pass.c += height * product.c.stride;
-    if (pass.residual != nullptr) pass.residual += height * product.finish.residual_stride;
+    if (matmul.a_step != Dot::parts || matmul.upcoming_rows.data != nullptr)
+      fetch_columns(pass, matmul, index);
+    kernel_for<PanelPass<Dot>>(height, matmul.columns)(matmul, pass);
+    pass.c += height * matmul.c.stride;
+    if (pass.residual != nullptr) pass.residual += height * matmul.finish.residual_stride;
     pass.upcoming += depth * pass.upcoming_step;
   }
 }

@@ -15,9 +15,9 @@ HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
 namespace {
 
-void multiply_floats(const PanelProduct& product) { multiply_rows<FloatDot>(product); }
+void multiply_floats(const PanelMatmul& matmul) { multiply_rows<FloatDot>(matmul); }
 
-void finish_rows(Tile sums, int64_t rows, int64_t columns, const Finish& finish) {
+void finish_rows(Tile sums, int64_t rows, int64_t columns, const RegisterEpilogue& finish) {
   for (int64_t row = 0; row < rows; ++row, sums.data += sums.stride) {
     const float* residual = finish.at(row, 0).residual;
     for_each_vector(columns, [&](int64_t at, auto access) HWY_ATTR {
@@ -50,28 +50,28 @@ HWY_AFTER_NAMESPACE();
 namespace actorflow {
 namespace {
 
-[[gnu::noinline]] void multiply_pairwise(const PanelProduct& product) {
-  const bool cuts_runs = product.runs.size() > 1;
-  const int64_t unit = cuts_runs ? product.run_length : 1;
-  sum_pairwise({product.c.data, product.c.stride}, product.rows, product.columns, product.depth() / unit,
+[[gnu::noinline]] void multiply_pairwise(const PanelMatmul& matmul) {
+  const bool cuts_runs = matmul.runs.size() > 1;
+  const int64_t unit = cuts_runs ? matmul.run_length : 1;
+  sum_pairwise({matmul.c.data, matmul.c.stride}, matmul.rows, matmul.columns, matmul.depth() / unit,
                std::max<int64_t>(stretch_terms / unit, 1),
                [&](int64_t first, int64_t end, Matrix<float> sums) {
-                 PanelProduct part = product;
+                 PanelMatmul part = matmul;
                  if (cuts_runs) {
-                   part.runs = product.runs.subspan(first, end - first);
+                   part.runs = matmul.runs.subspan(first, end - first);
                  } else {
-                   part.a.data += first * product.a_step;
+                   part.a.data += first * matmul.a_step;
                    part.run_length = end - first;
                  }
                  const int64_t floats = part.depth() * part.b_stride;
                  part.b += first * unit * part.b_stride;
                  part.upcoming = {part.b + floats, static_cast<size_t>(floats)};
                  part.c = {sums.data, sums.row_stride};
-                 part.finish = {first == 0 ? product.finish.bias : nullptr};
-                 part.continues = first == 0 && product.continues;
+                 part.finish = {first == 0 ? matmul.finish.bias : nullptr};
+                 part.continues = first == 0 && matmul.continues;
                  multiply_panel(part);
                });
-  apply_finish(product.c, product.rows, product.columns, product.finish);
+  apply_finish(matmul.c, matmul.rows, matmul.columns, matmul.finish);
 }
 
 }  // namespace
@@ -82,7 +82,7 @@ HWY_EXPORT(width_for);
 HWY_EXPORT(widest);
 HWY_EXPORT(copy_into_panel);
 
-bool PanelProduct::is_summed_pairwise() const {
+bool PanelMatmul::is_summed_pairwise() const {
   return depth() > max_plain_terms && arithmetic != Arithmetic::int8;
 }
 
@@ -92,13 +92,13 @@ int64_t panel_width(int64_t columns) {
   return HWY_DYNAMIC_DISPATCH(width_for)(std::max<int64_t>(columns, 1));
 }
 
-void multiply_panel(const PanelProduct& product) {
-  if (product.is_summed_pairwise()) return multiply_pairwise(product);
-  if (product.arithmetic != Arithmetic::float32) return detail::multiply_narrow_panel(product);
-  HWY_DYNAMIC_DISPATCH(multiply_floats)(product);
+void multiply_panel(const PanelMatmul& matmul) {
+  if (matmul.is_summed_pairwise()) return multiply_pairwise(matmul);
+  if (matmul.arithmetic != Arithmetic::float32) return detail::multiply_narrow_panel(matmul);
+  HWY_DYNAMIC_DISPATCH(multiply_floats)(matmul);
 }
 
-void apply_finish(Tile sums, int64_t rows, int64_t columns, const Finish& finish) {
+void apply_finish(Tile sums, int64_t rows, int64_t columns, const RegisterEpilogue& finish) {
   HWY_DYNAMIC_DISPATCH(finish_rows)(sums, rows, columns, finish);
 }
 
@@ -106,7 +106,7 @@ void pack_panel(float* panel, int64_t width, const float* from, int64_t depth_st
                 int64_t depth, int64_t columns) {
   if (column_stride == 1 || columns == 1)
     return HWY_DYNAMIC_DISPATCH(copy_into_panel)(panel, width, from, depth_stride, depth, columns);
-  // What a product reads past the last column never reaches a result, but a denormal there would slow it
+  // What a matmul reads past the last column never reaches a result, but a denormal there would slow it
   // down.
   if (columns < width) std::fill_n(panel, depth * width, 0.F);
   transpose(panel, width, from, column_stride, columns, depth);

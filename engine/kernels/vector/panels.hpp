@@ -7,20 +7,20 @@
 #include "engine/kernels/vector/arithmetic.hpp"
 #include "engine/kernels/vector/tiles.hpp"
 
-// The one matrix-product routine, under every tuned product and convolution: rows of A times a panel of B,
+// The one matmul routine, under every tuned matmul and convolution: rows of A times a panel of B,
 // which is a few vectors wide. Each sum runs in the order of its depth, or pairwise where that is long,
 // however the rows and columns are cut.
 namespace actorflow {
 
 /// What is applied to sums while they are still in registers: clamp(sum + bias + residual).
-struct Finish {
+struct RegisterEpilogue {
   const float* bias = nullptr;
   const float* residual = nullptr;
   int64_t residual_stride = 0;
   float low = -std::numeric_limits<float>::infinity(), high = std::numeric_limits<float>::infinity();
 
   /// The same for the part of the result that starts at a row and a column.
-  Finish at(int64_t row, int64_t column) const {
+  RegisterEpilogue at(int64_t row, int64_t column) const {
     return {bias == nullptr ? nullptr : bias + column,
             residual == nullptr ? nullptr : residual + row * residual_stride + column, residual_stride, low,
             high};
@@ -38,7 +38,7 @@ struct Rows {
 
 /// In a narrow arithmetic, each float here is a word of it, and the depth counts the words of B. Integer sums
 /// lie in the floats of `c` as they are, and take no `finish`.
-struct PanelProduct {
+struct PanelMatmul {
   Arithmetic arithmetic = Arithmetic::float32;
   Rows a;
   int64_t first_row = 0, rows;
@@ -54,7 +54,7 @@ struct PanelProduct {
   int64_t b_stride, columns;
   /// For row `first_row` and the panel's first column.
   Tile c;
-  Finish finish;
+  RegisterEpilogue finish;
   /// The sums go on from those in `c`, in place of the bias, so cutting the depth into slices changes no
   /// bits.
   bool continues = false;
@@ -75,16 +75,16 @@ int64_t max_panel_width();
 /// The width that cuts `columns` into the fewest and most even panels.
 int64_t panel_width(int64_t columns);
 
-void multiply_panel(const PanelProduct& product);
+void multiply_panel(const PanelMatmul& matmul);
 /// Adds the residual to sums that hold their bias already, and clamps them.
-void apply_finish(Tile sums, int64_t rows, int64_t columns, const Finish& finish);
+void apply_finish(Tile sums, int64_t rows, int64_t columns, const RegisterEpilogue& finish);
 
 /// Copies a matrix of `depth` by `columns` into a panel. One of its two strides must be 1.
 void pack_panel(float* panel, int64_t width, const float* from, int64_t depth_stride, int64_t column_stride,
                 int64_t depth, int64_t columns);
 
 namespace detail {
-void multiply_narrow_panel(const PanelProduct& product);
+void multiply_narrow_panel(const PanelMatmul& matmul);
 }  // namespace detail
 
 }  // namespace actorflow

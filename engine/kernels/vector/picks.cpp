@@ -35,7 +35,11 @@ HWY_INLINE void pick_rows(Tile to, std::span<const Tile> inputs, std::span<const
     HWY_UNROLL(8)
     for (int64_t row = 0; row < Height; ++row) {
       float* place = to.data + (first + row) * to.stride + pick.to;
-      target.count >= lanes ? hn::StoreU(rows[row], d, place) : target.store(rows[row], place);
+      if (target.count >= lanes) {
+        hn::StoreU(rows[row], d, place);
+      } else {
+        target.store(rows[row], place);
+      }
     }
   }
 }

@@ -12,7 +12,7 @@
 // Like the next, it must follow foreach_target.h.
 #include <hwy/contrib/math/math-inl.h>
 
-#include "engine/tensor/halves-inl.hpp"
+#include "engine/tensor/half_floats-inl.hpp"
 #include "engine/tensor/lanes-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

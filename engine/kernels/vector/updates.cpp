@@ -31,8 +31,11 @@ struct Place {
   // With one NaN for all, since a NaN's sign depends on how threads cut the work.
   HWY_INLINE void store(V value, void* array) const {
     value = hn::IfThenElse(hn::IsNaN(value), hn::Set(d, std::numeric_limits<T>::quiet_NaN()), value);
-    IsWhole ? hn::StoreU(value, d, static_cast<T*>(array) + at)
-            : hn::StoreN(value, d, static_cast<T*>(array) + at, count);
+    if (IsWhole) {
+      hn::StoreU(value, d, static_cast<T*>(array) + at);
+    } else {
+      hn::StoreN(value, d, static_cast<T*>(array) + at, count);
+    }
   }
 
   int64_t at, count;
@@ -75,11 +78,19 @@ void update_all(const UpdateRun run, const Step step) {
 }
 
 void sgd(const UpdateRun& run, const SgdStep& step) {
-  run.dtype == DType::float32 ? update_all<float>(run, step) : update_all<double>(run, step);
+  if (run.dtype == DType::float32) {
+    update_all<float>(run, step);
+  } else {
+    update_all<double>(run, step);
+  }
 }
 
 void adam(const UpdateRun& run, const AdamStep& step) {
-  run.dtype == DType::float32 ? update_all<float>(run, step) : update_all<double>(run, step);
+  if (run.dtype == DType::float32) {
+    update_all<float>(run, step);
+  } else {
+    update_all<double>(run, step);
+  }
 }
 
 double wide_squares(const float* from, int64_t count) {

@@ -11,7 +11,7 @@ HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
 namespace {
 
-void depthwise_floats(const WindowLine& line, const float* weights, const Finish& finish) {
+void depthwise_floats(const WindowLine& line, const float* weights, const RegisterEpilogue& finish) {
   any_depthwise<FloatDot>(line, weights, finish);
 }
 
@@ -101,7 +101,7 @@ bool has_unrolled_depthwise(int64_t kernel, int64_t stride) {
   return (kernel == 3 || kernel == 5 || kernel == 7) && stride <= 2;
 }
 
-void depthwise_line(const WindowLine& line, const float* weights, const Finish& finish) {
+void depthwise_line(const WindowLine& line, const float* weights, const RegisterEpilogue& finish) {
   HWY_DYNAMIC_DISPATCH(depthwise_floats)(line, weights, finish);
 }
 

@@ -28,9 +28,9 @@ struct WindowLine {
 /// Whether `depthwise_line` has its fastest code for this kernel width and stride.
 bool has_unrolled_depthwise(int64_t kernel, int64_t stride);
 /// `weights` holds taps by channels, from the first line that is touched.
-void depthwise_line(const WindowLine& line, const float* weights, const Finish& finish);
+void depthwise_line(const WindowLine& line, const float* weights, const RegisterEpilogue& finish);
 /// The same where `line.output` holds bfloat16. Only where `has_bfloat16_dot()`.
-void depthwise_line_to_bfloat16(const WindowLine& line, const float* weights, const Finish& finish);
+void depthwise_line_to_bfloat16(const WindowLine& line, const float* weights, const RegisterEpilogue& finish);
 
 void max_pool_line(const WindowLine& line);
 /// The same where each float is a word of four uint8.

@@ -122,7 +122,7 @@ void input_tile(Tile to, const float* image, ImageTile tile, int64_t channels) {
 }
 
 template <int M>
-void output_tile(float* image, ImageTile tile, Tile from, int64_t channels, Finish finish) {
+void output_tile(float* image, ImageTile tile, Tile from, int64_t channels, RegisterEpilogue finish) {
   const V low = splat(finish.low), high = splat(finish.high);
   for_each_vector(channels, [&](int64_t at, auto access) HWY_ATTR {
     const V bias = finish.bias == nullptr ? hn::Zero(d) : access.load(finish.bias + at);
@@ -243,7 +243,7 @@ void any_input(int m, Tile to, const float* image, const ImageTile& tile, int64_
 }
 
 void any_output(int m, float* image, const ImageTile& tile, Tile from, int64_t channels,
-                const Finish& finish) {
+                const RegisterEpilogue& finish) {
   (m == 2 ? output_tile<2> : output_tile<4>)(image, tile, from, channels, finish);
 }
 
@@ -271,7 +271,7 @@ void winograd_input(int m, Tile to, const float* image, const ImageTile& tile, i
 }
 
 void winograd_output(int m, float* image, const ImageTile& tile, Tile from, int64_t channels,
-                     const Finish& finish) {
+                     const RegisterEpilogue& finish) {
   HWY_DYNAMIC_DISPATCH(any_output)(m, image, tile, from, channels, finish);
 }
 

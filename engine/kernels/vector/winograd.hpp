@@ -19,7 +19,7 @@ void winograd_input(int m, Tile to, const float* image, const ImageTile& tile, i
 
 /// The reverse, from sums laid out likewise. `finish` is for the image's first pixel.
 void winograd_output(int m, float* image, const ImageTile& tile, Tile from, int64_t channels,
-                     const Finish& finish);
+                     const RegisterEpilogue& finish);
 
 /// Transforms one vector of filters, which lie as channels, taps and lanes. Element `e` of channel `c` goes
 /// to `to.data + e * to.stride + c * width`.

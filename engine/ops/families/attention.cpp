@@ -89,7 +89,7 @@ class Attention {
   void run(const Call& call) const {
     const Strips strips(queries_.heads.length.size(), query_strip);
     const int64_t heads = queries_.heads.count.size();
-    const double strip_ns = product_ns(strips.width(), total_, 2 * queries_.heads.size.size() + 100);
+    const double strip_ns = matmul_ns(strips.width(), total_, 2 * queries_.heads.size.size() + 100);
     parallel_for(queries_.heads.batch.size() * heads * strips.count(), strip_ns,
                  [&](int64_t begin, int64_t end) {
                    const Tensor scratch(dtype_of<T>(), {strips.width(), total_});
@@ -189,7 +189,11 @@ class Attention {
 void compute_attention(const Call& call) {
   const bool is_wide = call.dtype(query) == DType::float64 || call.dtype(value) == DType::float64 ||
                        call.attributes().integer("softmax_precision", 0) == onnx_code(DType::float64);
-  is_wide ? Attention<double>(call).run(call) : Attention<float>(call).run(call);
+  if (is_wide) {
+    Attention<double>(call).run(call);
+  } else {
+    Attention<float>(call).run(call);
+  }
 }
 
 double attention_work(const Site& site) {
@@ -203,20 +207,22 @@ void attention_sharding(Placing& p) {
   const Geometry geometry(p.site);
   const bool shares_keys = geometry.keys.count.size() == 1;
   const int64_t group = shares_keys ? 1 : geometry.queries.count.size() / geometry.keys.count.size();
-  std::vector cuts{Cut::input(query, geometry.queries, group),
-                   Cut::output(attended, geometry.result(), group), Cut::output(scores, 1, group)};
+  std::vector cuts{ShardedAxis::input(query, geometry.queries, group),
+                   ShardedAxis::output(attended, geometry.result(), group),
+                   ShardedAxis::output(scores, 1, group)};
   if (shares_keys && (p.site.has_output(present_key) || p.site.has_output(present_value))) return;
   if (!shares_keys) {
     cuts.insert(cuts.end(),
-                {Cut::input(key, geometry.keys), Cut::input(value, geometry.values), Cut::input(past_key, 1),
-                 Cut::input(past_value, 1), Cut::output(present_key, 1), Cut::output(present_value, 1)});
+                {ShardedAxis::input(key, geometry.keys), ShardedAxis::input(value, geometry.values),
+                 ShardedAxis::input(past_key, 1), ShardedAxis::input(past_value, 1),
+                 ShardedAxis::output(present_key, 1), ShardedAxis::output(present_value, 1)});
   }
   if (const size_t rank = p.site.has_input(mask) ? p.site.rank(mask) : 0;
       rank >= 3 && p.site.dims(mask)[rank - 3].size() != 1)
-    cuts.push_back(Cut::input(mask, rank - 3, group));
-  Way& way = p.split(std::move(cuts));
-  way.is_by_head = true;
-  way.rewrite = [shares_keys](OwnPart& part) {
+    cuts.push_back(ShardedAxis::input(mask, rank - 3, group));
+  Strategy& strategy = p.split(std::move(cuts));
+  strategy.is_by_head = true;
+  strategy.rewrite = [shares_keys](OwnPart& part) {
     part.divide_attribute("q_num_heads");
     if (!shares_keys) part.divide_attribute("kv_num_heads");
   };

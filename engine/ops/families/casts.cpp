@@ -11,7 +11,7 @@ namespace {
 
 void target_dtype(Site& site) {
   // A Cast that negotiation inserts changes how a tensor is stored, and not what the model declares.
-  if (site.attributes().flag("is_conversion")) return;
+  if (site.node().is_conversion) return;
   site.set_dtype(0, dtype_from_onnx(site.attributes().integer("to")));
 }
 

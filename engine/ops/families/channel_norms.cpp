@@ -83,7 +83,7 @@ void batch_norm(const Call& call) {
   for (int64_t c = 0; c < features; ++c) factors[c] /= std::sqrt(variances[c] + epsilon);
   const T* from = input.data<T>();
   T* to = call.output().data<T>();
-  parallel_for(batch * features, 2 + arithmetic_ns * split.inner, [&](int64_t begin, int64_t end) {
+  parallel_for(batch * features, 2 + simple_element_ns * split.inner, [&](int64_t begin, int64_t end) {
     for (int64_t plane = begin, c = begin % features; plane < end;
          ++plane, c = c + 1 == features ? 0 : c + 1) {
       const int64_t at = plane * split.inner;

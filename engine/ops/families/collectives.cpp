@@ -72,6 +72,7 @@ Operator send() {
   return {.name = "Send",
           .outputs = {0},
           .kind = Kind::collective,
+          .traits = {Trait::sends},
           .dtypes = dtypes::all,
           .in_onnx = false,
           .shapes = [](Site&) {}};
@@ -81,6 +82,7 @@ Operator send() {
 Operator receive() {
   return {.name = "Receive",
           .kind = Kind::collective,
+          .traits = {Trait::receives},
           .dtypes = dtypes::all,
           .in_onnx = false,
           .types = [](Site& site) { site.set_dtype(0, dtype_from_onnx(site.attributes().integer("dtype"))); },

@@ -5,13 +5,13 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/mesh/shards.hpp"
 #include "engine/ops/backward.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/exponential.hpp"
 #include "engine/ops/lines.hpp"
 #include "engine/ops/own_rank.hpp"
 #include "engine/ops/placing.hpp"
-#include "engine/place/shards.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {

@@ -1,4 +1,4 @@
-// Convolutions of floats, as matrix products of filters and patches.
+// Convolutions of floats, as matmuls of filters and patches.
 #include "engine/check.hpp"
 #include "engine/ops/backward.hpp"
 #include "engine/ops/channels.hpp"
@@ -93,7 +93,7 @@ void spread_images(const Call& call, const Window& window, const Tensor* biases,
   const int64_t groups = group_count(call, weights.shape()[0]);
   const int64_t inputs = weights.shape()[0] / groups, outputs = weights.shape()[1];
   const int64_t positions = taps.position_count(), image_size = taps.image_size();
-  const double group_ns = product_ns(outputs * taps.count(), positions, inputs + 16);
+  const double group_ns = matmul_ns(outputs * taps.count(), positions, inputs + 16);
   parallel_for(input.shape()[0] * groups, group_ns, [&](int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t group = item % groups;
@@ -238,9 +238,9 @@ void transposed_gradient(Backward& b) {
 
 void convolution_sharding(Placing& p) {
   if (p.site.attributes().integer("group", 1) != 1) return;
-  p.split({Cut::input(1, 0), Cut::input(2, 0), Cut::output(0, 1)});
-  Way& inner = p.split({Cut::input(0, 1), Cut::input(1, 1)});
-  inner.result = Way::summands;
+  p.split({ShardedAxis::input(1, 0), ShardedAxis::input(2, 0), ShardedAxis::output(0, 1)});
+  Strategy& inner = p.split({ShardedAxis::input(0, 1), ShardedAxis::input(1, 1)});
+  inner.result = Strategy::summands;
   inner.addend = 2;
 }
 
@@ -248,6 +248,7 @@ const OperatorFamily family{"Convolutions",
                             {
                                 {.name = "Conv",
                                  .inputs = {2, 3},
+                                 .traits = {Trait::convolution},
                                  .types = rules::same_dtypes,
                                  .shapes = [](Site& site) { convolution_shapes(site, 1, 2); },
                                  .compute = convolve,
@@ -256,6 +257,7 @@ const OperatorFamily family{"Convolutions",
                                  .sharding = convolution_sharding},
                                 {.name = "ConvTranspose",
                                  .inputs = {2, 3},
+                                 .traits = {Trait::convolution},
                                  .types = rules::same_dtypes,
                                  .shapes = transposed_shapes,
                                  .compute = convolve_transposed,

@@ -1,4 +1,4 @@
-// Einsum, as a sequence of batched matrix products.
+// Einsum, as a sequence of batched matmuls.
 #include <map>
 #include <ranges>
 #include <utility>
@@ -260,21 +260,21 @@ void einsum_gradient(Backward& b) {
 
 void einsum_sharding(Placing& p) {
   const Equation equation(p.site);
-  std::map<Label, std::vector<Cut>> cuts;
+  std::map<Label, std::vector<ShardedAxis>> cuts;
   for (size_t port = 0; port < equation.inputs.size(); ++port) {
     for (size_t axis = 0; Label label : equation.inputs[port]) {
       if (std::ranges::count(equation.inputs[port], label) > 1) return;
-      if (p.site.dims(port)[axis].size() != 1) cuts[label].push_back(Cut::input(port, axis));
+      if (p.site.dims(port)[axis].size() != 1) cuts[label].push_back(ShardedAxis::input(port, axis));
       ++axis;
     }
   }
   for (auto& [label, own] : cuts) {
     const size_t axis = std::ranges::find(equation.output, label) - equation.output.begin();
     const bool is_kept = axis < equation.output.size(), is_shared = own.size() > 1;
-    if (is_kept) own.push_back(Cut::output(0, axis));
-    Way& way = p.split(std::move(own));
-    way.result = is_kept ? Way::parts : Way::summands;
-    way.is_by_head = is_kept && is_shared;
+    if (is_kept) own.push_back(ShardedAxis::output(0, axis));
+    Strategy& strategy = p.split(std::move(own));
+    strategy.result = is_kept ? Strategy::parts : Strategy::summands;
+    strategy.is_by_head = is_kept && is_shared;
   }
 }
 
@@ -282,6 +282,7 @@ const OperatorFamily family{"Matrix products",
                             {
                                 {.name = "Einsum",
                                  .inputs = {1, Arity::any},
+                                 .traits = {Trait::matmul},
                                  .dtypes = dtypes::numbers,
                                  .types = rules::same_dtypes,
                                  .shapes =

@@ -22,15 +22,15 @@ Symbol root(Symbol x) { return applied("Sqrt", x); }
 const OperatorFamily family{
     "Mathematical functions",
     {
-        with_derivative(unary<dtypes::numbers>("Abs", arithmetic_ns, arithmetic::magnitude),
+        with_derivative(unary<dtypes::numbers>("Abs", simple_element_ns, arithmetic::magnitude),
                         [](const Point& p) { return p.g * applied("Sign", p.x); }),
         with_derivative(
-            unary<dtypes::floats | dtypes::signed_integers>("Neg", arithmetic_ns, arithmetic::negate),
+            unary<dtypes::floats | dtypes::signed_integers>("Neg", simple_element_ns, arithmetic::negate),
             [](const Point& p) { return -p.g; }),
-        with_gradient(unary<dtypes::numbers>("Sign", arithmetic_ns, sign), no_gradient),
-        with_derivative(unary("Reciprocal", arithmetic_ns, [](auto x) { return 1 / x; }),
+        with_gradient(unary<dtypes::numbers>("Sign", simple_element_ns, sign), no_gradient),
+        with_derivative(unary("Reciprocal", simple_element_ns, [](auto x) { return 1 / x; }),
                         [](const Point& p) { return -p.g * p.y * p.y; }),
-        with_derivative(unary("Sqrt", arithmetic_ns, [](auto x) { return std::sqrt(x); }),
+        with_derivative(unary("Sqrt", simple_element_ns, [](auto x) { return std::sqrt(x); }),
                         [](const Point& p) { return p.g / p.y * 0.5; }),
         with_gradient(unary("Ceil", library_call_ns, [](auto x) { return std::ceil(x); }), no_gradient),
         with_gradient(unary("Floor", library_call_ns, [](auto x) { return std::floor(x); }), no_gradient),

@@ -77,14 +77,14 @@ void gather_sharding(Placing& p) {
   const size_t picked = p.site.axis(0), added = p.site.rank(1);
   if (p.is_weight(0) && added > 0) {
     if (picked != 0 || p.site.rank(0) != 2) return;
-    Way& lookup = p.split({Cut::input(0, 0)});
-    lookup.result = Way::summands;
+    Strategy& lookup = p.split({ShardedAxis::input(0, 0)});
+    lookup.result = Strategy::summands;
     lookup.rewrite = look_up_own_rows;
     return;
   }
   for (size_t axis = 0; axis < p.site.rank(0); ++axis) {
     if (axis != picked)
-      p.split({Cut::input(0, axis), Cut::output(0, axis < picked ? axis : axis + added - 1)});
+      p.split({ShardedAxis::input(0, axis), ShardedAxis::output(0, axis < picked ? axis : axis + added - 1)});
   }
 }
 
@@ -116,7 +116,7 @@ void add_rows(const Tensor& output, const Tensor& gradient, const Picks& picks) 
   // With short rows, looking through the picks is all the work, and sharing would repeat it.
   const bool is_worth_sharing = width >= 16 || picks.tables > 1;
   const double row_ns =
-      arithmetic_ns * static_cast<double>(output.count() + gradient.count()) / static_cast<double>(rows);
+      simple_element_ns * static_cast<double>(output.count() + gradient.count()) / static_cast<double>(rows);
   T* sums = output.data<T>();
   parallel_for(rows, is_worth_sharing ? row_ns : 0, [&](int64_t begin, int64_t end) {
     std::fill(sums + begin * width, sums + end * width, T{0});

@@ -127,8 +127,8 @@ void split_gradient(Backward& b) {
 
 void concat_sharding(Placing& p) {
   for (size_t axis = 0; axis < p.site.rank(0); ++axis) {
-    std::vector cuts{Cut::output(0, axis)};
-    for (size_t port = 0; port < p.site.input_count(); ++port) cuts.push_back(Cut::input(port, axis));
+    std::vector cuts{ShardedAxis::output(0, axis)};
+    for (size_t port = 0; port < p.site.input_count(); ++port) cuts.push_back(ShardedAxis::input(port, axis));
     p.split(std::move(cuts));
   }
 }
@@ -139,9 +139,9 @@ void split_sharding(Placing& p) {
     if (axis != p.site.axis(0)) p.split_first(axis);
   }
   if (!all_fixed(sizes)) return;
-  Way& way = p.split_first(p.site.axis(0));
-  for (Dim size : sizes) way.stride = std::gcd(way.stride, size.size());
-  way.rewrite = [whole = to_shape(sizes)](OwnPart& part) {
+  Strategy& strategy = p.split_first(p.site.axis(0));
+  for (Dim size : sizes) strategy.stride = std::gcd(strategy.stride, size.size());
+  strategy.rewrite = [whole = to_shape(sizes)](OwnPart& part) {
     Integers own = whole;
     for (int64_t& size : own) size /= part.ranks;
     part.node.opset = newest_opset;

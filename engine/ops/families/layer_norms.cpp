@@ -208,9 +208,9 @@ void standardize(const Call& call) {
   Shape shape = call.input(0).shape();
   for (size_t axis = 0; axis < shape.size(); ++axis) shape[axis] = reduced[axis] ? 1 : shape[axis];
   const Tensor means(dtype_of<T>(), shape), deviations(dtype_of<T>(), shape);
-  map_lines<T>(means, lines.tensor, lines.split, arithmetic_ns,
+  map_lines<T>(means, lines.tensor, lines.split, simple_element_ns,
                [](T* mean, auto line) { *mean = static_cast<T>(sum_of(line) / line.size()); });
-  map_lines<T>(deviations, lines.tensor, lines.split, 2 * arithmetic_ns, [](T* deviation, auto line) {
+  map_lines<T>(deviations, lines.tensor, lines.split, 2 * simple_element_ns, [](T* deviation, auto line) {
     *deviation = static_cast<T>(std::sqrt(moments_of(line.data(), line.size()).variance) + 1e-9);
   });
   map_elements<T, T, T, T>(call.output(), {&call.input(0), &means, &deviations},

@@ -120,9 +120,9 @@ void exchange_condensed_logits(OwnPart& part) {
 
 void cross_entropy_sharding(Placing& p) {
   if (p.site.axis() + 1 != p.site.rank(0)) return;
-  Way& way = p.split({Cut::input(0, p.site.axis())});
-  way.result = Way::whole;
-  way.rewrite = exchange_condensed_logits;
+  Strategy& strategy = p.split({ShardedAxis::input(0, p.site.axis())});
+  strategy.result = Strategy::whole;
+  strategy.rewrite = exchange_condensed_logits;
 }
 
 const OperatorFamily family{"Losses",

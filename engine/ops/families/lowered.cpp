@@ -5,7 +5,7 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/matmul.hpp"
-#include "engine/ops/quantized_product.hpp"
+#include "engine/ops/quantized_matmul.hpp"
 #include "engine/ops/required_dims.hpp"
 #include "engine/ops/rounding.hpp"
 #include "engine/tensor/cast.hpp"
@@ -14,7 +14,7 @@
 namespace actorflow {
 namespace {
 
-using namespace product_ports;
+using namespace matmul_ports;
 
 Operator rounding(const char* name) {
   Operator op = elementwise(name, {1}, {DType::float32}, [](const Call& call) {
@@ -46,7 +46,7 @@ std::vector<Tensor> real_operands(const Call& call, int64_t column_axis) {
   return operands;
 }
 
-void product_types(Site& site) {
+void matmul_types(Site& site) {
   check(site.dtype(0) == (site.has_input(input_scale.port) ? DType::uint8 : DType::float32) &&
             site.dtype(1) == DType::int8,
         "it takes float32, or uint8 with a scale, and weights of int8");
@@ -76,14 +76,13 @@ void multiply(const Call& call) {
   cast_into(call.output(), apply("Gemm", operands, call.attributes()));
 }
 
-Operator quantized_product(std::string name, std::function<void(Site&)> shapes,
-                           std::function<void(const Call&)> compute,
-                           std::function<double(const Site&)> work) {
+Operator quantized_matmul(std::string name, std::function<void(Site&)> shapes,
+                          std::function<void(const Call&)> compute, std::function<double(const Site&)> work) {
   return {.name = std::move(name),
           .inputs = {4, 7},
           .dtypes = {DType::float32, DType::uint8},
           .in_onnx = false,
-          .types = product_types,
+          .types = matmul_types,
           .shapes = std::move(shapes),
           .compute = std::move(compute),
           .work = std::move(work)};
@@ -94,9 +93,9 @@ const OperatorFamily family{
     {
         rounding("FakeQuantize"),
         rounding("RoundToBFloat16"),
-        quantized_product("QuantizedMatMul", matmul_shapes, multiply,
-                          [](const Site& site) { return matmul_work(*site.output().dims, site.dims(0)); }),
-        quantized_product(
+        quantized_matmul("QuantizedMatMul", matmul_shapes, multiply,
+                         [](const Site& site) { return matmul_work(*site.output().dims, site.dims(0)); }),
+        quantized_matmul(
             "QuantizedConv",
             [](Site& site) {
               convolution_shapes(site, 1, bias.port);

@@ -38,6 +38,7 @@ Operator update(std::string name, Arity inputs, std::vector<size_t> writes, doub
   return {.name = std::move(name),
           .inputs = inputs,
           .kind = Kind::runtime,
+          .traits = {Trait::optimizer},
           .in_onnx = false,
           .writes = std::move(writes),
           .types = update_types,

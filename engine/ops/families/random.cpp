@@ -62,8 +62,8 @@ void draw_uniform(const Call& call) {
 // Each rank draws the numbers that belong to its part.
 void draw_own_part(Placing& p) {
   rules::split_elementwise(p);
-  for (Way& way : p.ways)
-    way.rewrite = [](OwnPart& part) { set_split(part.node.attributes, part.output_sharding); };
+  for (Strategy& strategy : p.strategies)
+    strategy.rewrite = [](OwnPart& part) { set_split(part.node.attributes, part.output_sharding); };
 }
 
 Operator generator(const char* name, void (*draw)(const Call&)) {
@@ -133,7 +133,7 @@ void dropout_shapes(Site& site) {
 
 // Training draws far more masks than inference does, and has a cheaper source for them.
 void draw_mask(const Call& call, double ratio, const Tensor& mask) {
-  if (call.moment().samples.total == 0 && !call.attributes().has("batch_axis")) {
+  if (call.run_context().samples.total == 0 && !call.attributes().has("batch_axis")) {
     const RandomStream stream = call.random();
     return draw_into<bool>(call, mask,
                            [&](int64_t, int64_t index) { return stream.uniform(index) >= ratio; });

@@ -188,15 +188,15 @@ void reverse_sequence_gradient(Backward& b) {
 
 void transpose_sharding(Placing& p) {
   for (size_t axis = 0; int64_t source : transpose_permutation(p.site))
-    p.split({Cut::input(0, source), Cut::output(0, axis++)});
+    p.split({ShardedAxis::input(0, source), ShardedAxis::output(0, axis++)});
 }
 
 void expand_sharding(Placing& p) {
   const size_t rank = p.output_dims().size(), listed = p.site.elements(1).size();
   for (size_t axis = 0; axis < rank; ++axis) {
-    Way& way = p.split_broadcast({Cut::output(0, axis)}, axis, {0});
+    Strategy& strategy = p.split_broadcast({ShardedAxis::output(0, axis)}, axis, {0});
     if (axis + listed >= rank)
-      way.rewrite = [position = axis + listed - rank](OwnPart& part) { part.divide_size(1, position); };
+      strategy.rewrite = [position = axis + listed - rank](OwnPart& part) { part.divide_size(1, position); };
   }
 }
 

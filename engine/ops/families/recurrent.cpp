@@ -157,7 +157,7 @@ class Pass {
     add_gates({recurrence, index_, first, count, batch_, {state.data(), size_}, sums});
   }
 
-  void add_gates(const GateProduct<T>& product) const {
+  void add_gates(const GateMatmul<T>& product) const {
     if constexpr (std::is_same_v<T, float>) {
       if (means_ != nullptr) return means_->multiply(product);
     }
@@ -205,7 +205,11 @@ class Pass {
       activate(0, gates, 2 * n);
       if (!resets_last_) return vector_loop(n, [=](int64_t i) { scratch[i] = gates[n + i] * hidden[i]; });
       const T* bias = share_of(biases);
-      bias == nullptr ? std::fill_n(scratch, n, 0) : std::copy_n(bias + 5 * n, n, scratch);
+      if (bias == nullptr) {
+        std::fill_n(scratch, n, 0);
+      } else {
+        std::copy_n(bias + 5 * n, n, scratch);
+      }
     });
     if (resets_last_) {
       add_recurrence({scratch_.data(), n}, hidden_, 2, 1);
@@ -231,7 +235,11 @@ class Pass {
         activate(0, gate, n);
       };
       open(input);
-      couples_gates_ ? vector_loop(n, [=](int64_t i) { forget[i] = 1 - input[i]; }) : open(forget);
+      if (couples_gates_) {
+        vector_loop(n, [=](int64_t i) { forget[i] = 1 - input[i]; });
+      } else {
+        open(forget);
+      }
       activate(1, candidate, n);
       vector_loop(n, [=](int64_t i) { hidden[i] = cell[i] = forget[i] * cell[i] + input[i] * candidate[i]; });
       open(output);
@@ -283,6 +291,7 @@ Operator layer_operator(std::string name, bool has_cell_state) {
   return {.name = std::move(name),
           .inputs = {3, has_cell_state ? 8U : 6U},
           .outputs = {0, has_cell_state ? 3U : 2U},
+          .traits = {Trait::recurrent},
           .types = recurrent_types,
           .shapes = [](Site& site) { recurrent_shapes(site, Layer(site)); },
           .compute = [](const Call& call) { run_layer(call); },

@@ -33,7 +33,8 @@ void set_reduced_dims(Site& site, const std::vector<bool>& reduced) {
 void reduce_sharding(Placing& p) {
   const std::vector<bool> reduced = reduced_axes(p.site);
   for (size_t axis = 0, kept = 0; axis < reduced.size(); ++axis) {
-    if (!reduced[axis]) p.split({Cut::input(0, axis), Cut::output(0, keeps_dims(p.site) ? axis : kept++)});
+    if (!reduced[axis])
+      p.split({ShardedAxis::input(0, axis), ShardedAxis::output(0, keeps_dims(p.site) ? axis : kept++)});
   }
 }
 

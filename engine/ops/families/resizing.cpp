@@ -86,7 +86,11 @@ void pick_places(const Tensor& output, const Tensor& input, size_t axis, const I
   bool doubles = split.inner == 1 && std::ssize(places) == 2 * split.size;
   for (int64_t place = 0; doubles && place < std::ssize(places); ++place)
     doubles = places[place] == place / 2;
-  doubles ? double_elements(output, input) : gather_rows(output, input, places, split.outer);
+  if (doubles) {
+    double_elements(output, input);
+  } else {
+    gather_rows(output, input, places, split.outer);
+  }
 }
 
 // For each output place, the same number of input places and their weights.
@@ -159,7 +163,11 @@ void apply_filter(const Tensor& output, const Tensor& input, size_t axis, const 
         const auto run = [&](auto taps) {
           filter_line(to + line * out.size, from + line * input_plane, filter, out.size, taps);
         };
-        filter.taps == 2 ? run(std::integral_constant<int64_t, 2>{}) : run(filter.taps);
+        if (filter.taps == 2) {
+          run(std::integral_constant<int64_t, 2>{});
+        } else {
+          run(filter.taps);
+        }
       }
     });
   }

@@ -91,7 +91,7 @@ void rotary_gradient(Backward& b) {
 
 void rotary_sharding(Placing& p) {
   const Heads heads = Heads::of(p.site, features, "num_heads");
-  p.split({Cut::input(features, heads), Cut::output(0, heads)}).rewrite = [](OwnPart& part) {
+  p.split({ShardedAxis::input(features, heads), ShardedAxis::output(0, heads)}).rewrite = [](OwnPart& part) {
     part.divide_attribute("num_heads");
   };
 }

@@ -2,14 +2,11 @@
 #include "engine/check.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/ops/own_operator.hpp"
-#include "engine/train/body_gradient.hpp"
 
 namespace actorflow {
 namespace {
 
 void nothing_to_infer(Site& /*site*/) {}
-
-void defined_by_body(Site& /*site*/) { fail("it has no subgraph"); }
 
 void variable_shapes(Site& site) {
   const Tensor& initial = site.attributes().tensor("value");
@@ -29,25 +26,16 @@ void conversion_shapes(Site& site) { site.outputs[0] = site.input(0); }
 
 constexpr Arity none{0}, one{1}, any{0, Arity::any};
 
-// The kernel of its gradient gives those of the queries, the keys and the values together.
-Operator fused_attention() {
-  Operator op = own("FusedAttention", any, any, defined_by_body);
-  op.gradient = [](Backward& b) { differentiate_body(b, "FusedAttentionGradient", 3); };
-  return op;
-}
-
 const OperatorFamily family{"The engine's own",
                             {
                                 own("Input", none, any, nothing_to_infer),
                                 own("Output", any, none, nothing_to_infer),
-                                own("Variable", none, one, variable_shapes),
-                                own("Assign", {2}, one, assign_shapes),
-                                own("GraphKernel", any, any, defined_by_body),
-                                fused_attention(),
-                                own("FusedAttentionGradient", any, any, defined_by_body),
-                                own("SiblingProducts", any, any, defined_by_body),
-                                own("ConvChain", any, any, defined_by_body),
-                                own("PickChannels", any, any, defined_by_body),
+                                own("Variable", none, one, variable_shapes, {Trait::holds_state}),
+                                own("Assign", {2}, one, assign_shapes, {Trait::assigns_variable}),
+                                fused("GraphKernel"),
+                                fused("SiblingProducts"),
+                                fused("ConvChain"),
+                                fused("PickChannels"),
                                 own("TransData", one, one, conversion_shapes),
                                 own("EquivFormat", one, one, conversion_shapes),
                                 own("Quantize", one, one, conversion_shapes),

@@ -1,6 +1,6 @@
 // What tensor parallelism puts between the collectives and a model's own operators. Each gives the `size` of
 // the group, and asks the rank that runs it for its place there.
-#include "engine/place/shards.hpp"
+#include "engine/mesh/shards.hpp"
 
 #include "engine/check.hpp"
 #include "engine/ops/backward.hpp"
@@ -33,8 +33,11 @@ Operator count_once() {
                   .shapes = rules::same_shape,
                   .compute =
                       [](const Call& call) {
-                        own_place(call) == 0 ? call.output().copy_from(call.input(0))
-                                             : call.output().fill_with_zeros();
+                        if (own_place(call) == 0) {
+                          call.output().copy_from(call.input(0));
+                        } else {
+                          call.output().fill_with_zeros();
+                        }
                       },
                   .gradient = [](Backward& b) { b.give(0, b.gradient()); }});
 }

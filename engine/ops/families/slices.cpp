@@ -121,9 +121,9 @@ void slice_sharding(Placing& p) {
   }
   // Whole runs of an axis that is split are a slice of each rank's part.
   if (slices.size() != 1 || slices[0].step != 1 || !all_fixed(Dims{slices[0].start, slices[0].count})) return;
-  Way& way = p.split_first(slices[0].axis);
-  way.stride = slices[0].start.size();
-  way.rewrite = [slice = slices[0]](OwnPart& part) {
+  Strategy& strategy = p.split_first(slices[0].axis);
+  strategy.stride = slices[0].start.size();
+  strategy.rewrite = [slice = slices[0]](OwnPart& part) {
     const auto own = [&](Dim bound) { return part.integers({bound.size() / part.ranks}).id; };
     part.node.opset = newest_opset;
     part.node.inputs = {part.node.inputs[0], own(slice.start), own(slice.start + slice.count),

@@ -69,7 +69,7 @@ void contest_sharding(Placing& p) {
 }
 
 template <class Line>
-Operator contest(const char* name, Line, void (*gradient)(Backward&)) {
+Operator softmax_operator(const char* name, Line, void (*gradient)(Backward&)) {
   return {.name = name,
           .shapes =
               [](Site& site) {
@@ -88,9 +88,9 @@ Operator contest(const char* name, Line, void (*gradient)(Backward&)) {
 
 const OperatorFamily family{"Softmax",
                             {
-                                contest("Softmax", softmax, softmax_gradient),
-                                contest("LogSoftmax", log_softmax, log_softmax_gradient),
-                                contest("Hardmax", hardmax, [](Backward& b) { b.give_nothing(0); }),
+                                softmax_operator("Softmax", softmax, softmax_gradient),
+                                softmax_operator("LogSoftmax", log_softmax, log_softmax_gradient),
+                                softmax_operator("Hardmax", hardmax, [](Backward& b) { b.give_nothing(0); }),
                             }};
 
 }  // namespace

@@ -2,10 +2,10 @@
 #include <cmath>
 
 #include "engine/check.hpp"
+#include "engine/mesh/rank_state.hpp"
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/own_operator.hpp"
 #include "engine/threads/parallel.hpp"
-#include "engine/train/rank_state.hpp"
 
 namespace actorflow {
 namespace {
@@ -28,20 +28,20 @@ void add_weighted(const Tensor& result, const Tensor* earlier, const Tensor& ter
 }
 
 void accumulate(const Call& call) {
-  const Moment& moment = call.moment();
+  const RunContext& run_context = call.run_context();
   const Tensor& term = call.input(0);
-  if (moment.micro_batches == 1 && !call.has_input(1) && term.bytes() == call.output().bytes()) return;
-  Tensor& sum = moment.rank->running_sum(call.node().name);
-  if (!sum && !moment.ends_step()) sum = Tensor(term.form(), term.shape());
+  if (run_context.micro_batches == 1 && !call.has_input(1) && term.bytes() == call.output().bytes()) return;
+  Tensor& sum = run_context.rank->running_sum(call.node().name);
+  if (!sum && !run_context.ends_step()) sum = Tensor(term.form(), term.shape());
   dispatch<dtypes::floats>(term.dtype(), [&]<class T>() {
-    add_weighted(moment.ends_step() ? call.output() : sum, moment.micro_batch == 0 ? nullptr : &sum, term,
-                 static_cast<T>(call.real(1, 1)));
+    add_weighted(run_context.ends_step() ? call.output() : sum, run_context.micro_batch == 0 ? nullptr : &sum,
+                 term, static_cast<T>(call.real(1, 1)));
   });
 }
 
 // The sum over a step's micro-batches, each times input 1. What follows it runs only after the last.
 Operator accumulation() {
-  Operator op = own("Accumulate", {1, 2}, {1}, rules::same_shape);
+  Operator op = own("Accumulate", {1, 2}, {1}, rules::same_shape, {Trait::accumulates});
   op.compute = accumulate;
   return op;
 }
@@ -98,14 +98,14 @@ Operator check_piece() {
   Operator op = own("CheckPiece", {2}, {1}, rules::same_shape);
   op.dtypes = dtypes::floats;
   op.compute = [](const Call& call) {
-    const Rank& rank = *call.moment().rank;
+    const Rank& rank = *call.run_context().rank;
     dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
       const std::span piece = call.input(0).values<T>(), whole = call.input(1).values<T>();
       for (size_t i = 0, at = rank.coordinates.data * piece.size(); i < piece.size(); ++i, ++at) {
         const T expected = at < whole.size() ? whole[at] : 0;
         check(piece[i] == expected || (std::isnan(piece[i]) && std::isnan(expected)),
               "the replicas differ at step {}: the gradient of parameter '{}' on rank {} is not the others'",
-              call.moment().step, call.attributes().text("parameter"), rank.index);
+              call.run_context().step, call.attributes().text("parameter"), rank.index);
       }
     });
     call.output().copy_from(call.input(0));
@@ -116,10 +116,10 @@ Operator check_piece() {
 const OperatorFamily family{
     "Training",
     {
-        own("Parameter", {0}, {1}, parameter_shapes),
+        own("Parameter", {0}, {1}, parameter_shapes, {Trait::holds_state, Trait::parameter}),
         accumulation(),
-        // Parts the forward pass from the backward one, and holds that until its turn.
-        own("Turn", {0}, {0}, no_outputs),
+        // Parts the forward pass from the backward one, and holds that until it is scheduled.
+        own("Turn", {0}, {0}, no_outputs, {Trait::waits_for_schedule}),
         own("Fault", {0}, {0}, no_outputs),
         own("Corrupt", {1}, {1}, rules::same_shape),
         gradient_factor(),

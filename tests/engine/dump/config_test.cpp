@@ -1,7 +1,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "engine/dump/options.hpp"
+#include "engine/dump/config.hpp"
 
 namespace actorflow::test {
 namespace {

@@ -1,4 +1,4 @@
-#include "engine/dump/statistics.hpp"
+#include "engine/tensor/statistics.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_floating_point.hpp>

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "engine/kernels/selection.hpp"
+#include "engine/mesh/rank.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/tensor/cast.hpp"
-#include "engine/train/rank.hpp"
 #include "harness/graphs.hpp"
 
 namespace actorflow::test {
@@ -77,8 +77,11 @@ TEST_CASE("the optimisers follow PyTorch's formulas", "[kernels]") {
     CHECK(update(op, tensors, step).bytes() == tensors[0].bytes());
     update(op, tensors, step + 1, NAN);
     for (size_t i = 0; i < references.size(); ++i) {
-      op == "SGD" ? references[i].sgd(factor * gradients[i])
-                  : references[i].adamw(factor * gradients[i], step + 1);
+      if (op == "SGD") {
+        references[i].sgd(factor * gradients[i]);
+      } else {
+        references[i].adamw(factor * gradients[i], step + 1);
+      }
       expected[i] = references[i].weight;
     }
   }

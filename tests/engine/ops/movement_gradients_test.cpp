@@ -88,7 +88,7 @@ GradientCases reduction_cases() {
   return cases;
 }
 
-GradientCases product_cases() {
+GradientCases matmul_cases() {
   const auto einsum = [](const std::string& equation, const std::vector<Shape>& shapes) {
     GradientCase test{equation, "Einsum", {}, {{"equation", equation}}};
     for (const Shape& shape : shapes) test.inputs.push_back(noise(shape, test.inputs.size()));
@@ -113,7 +113,7 @@ GradientCases product_cases() {
 }
 
 const GradientTable movements{movement_cases}, indexing{indexing_cases}, reductions{reduction_cases},
-    products{product_cases};
+    products{matmul_cases};
 
 TEST_CASE("the gradients of data movement match finite differences", "[gradients]") { movements.check(); }
 

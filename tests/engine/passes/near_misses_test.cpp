@@ -7,10 +7,11 @@
 #include "engine/check.hpp"
 #include "engine/graph/listing.hpp"
 #include "engine/ops/evaluation.hpp"
+#include "engine/options/train_options.hpp"
 #include "engine/passes/pipeline.hpp"
 #include "engine/passes/training_passes.hpp"
 #include "engine/tensor/cast.hpp"
-#include "engine/train/options.hpp"
+#include "engine/train/pipeline.hpp"
 #include "harness/gradients.hpp"
 #include "harness/near_misses.hpp"
 #include "harness/seeds.hpp"
@@ -20,14 +21,15 @@ namespace {
 
 using Results = std::vector<Tensor>;
 
-const ModelOptions training{.training = std::make_shared<const TrainOptions>()};
+const PlanOptions training{{}, std::make_shared<const TrainOptions>()};
 
 Graph& edited(TestGraph& g) { return const_cast<Graph&>(g.graph()); }
 Results unfused(const TestGraph& g) { return evaluate(g.graph(), inputs_in_order(g)); }
 
 // Runs the stage's optional passes. One that reports no change must have made none.
-void run_passes(std::string_view stage, Graph& graph, const ModelOptions& options) {
-  for (const Pass& pass : std::ranges::find(pass_stages(), stage, &PassStage::name)->passes) {
+void run_passes(std::string_view stage, Graph& graph, const PlanOptions& options) {
+  const auto& stages = stage == "differentiate" ? training_stages() : pass_stages();
+  for (const Pass& pass : std::ranges::find(stages, stage, &PassStage::name)->passes) {
     if (!pass.is_optional) continue;
     INFO(pass.name);
     const std::string before = listing(graph);

@@ -4,8 +4,8 @@
 
 #include "engine/check.hpp"
 #include "engine/cluster/gpt.hpp"
+#include "engine/mesh/shards.hpp"
 #include "engine/place/placement.hpp"
-#include "engine/place/shards.hpp"
 #include "harness/networks.hpp"
 #include "harness/tensors.hpp"
 
@@ -91,7 +91,7 @@ TEST_CASE("heads of keys that are fewer than the ranks are shared", "[place]") {
 }
 
 TEST_CASE("a perceptron alternates columns and rows", "[place]") {
-  const Perceptron form;
+  const Mlp form;
   const auto job = LayoutCheck(form.model(), {{form.batch(4)}, {form.batch(4)}})(by_tensor(4));
   for (uint8_t layer = 0; layer < 4; ++layer) {
     const bool is_by_column = layer % 2 == 0;
@@ -104,7 +104,7 @@ TEST_CASE("a perceptron alternates columns and rows", "[place]") {
 }
 
 TEST_CASE("sizes that the ranks do not divide stay whole", "[place]") {
-  const Perceptron form{{5, 7, 9, 6, 7}};
+  const Mlp form{{5, 7, 9, 6, 7}};
   const auto job = LayoutCheck(form.model(), {{form.batch(4)}, {form.batch(4)}})(by_tensor(2));
   CHECK(sharding_of(*job, "0.weight") == Sharding{});
   CHECK(sharding_of(*job, "2.weight") == Sharding{Sharding::split, 0});
@@ -117,7 +117,7 @@ TEST_CASE("a number of ranks that cannot share the work is refused", "[place]") 
   CHECK_THROWS_WITH(
       job_for(Transformer{.heads = 6}.model(), brisk(by_tensor(4))),
       ContainsSubstring("does not divide the 6 heads") && ContainsSubstring("--tensor 3 and --tensor 6"));
-  CHECK_THROWS_WITH(job_for(Perceptron().model(), brisk(by_tensor(7))),
+  CHECK_THROWS_WITH(job_for(Mlp().model(), brisk(by_tensor(7))),
                     ContainsSubstring("divides no axis") && ContainsSubstring("--tensor 6 and --tensor 8"));
 }
 
@@ -135,9 +135,8 @@ TEST_CASE("a token or a label outside a split vocabulary is refused", "[place]")
 TEST_CASE("a large GPT is split as Megatron splits it", "[place]") {
   const GptSizes sizes{.layers = 12, .hidden = 12288, .heads = 96, .sequence = 2048};
   const Graph whole = gpt_graph(sizes, 8);
-  const Graph graph =
-      sketch_stages(Runtime::create(2, {}), whole,
-                    {.training = std::make_shared<const TrainOptions>(brisk(by_tensor(8)))})[0];
+  const Graph graph = sketch_stages(Runtime::create(2, {}), whole,
+                                    {{}, std::make_shared<const TrainOptions>(brisk(by_tensor(8)))})[0];
   CHECK(count(graph, "AllReduce", false) == 2 * sizes.layers + 1);
   CHECK(count(graph, "AllReduce", true) == 2 * sizes.layers + 1);
   CHECK(weights_in(graph, "layers.") * 8 * 100 <= weights_in(whole, "layers.") * 101);

@@ -3,7 +3,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "engine/train/parameters.hpp"
+#include "engine/mesh/parameters.hpp"
 
 namespace actorflow::test {
 namespace {
@@ -13,7 +13,7 @@ struct WrittenCopy {
   WrittenCopy() {
     Graph& graph = plan.graph;
     const ValueId parameter = add_parameter(graph, "w", DType::float32, {2});
-    const ValueId copy = graph.add_op("copy", "TransData", {parameter}, {{"is_conversion", 1}});
+    const ValueId copy = graph.add_conversion("copy", "TransData", parameter);
     for (const auto& [name, source] : {std::pair("parameter", parameter), {"copy", copy}})
       graph.add_op(std::string(name) + "_reader", "Relu", {graph.add_op("view", "Identity", {source})});
     graph.add_op("writer", "Overwrite", {copy, graph.add_constant("new", Tensor::scalar(0.F))});

@@ -3,10 +3,10 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 
+#include "engine/mesh/parameters.hpp"
 #include "engine/ops/composer.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/train/differentiate.hpp"
-#include "engine/train/parameters.hpp"
 #include "harness/batch_norms.hpp"
 #include "harness/gradients.hpp"
 

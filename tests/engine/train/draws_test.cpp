@@ -2,12 +2,12 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
 
+#include "engine/mesh/rank.hpp"
+#include "engine/mesh/shards.hpp"
 #include "engine/ops/composer.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/indices.hpp"
-#include "engine/place/shards.hpp"
 #include "engine/train/batch_axes.hpp"
-#include "engine/train/rank.hpp"
 #include "harness/gradients.hpp"
 
 namespace actorflow::test {
@@ -15,7 +15,8 @@ namespace {
 
 constexpr int64_t batch = 5;
 
-Tensor drawn(const std::string& op, const Tensor& input, const Attributes& attributes, Moment moment) {
+Tensor drawn(const std::string& op, const Tensor& input, const Attributes& attributes,
+             RunContext run_context) {
   std::vector<Tensor> inputs{input};
   if (op == "Dropout") inputs.insert(inputs.end(), {Tensor::scalar(0.25F), Tensor::scalar(true)});
   return evaluate({.name = "subject",
@@ -23,7 +24,7 @@ Tensor drawn(const std::string& op, const Tensor& input, const Attributes& attri
                    .inputs = std::vector<ValueId>(inputs.size()),
                    .outputs = {0},
                    .attributes = attributes},
-                  inputs, moment)[0];
+                  inputs, run_context)[0];
 }
 
 Tensor rows_of(const Tensor& whole, size_t axis, Samples samples) {

@@ -32,7 +32,7 @@ TEST_CASE("a GPT with a tied head gives one rank's losses, norms and state under
 }
 
 TEST_CASE("so does a perceptron", "[layouts]") {
-  const Perceptron form{.dropout = 0.1F};
+  const Mlp form{.dropout = 0.1F};
   const LayoutCheck check(form.model(), {{form.batch(9)}, {form.batch(2, 1)}});
   for (const ParallelLayout& layout : every_layout()) check(layout);
 }

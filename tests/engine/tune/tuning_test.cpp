@@ -168,7 +168,7 @@ TEST_CASE("the probe predicts the error of each lowering of each node") {
   const SupervisedGraph probing(engine.runtime(), [&] { return probe.graph; }, {});
   constexpr int runs = 600;
   Reals squares(probe.subjects.size());
-  for (int turn = 0; turn < runs; ++turn) {
+  for (int round = 0; round < runs; ++round) {
     const Sample outputs = run(probing, input);
     for (size_t port = 1; double& square : squares)
       square += std::pow(to_reals(outputs[port++])[0], 2) / runs;
@@ -214,7 +214,7 @@ TEST_CASE("nodes weigh their time, their error and the conversions between them"
   const auto lowered_at = [&](double price) {
     const PrecisionRound round(graph, tunables, estimates, calibration);
     const SupervisedGraph agreed(engine.runtime(), {.import = [&] { return Graph(graph); },
-                                                    .itinerary = Itinerary::negotiating,
+                                                    .pipeline_kind = PipelineKind::negotiating,
                                                     .candidates = round.candidates(price)});
     const Mix mix = round.mix_of(agreed.plan().agreement.choices);
     std::vector ids{first, second, third};

@@ -1,0 +1,36 @@
+# Half of a file's compile time goes to the headers that its neighbours read too, so neighbours are compiled as one. A file's
+# batch follows from its folder and its first letter, so adding a file changes no other batch.
+option(ACTORFLOW_BATCHES "Compile neighbouring files together" ON)
+
+# Replaces the sources in a list with their batches.
+function(in_batches list)
+  if(NOT ACTORFLOW_BATCHES)
+    return()
+  endif()
+  set(result "")
+  set(batches "")
+  foreach(source IN LISTS ${list})
+    # Highway includes a file once for each instruction set, files that register something all use the same names, and
+    # sanitizers.cmake gives oneTBB's user flags of its own.
+    file(STRINGS "${source}" is_alone REGEX "HWY_TARGET_INCLUDE|^const [A-Za-z]+(Family|Registration) |/tbb/" LIMIT_COUNT 1)
+    if(is_alone)
+      list(APPEND result "${source}")
+      continue()
+    endif()
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    cmake_path(GET source PARENT_PATH folder)
+    foreach(letters a-b c-d e-l m-q r-s t-z)
+      if(source MATCHES "/[${letters}][^/]*$")
+        set(batch "${folder}/${letters}")
+      endif()
+    endforeach()
+    list(APPEND batches ${batch})
+    string(APPEND text_${batch} "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
+  endforeach()
+  list(REMOVE_DUPLICATES batches)
+  foreach(batch IN LISTS batches)
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/batches/${batch}.cpp" CONTENT "${text_${batch}}")
+    list(APPEND result "${PROJECT_BINARY_DIR}/batches/${batch}.cpp")
+  endforeach()
+  set(${list} ${result} PARENT_SCOPE)
+endfunction()

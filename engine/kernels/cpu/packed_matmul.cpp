@@ -1,0 +1,201 @@
+#include "engine/kernels/cpu/packed_matmul.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <utility>
+
+#include "engine/kernels/cost.hpp"
+#include "engine/kernels/scratch.hpp"
+#include "engine/threads/parallel.hpp"
+
+namespace actorflow {
+namespace {
+
+// A panel goes in slices, and the next is fetched while one is used. Few rows make short work of a slice, and
+// would wait long for a large first one.
+int64_t slice_depth(int64_t rows) { return rows <= 64 ? 192 : 768; }
+// The floats that the cores' own caches can be expected to keep.
+constexpr int64_t cached_floats = 128 << 10;
+
+// So many rows of sums stay in the first-level cache until they are finished. Shallow matmuls spend much of
+// their time on that, and take few enough for the result and the residual to be fetched there too.
+constexpr int64_t shallow_depth = 128;
+int64_t unfinished_rows(int64_t depth, bool fetches) {
+  return (fetches && depth <= shallow_depth ? 4 : 20) * rows_per_pass;
+}
+
+// A vector of words whose bytes are all 1. As a panel with no stride, it sums the rows.
+constexpr auto byte_ones = [] {
+  std::array<float, 16> words{};
+  words.fill(std::bit_cast<float>(0x01010101));
+  return words;
+}();
+
+// Some rows of the matmul, and the panel that starts at a column.
+struct Block {
+  int64_t first_row, rows, column;
+};
+
+PanelMatmul part_of(const PackedMatmul& whole, const Block& block, Tile sums) {
+  PanelMatmul part{.arithmetic = whole.arithmetic,
+                   .a = whole.a,
+                   .first_row = block.first_row,
+                   .rows = block.rows,
+                   .runs = whole.runs,
+                   .run_length = whole.run_length,
+                   .b = whole.panels + block.column * whole.depth(),
+                   .b_stride = whole.width,
+                   .columns = std::min(whole.width, whole.columns - block.column),
+                   .c = sums};
+  part.a.data += whole.offset_for(block.column);
+  return part;
+}
+
+// Each slice fetches the weights that follow it.
+void multiply_slice(PanelMatmul& part) {
+  const int64_t floats = part.depth() * part.b_stride;
+  part.upcoming = {part.b + floats, static_cast<size_t>(floats)};
+  multiply_panel(part);
+}
+
+void multiply_in_slices(PanelMatmul& whole) {
+  // A long sum is cut by `multiply_panel`, at places that do not depend on the rows.
+  if (whole.depth() <= slice_depth(whole.rows) || whole.is_summed_pairwise()) return multiply_slice(whole);
+  PanelMatmul part = whole;
+  const int64_t units = whole.runs.empty() ? whole.run_length : std::ssize(whole.runs);
+  const int64_t slice = divide_up(units, divide_up(whole.depth(), slice_depth(whole.rows)));
+  for (int64_t done = 0; done < units; done += slice) {
+    const int64_t count = std::min(slice, units - done);
+    if (whole.runs.empty()) part.run_length = count;
+    if (!whole.runs.empty()) part.runs = whole.runs.subspan(done, count);
+    part.continues = done > 0;
+    part.finish = done + count == units ? whole.finish : RegisterEpilogue{whole.finish.bias};
+    multiply_slice(part);
+    part.b = part.upcoming.data();
+    if (whole.runs.empty()) part.a.data += count * part.a_step;
+  }
+}
+
+// Multiplies blocks of one matmul, and keeps what several of them share.
+class Multiplier {
+ public:
+  Multiplier(const PackedMatmul& matmul, const Epilogue& epilogue) : whole_(matmul), epilogue_(epilogue) {}
+
+  void multiply(const Block& block) {
+    const StoredEpilogue& finish = whole_.finish;
+    if (!finish.has_integer_sums() && whole_.c.is_float32() && !whole_.c.quantization &&
+        finish.residual.is_float32())
+      return finish_in_registers(block);
+    finish_in_cache(block);
+  }
+
+ private:
+  void finish_in_registers(const Block& block) const {
+    const StoredEpilogue& finish = whole_.finish;
+    PanelMatmul part =
+        part_of(whole_, block, {whole_.c.at(block.first_row, block.column).floats(), whole_.c.stride});
+    part.finish = RegisterEpilogue{finish.bias, finish.residual.floats(), finish.residual.stride, finish.low,
+                                   finish.high}
+                      .at(block.first_row, block.column);
+    part.fetches_result = whole_.rows * whole_.columns > cached_floats;
+    multiply_in_slices(part);
+    epilogue_.activate(part.c, part.rows, part.columns);
+  }
+
+  void finish_in_cache(const Block& block) {
+    const bool fetches = whole_.rows * whole_.columns * size_of(whole_.c.dtype) > cached_floats;
+    const int64_t height =
+        round_up(divide_up(block.rows, divide_up(block.rows, unfinished_rows(whole_.depth(), fetches))),
+                 rows_per_pass);
+    const int32_t* row_sums = whole_.zero_points == nullptr ? nullptr : sum_rows(block);
+    const Scratch sums(height * whole_.width);
+    StoredEpilogue finish = whole_.finish.at(block.first_row, block.column);
+    StoredTile result = whole_.c.at(block.first_row, block.column);
+    PanelMatmul part = part_of(whole_, block, {sums.data(), whole_.width});
+    part.finish.bias = finish.bias;
+    for (int64_t done = 0; done < block.rows; done += height) {
+      part.rows = std::min(height, block.rows - done);
+      if (fetches) finish.fetch(result, part.rows, part.columns);
+      multiply_in_slices(part);
+      if (row_sums != nullptr)
+        subtract_zero_points(part.c, part.rows, part.columns, row_sums + done,
+                             whole_.zero_points + block.column);
+      epilogue_.store(result, part.c, part.rows, part.columns, finish);
+      part.first_row += height;
+      result.skip_rows(height);
+      finish.residual.skip_rows(height);
+    }
+  }
+
+  const int32_t* sum_rows(const Block& block) {
+    const std::pair key(block.first_row, whole_.offset_for(block.column));
+    if (std::exchange(summed_, key) != key) {
+      row_sums_.resize(block.rows);
+      PanelMatmul part = part_of(whole_, block, {reinterpret_cast<float*>(row_sums_.data()), 1});
+      part.b = byte_ones.data();
+      part.b_stride = 0;
+      part.columns = 1;
+      multiply_panel(part);
+    }
+    return row_sums_.data();
+  }
+
+  const PackedMatmul& whole_;
+  const Epilogue& epilogue_;
+  /// The first row and the offset that `row_sums_` is for.
+  std::pair<int64_t, int64_t> summed_{-1, -1};
+  std::vector<int32_t> row_sums_;
+};
+
+// Threads share out the rows, which keeps each core on the part that it wrote in the kernel before. Only
+// where the weights are large, or the rows few, do they share out the weights.
+int64_t block_height(const PackedMatmul& matmul, int64_t panels) {
+  const int64_t threads = parallel_width();
+  int64_t blocks = 1;
+  const bool has_small_weights = matmul.depth() * matmul.columns <= 4 * cached_floats;
+  if (matmul.rows > matmul.columns || (has_small_weights && matmul.rows >= 8 * rows_per_pass)) {
+    // With shallow weights the output's traffic dominates, and short blocks write it nearly in order.
+    blocks = round_up(
+        divide_up(matmul.rows, std::clamp<int64_t>(matmul.depth() * matmul.columns / 256, 48, 192)), threads);
+  } else if (panels % threads != 0 && panels < 6 * threads) {
+    blocks = std::min(threads, divide_up(matmul.rows, 2 * rows_per_pass));
+  }
+  return round_up(divide_up(matmul.rows, blocks), blocks > threads ? rows_per_pass : 1);
+}
+
+}  // namespace
+
+void multiply(const PackedMatmul& matmul, const Epilogue& epilogue) {
+  const int64_t panels = divide_up(matmul.columns, matmul.width), height = block_height(matmul, panels);
+
+  const double item_ns =
+      packed_matmul_ns(static_cast<double>(height), matmul.depth() * word_depth(matmul.arithmetic),
+                       matmul.width, matmul.arithmetic);
+  parallel_for(divide_up(matmul.rows, height) * panels, item_ns, [&](int64_t begin, int64_t end) {
+    Multiplier multiplier(matmul, epilogue);
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t row = item / panels * height;
+      multiplier.multiply({row, std::min(height, matmul.rows - row), item % panels * matmul.width});
+    }
+  });
+}
+
+void multiply_here(const PackedMatmul& matmul, const Epilogue& epilogue) {
+  Multiplier multiplier(matmul, epilogue);
+  for (int64_t column = 0; column < matmul.columns; column += matmul.width)
+    multiplier.multiply({0, matmul.rows, column});
+}
+
+double packed_matmul_ns(double rows, int64_t depth, int64_t columns, Arithmetic arithmetic) {
+  const auto weights =
+      static_cast<double>(round_up(depth, word_depth(arithmetic)) * round_up(columns, vector_lanes()));
+  // One vector of columns has too few sums to hide the latency of bfloat16's dot product.
+  const double gain =
+      arithmetic == Arithmetic::bfloat16 && columns <= vector_lanes() ? 1 : speedup(arithmetic);
+  return std::max(arithmetic_ns(2 * rows * weights, 0.9 * gain),
+                  memory_ns(static_cast<double>(size_of(weights_dtype(arithmetic))) * weights)) +
+         traffic_ns(4 * rows * static_cast<double>(columns));
+}
+
+}  // namespace actorflow

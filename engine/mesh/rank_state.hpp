@@ -1,0 +1,23 @@
+// Between a job's state, which is whole, and the parts of it that ranks hold.
+#pragma once
+
+#include <functional>
+
+#include "engine/mesh/rank.hpp"
+
+namespace actorflow {
+
+/// Gives a rank its part of each parameter of its planned graph, in the negotiated form.
+void load_parameters(Rank& rank, const Graph& graph, const NamedTensors& whole);
+
+/// A row-major copy of what a rank holds of a parameter, or zeros where it holds nothing.
+Tensor held_part(const Rank& rank, const std::string& name, const ParameterInfo& info);
+
+/// The shape of that.
+Shape held_shape(const ParameterInfo& info);
+
+/// Puts a parameter together. `part` gives what the rank with a piece and a tensor coordinate holds.
+Tensor assemble(const ParameterInfo& info, int tensor_ranks,
+                const std::function<Tensor(int piece, int tensor)>& part);
+
+}  // namespace actorflow

@@ -1,0 +1,36 @@
+#include "engine/run/executor.hpp"
+
+#include "engine/mesh/rank.hpp"
+#include "engine/tensor/convert.hpp"
+
+namespace actorflow {
+
+void Executor::commit(NodeId id) {
+  const Call call = frame_.call(id);
+  Rank& rank = *call.run_context().rank;
+  rank.has_written = true;
+  for (const auto& [port, name] : plan_.steps[id].writes) {
+    const Tensor &written = call.input(port), &parameter = rank.parameter(name);
+    if (written.bytes() != parameter.bytes()) store(id, parameter, written);
+  }
+}
+
+void Executor::store(NodeId /*id*/, const Tensor& parameter, const Tensor& written) {
+  convert_into(parameter, written);
+}
+
+std::vector<Tensor> Executor::take_outputs() {
+  std::vector<Tensor> outputs;
+  outputs.reserve(plan_.graph.outputs().size());
+  const Call call = frame_.call(plan_.graph.output_node());
+  for (const Tensor* output : call.inputs()) outputs.push_back(*output);
+  hand_over(outputs);
+  frame_.release_transients();
+  // What is still shared is an input, a constant, a variable or another output.
+  for (Tensor& output : outputs) {
+    if (output.owner().use_count() != 1) output = output.clone();
+  }
+  return outputs;
+}
+
+}  // namespace actorflow

@@ -1,0 +1,45 @@
+#include "engine/train/pipeline.hpp"
+
+#include "engine/passes/passes.hpp"
+#include "engine/passes/training_passes.hpp"
+#include "engine/train/backward_pass.hpp"
+#include "engine/train/batch_axes.hpp"
+#include "engine/train/batch_totals.hpp"
+#include "engine/train/forward_state.hpp"
+#include "engine/train/loss.hpp"
+
+namespace actorflow {
+
+namespace {
+
+bool add_loss(Graph& graph, const PlanOptions& options) {
+  attach_loss(graph, *options.training);
+  overwrite_assigned(graph);
+  remove_dead_nodes(graph);
+  const bool is_reduced = options.precision != Precision::keep;
+  if (is_reduced) pin_new_values(graph);
+  make_loss_additive(graph, is_reduced);
+  mark_batch_axes(graph);
+  return true;
+}
+
+bool add_gradients(Graph& graph, const PlanOptions& options) {
+  add_update(graph, add_backward_pass(graph, *options.training), options);
+  remove_dead_nodes(graph);
+  return true;
+}
+
+}  // namespace
+
+const std::vector<PassStage>& training_stages() {
+  static const std::vector<PassStage> stages{
+      {"attach-loss", {{"loss", add_loss, false}}},
+      {"differentiate",
+       {{"split-products", split_matmuls},
+        {"group-attention", group_attention},
+        {"gradients", add_gradients, false}}},
+  };
+  return stages;
+}
+
+}  // namespace actorflow
