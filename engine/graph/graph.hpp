@@ -28,6 +28,8 @@ struct Value {
   std::set<Use> uses;
   /// A constant that the file stores as an initializer, which is how exporters store weights.
   bool is_initializer = false;
+  /// The names of the tensors that passes replaced by this one, since they hold the same numbers.
+  Texts aliases;
 
   bool is_constant() const { return producer == absent; }
 };
