@@ -17,9 +17,9 @@ Tensor classes(const Shape& shape, int64_t count, uint64_t seed) {
   return drawn;
 }
 
-class Writer : public Composer {
+class NetworkWriter : public Composer {
  public:
-  Writer(TrainingModel& model, float dropout)
+  NetworkWriter(TrainingModel& model, float dropout)
       : Composer(model.graph, "net"), model_(model), dropout_(dropout) {}
 
   Symbol weight(const std::string& name, const Shape& shape, double scale = 0.3) {
@@ -45,10 +45,10 @@ class Writer : public Composer {
   float dropout_;
 };
 
-class TransformerWriter : public Writer {
+class TransformerWriter : public NetworkWriter {
  public:
   TransformerWriter(TrainingModel& model, const Transformer& form)
-      : Writer(model, form.dropout), form_(form) {}
+      : NetworkWriter(model, form.dropout), form_(form) {}
 
   void write() {
     const Symbol tokens =
@@ -167,7 +167,7 @@ Batch Transformer::batch(int64_t samples, int64_t length, uint64_t seed) const {
 
 TrainingModel Mlp::model() const {
   TrainingModel result;
-  Writer writer(result, dropout);
+  NetworkWriter writer(result, dropout);
   Symbol x = writer.symbol(result.graph.add_input("x", {DType::float32, Dims{open_size(0), widths[0]}}));
   for (size_t layer = 0; layer + 1 < widths.size(); ++layer)
     x = writer.gemm(std::to_string(layer), layer == 0 ? x : writer.dropout(writer.op("Tanh", {x})),

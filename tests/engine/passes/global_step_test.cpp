@@ -44,10 +44,10 @@ TEST_CASE("the global step pass adds one variable with a control edge to the out
 TEST_CASE("the global step pass leaves alone an offline graph, and one with no output node") {
   Graph graph = negation().graph(), no_output;
   no_output.add_input("x", {});
-  CHECK_FALSE(insert_global_step(graph, {.graph_options = {{"ge.runFlag", "0"}}}));
+  CHECK_FALSE(insert_global_step(graph, ModelOptions{.graph_options = {{"ge.runFlag", "0"}}}));
   CHECK_FALSE(insert_global_step(no_output, {}));
   CHECK_FALSE(insert_global_step(graph, subgraph_options({})));
-  CHECK(insert_global_step(graph, {.graph_options = {{"ge.runFlag", "1"}}}));
+  CHECK(insert_global_step(graph, ModelOptions{.graph_options = {{"ge.runFlag", "1"}}}));
 }
 
 TEST_CASE("another kind of node named ge_global_step is an error that leaves the graph as it was") {

@@ -102,7 +102,7 @@ void check_values(const Engine& engine, uint64_t seed, DType dtype) {
   }
   // A GPU's passes are the most, and a fused node's members say what it computes.
   for (const char* stage : {"simplify", "propose-fusions"})
-    run_passes(stage, edited(g), {.target = Target::cuda});
+    run_passes(stage, edited(g), ModelOptions{.target = Target::cuda});
   reference.check(unfused(g));
 }
 
