@@ -5,19 +5,25 @@
 
 namespace actorflow {
 
-/// A set of the values of an enumeration that has at most 64. It can be a template argument.
+/// A set of the values of an enumeration. Values from 63 on count as one. It can be a template argument.
 template <class Enum>
 struct EnumSet {
   uint64_t bits = 0;
 
   constexpr EnumSet() = default;
   constexpr EnumSet(std::initializer_list<Enum> values) {
-    for (Enum value : values) bits |= uint64_t{1} << static_cast<unsigned>(value);
+    for (Enum value : values) bits |= bit_of(value);
   }
-  constexpr bool contains(Enum value) const { return (bits >> static_cast<unsigned>(value) & 1U) != 0; }
+  constexpr bool contains(Enum value) const { return (bits & bit_of(value)) != 0; }
   constexpr EnumSet operator|(EnumSet other) const {
     other.bits |= bits;
     return other;
+  }
+
+ private:
+  static constexpr uint64_t bit_of(Enum value) {
+    const auto index = static_cast<unsigned>(value);
+    return uint64_t{1} << (index < 63 ? index : 63);
   }
 };
 

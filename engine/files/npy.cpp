@@ -29,7 +29,7 @@ struct Header {
 };
 
 DType parse_dtype(const std::string& code) {
-  for (size_t index = 0; index < dtype_count; ++index) {
+  for (size_t index = 0; index <= static_cast<size_t>(DType::boolean); ++index) {
     const auto dtype = static_cast<DType>(index);
     if (dtype != DType::bfloat16 && type_code(dtype) == code) return dtype;
   }

@@ -20,6 +20,9 @@ struct Facts {
   /// The narrower type through which the model passes it, by a QuantizeLinear and a DequantizeLinear or by
   /// two Casts. It can be stored so at no further loss. Set just before negotiation.
   std::optional<Form> rounded_to;
+  /// For a sequence or an optional, the shape of each tensor in it, if the rank is known. They may differ in
+  /// a size that is symbolic.
+  std::optional<Dims> item_dims;
 
   static Facts of(const Tensor& tensor) { return {tensor.dtype(), to_dims(tensor.shape()), tensor, {}}; }
 
@@ -30,6 +33,9 @@ struct Facts {
   Shape nominal_shape() const { return dims ? to_shape(*dims) : Shape{256}; }
   double nominal_count() const;
 };
+
+/// The shape of a tensor that may have either of two. Absent unless both have the same rank.
+std::optional<Dims> common_dims(std::optional<Dims> a, const std::optional<Dims>& b);
 
 /// Such as `float32[~1, 3, 224, 224]`.
 std::string format_as(const Facts& facts);

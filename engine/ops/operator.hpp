@@ -64,6 +64,8 @@ enum class Trait : uint8_t {
 };
 using Traits = EnumSet<Trait>;
 
+using Compute = std::function<void(const Call&)>;
+
 /// An operator, whole: what it accepts, its rules and its portable kernel.
 struct Operator {
   std::string name;
@@ -86,7 +88,10 @@ struct Operator {
   /// kernels rely on its checks. A size that depends on the data is `Dim::unknown()`.
   std::function<void(Site&)> shapes;
   /// The portable kernel, on row-major tensors. It is not called when every output is empty.
-  std::function<void(const Call&)> compute;
+  Compute compute;
+  /// In place of `compute`, where the attributes are tables: reads them once, and returns the kernel. It may
+  /// ask for dtypes, and not for shapes.
+  std::function<Compute(const Operands&)> prepare;
   /// Arithmetic operations at nominal sizes, where that is far more than one an element.
   std::function<double(const Site&)> work;
   /// Adds the nodes that take the outputs' gradients to the inputs' (engine/ops/backward.hpp).

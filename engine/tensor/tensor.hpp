@@ -22,7 +22,7 @@ class Tensor {
  public:
   /// No tensor at all, which is not the same as an empty one.
   Tensor() = default;
-  /// Allocates, and leaves the elements uninitialised.
+  /// Allocates, and leaves numbers uninitialised. Strings and containers start empty.
   Tensor(const Form& form, Shape shape);
   Tensor(DType dtype, Shape shape) : Tensor(Form{dtype, {}}, std::move(shape)) {}
   /// Wraps existing memory, which `owner` keeps alive. With no owner, the caller does.
@@ -77,6 +77,7 @@ class Tensor {
 
   /// The same memory under another shape with as many elements.
   Tensor reshaped(Shape shape, const Layout& layout = {}) const;
+  /// A copy of a container shares the tensors in it.
   Tensor clone() const;
   /// Overwrites the elements with those of a tensor of the same stored size.
   void copy_from(const Tensor& source) const;

@@ -27,8 +27,6 @@ void cast_shapes(Site& site) {
 
 void cast_elements(const Call& call) { cast_into(call.output(), call.input(0)); }
 
-int64_t bits_of(DType dtype) { return dtypes::nibbles.contains(dtype) ? 4 : 8 * size_of(dtype); }
-
 void cast_bits(const Call& call) {
   const Tensor& output = call.output();
   output.copy_from(with_canonical_bools(Tensor(output.form(), output.shape(), call.input(0).bytes())));
