@@ -21,3 +21,6 @@ endforeach()
 add_test(NAME "kernels on avx2 vectors with VNNI" COMMAND actorflow_tests "[kernels]")
 set_tests_properties("kernels on avx2 vectors with VNNI" PROPERTIES
                      ENVIRONMENT "ACTORFLOW_TEST_VECTORS=avx2;ONEDNN_MAX_CPU_ISA=AVX2_VNNI")
+
+add_test(NAME "the GPU's executor on a fake device" COMMAND actorflow_tests "[executor]")
+set_tests_properties("the GPU's executor on a fake device" PROPERTIES ENVIRONMENT ACTORFLOW_TEST_GPU=fake)

@@ -33,7 +33,10 @@ double gpu_kernel_ns(double bytes, double operations, DType dtype) {
   return launch_ns + bytes / bytes_per_ns + operations / operations_per_ns;
 }
 
-double transfer_ns(double bytes) { return 10'000 + bytes / 10; }
+double transfer_ns(double bytes) {
+  constexpr double latency_ns = 10'000, bytes_per_ns = 10;
+  return latency_ns + bytes / bytes_per_ns;
+}
 
 bool is_on_gpu(const Candidate& candidate) {
   const auto is_there = [](const Form& form) { return is_on_gpu(form); };

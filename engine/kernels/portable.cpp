@@ -1,4 +1,5 @@
 // The portable provider: each operator's own kernel, in the default layout.
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/ops/evaluation.hpp"
@@ -9,9 +10,10 @@ namespace {
 double portable_ns(const Site& site, const Operator& op) {
   if (op.kind == Kind::view || op.kind == Kind::reads_shape) return 0;
   const double traffic = traffic_ns(port_bytes(site));
-  if (op.kind == Kind::moves_data) return 2 * traffic;
+  if (op.kind == Kind::moves_data) return portable_copy_passes * traffic;
   const bool shapes_are_known = site.output().dims.has_value();
-  return 8 * traffic + (op.work && shapes_are_known ? arithmetic_ns(op.work(site), 0.25) : 0);
+  return portable_compute_passes * traffic +
+         (op.work && shapes_are_known ? arithmetic_ns(op.work(site), efficiency::portable) : 0);
 }
 
 // An accelerator leaves what it has no kernel for to a slow core beside it. So on the cube target even a

@@ -8,6 +8,7 @@
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/gpu.hpp"
 #include "engine/trace/trace.hpp"
+#include "harness/fake_gpu.hpp"
 #include "harness/gpu.hpp"
 #include "harness/scratch_folder.hpp"
 #include "harness/small_models.hpp"
@@ -41,15 +42,33 @@ TEST_CASE("without a GPU, the cuda target says what is missing", "[cuda]") {
   CHECK(engine.load(small_mlp()).run({{"x", noise({1, 64})}}).outputs.size() == 1);
 }
 
-TEST_CASE("a replayed run follows its inputs and their shapes", "[cuda]") {
+TEST_CASE("a replayed run follows its inputs and their shapes", "[cuda][executor]") {
   require_gpu();
   std::vector<Inputs> runs;
   for (int64_t tokens : {5, 5, 5, 3, 5, 3, 3, 90, 5, 5, 5})
     runs.push_back({{"x", noise({2, tokens, 64}, runs.size())}});
   check_against_cpu(small_transformer(), runs);
+  if (const FakeGpuCounts* counts = fake_gpu_counts()) CHECK(counts->replays > 0);
 }
 
-TEST_CASE("overlapping runs on the GPU give the bits of a lone one", "[cuda]") {
+TEST_CASE("branches on several queues keep the graph's order", "[cuda][executor]") {
+  require_gpu();
+  TestGraph g;
+  Wire x = g.random({4, 16});
+  for (int layer = 0; layer < 3; ++layer) {
+    std::vector<Wire> branches;
+    for (int64_t width : {8, 5, 3})
+      branches.push_back(g.op("MatMul", {g.op("Softmax", {g.op("MatMul", {x, g.weight({16, width})})}),
+                                         g.weight({width, width})}));
+    x = g.op("Concat", branches, {{"axis", 1}});
+  }
+  std::vector<Inputs> runs;
+  while (runs.size() < 4) runs.push_back({{"x0", noise({4, 16}, runs.size())}});
+  check_against_cpu(g.gives({x}), runs);
+  if (const FakeGpuCounts* counts = fake_gpu_counts()) CHECK(counts->waits_between_queues > 0);
+}
+
+TEST_CASE("overlapping runs on the GPU give the bits of a lone one", "[cuda][executor]") {
   require_gpu();
   const Model model =
       Engine({.threads = 4}).load(small_cnn(), {.target = Target::cuda, .precision = Precision::fp16});
@@ -62,7 +81,7 @@ TEST_CASE("overlapping runs on the GPU give the bits of a lone one", "[cuda]") {
     REQUIRE(identical(futures[run].get()["y"], alone[run % 8]));
 }
 
-TEST_CASE("outputs are on the device if the inputs are", "[cuda]") {
+TEST_CASE("outputs are on the device if the inputs are", "[cuda][executor]") {
   require_gpu();
   const Model model = Engine({.threads = 1}).load(small_mlp(), cuda);
   const Tensor x = noise({3, 64}), expected = model.run({{"x", x}})["y"],
@@ -72,7 +91,7 @@ TEST_CASE("outputs are on the device if the inputs are", "[cuda]") {
   CHECK(identical(y, to_gpu(expected)));
 }
 
-TEST_CASE("an operator with no GPU kernel runs on the CPU, and explain shows it", "[cuda]") {
+TEST_CASE("an operator with no GPU kernel runs on the CPU, and explain shows it", "[cuda][executor]") {
   require_gpu();
   TestGraph g;
   const Wire x = g.op("Relu", {g.random({6, 40})});
@@ -84,7 +103,7 @@ TEST_CASE("an operator with no GPU kernel runs on the CPU, and explain shows it"
   check_against_cpu(g, {g.inputs, {{"x0", noise({6, 40}, 7)}}, g.inputs});
 }
 
-TEST_CASE("an index out of range on the GPU fails its run alone", "[cuda]") {
+TEST_CASE("an index out of range on the GPU fails its run alone", "[cuda][executor]") {
   require_gpu();
   TestGraph g;
   g.gives({g.op("Gather", {g.weight({100, 8}), g.fed(ints({1, 2}))}, {}, "lookup")});
@@ -95,7 +114,7 @@ TEST_CASE("an index out of range on the GPU fails its run alone", "[cuda]") {
   CHECK(identical(model.run(g.inputs).outputs[0], expected));
 }
 
-TEST_CASE("running out of GPU memory is an error that leaves the model usable", "[cuda]") {
+TEST_CASE("running out of GPU memory is an error that leaves the model usable", "[cuda][executor]") {
   require_gpu();
   TestGraph g;
   const Wire x = g.random({9, 1}, Shape{-1, 1});
@@ -106,7 +125,7 @@ TEST_CASE("running out of GPU memory is an error that leaves the model usable", 
   for (int run = 0; run < 3; ++run) CHECK(identical(model.run(g.inputs).outputs[0], expected));
 }
 
-TEST_CASE("statistics on the device match the host's", "[cuda]") {
+TEST_CASE("statistics on the device match the host's", "[cuda][executor]") {
   require_gpu();
   const Tensor values = noise({100'003});
   std::ranges::copy(std::vector{NAN, INFINITY, -INFINITY, -INFINITY, 0.F}, values.data<float>() + 77);
@@ -122,7 +141,7 @@ TEST_CASE("statistics on the device match the host's", "[cuda]") {
   }
 }
 
-TEST_CASE("a trace has each launch's time on the device", "[cuda]") {
+TEST_CASE("a trace has each launch's time on the device", "[cuda][executor]") {
   require_gpu();
   const ScratchFolder folder;
   const Engine engine({.threads = 1, .trace = folder / "run.trace"});
@@ -136,7 +155,7 @@ TEST_CASE("a trace has each launch's time on the device", "[cuda]") {
   CHECK(std::ranges::is_sorted(times, {}, &DeviceRecord::started));
 }
 
-TEST_CASE("a dump from the GPU matches the CPU's, and changes no bits", "[cuda]") {
+TEST_CASE("a dump from the GPU matches the CPU's, and changes no bits", "[cuda][executor]") {
   require_gpu();
   const ScratchFolder folder;
   const Engine engine({.threads = 2});

@@ -73,7 +73,7 @@ TEST_CASE("a GPT trains on the GPU in half precision, and with dropout", "[cuda]
                Trained(Target::cpu, training, Precision::keep, 0.1));
 }
 
-TEST_CASE("several ranks train on one GPU", "[cuda]") {
+TEST_CASE("several ranks train on one GPU", "[cuda][executor]") {
   require_gpu();
   const std::map<std::string, ParallelLayout> layouts{
       {"data", {.ranks = 4}},

@@ -5,6 +5,7 @@
 
 #include "engine/graph/graph.hpp"
 #include "engine/kernels/cpu/streamed_matmul.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/vector/bfloat16_words.hpp"
 #include "engine/kernels/vector/masks.hpp"
 #include "engine/kernels/vector/rows.hpp"
@@ -46,7 +47,9 @@ double attention_ns(const Site& site, int products) {
   const Shape key_shape = site.input(keys).nominal_shape();
   const auto depth = static_cast<double>(std::max<int64_t>(1, key_shape.end()[-2]));
   const double scores = site.input(queries).nominal_count() / depth * static_cast<double>(key_shape.back());
-  return scores * (arithmetic_ns(2 * products * depth, 0.85) + 0.4) + traffic_ns(port_bytes(site));
+  constexpr double softmax_ns = 0.4;
+  return scores * (arithmetic_ns(2 * products * depth, efficiency::streamed) + softmax_ns) +
+         traffic_ns(port_bytes(site));
 }
 
 Heads::Heads(const Site& site, const Facts& attended, const Layouts& layouts)

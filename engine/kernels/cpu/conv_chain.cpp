@@ -6,6 +6,7 @@
 #include "engine/kernels/cpu/conv_depthwise.hpp"
 #include "engine/kernels/cpu/line_ring.hpp"
 #include "engine/kernels/cpu/packed_weights.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/ops/quantized_matmul.hpp"
@@ -244,7 +245,7 @@ void offer_chain(Query& query) {
     const auto results = static_cast<double>(conv.out_pixels() * round_up(conv.filters, vector_lanes()));
     candidate.cost +=
         static_cast<Cost>(results * (arithmetic_ns(2.0 * static_cast<double>(conv.taps() * link.channels),
-                                                   0.85 * speedup(arithmetic)) +
+                                                   efficiency::streamed * speedup(arithmetic)) +
                                      link.weights.epilogue.element_ns()));
     candidate.inputs[link.weights.port] = weights_form(member, link.weights);
     if (const auto residual = link.weights.epilogue.residual_port)

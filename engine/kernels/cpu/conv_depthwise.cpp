@@ -1,6 +1,7 @@
 #include "engine/kernels/cpu/conv_depthwise.hpp"
 
 #include "engine/kernels/cpu/line_ring.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/ops/long_sums.hpp"
 
@@ -35,7 +36,8 @@ void offer_depthwise(Query& query) {
     return;
   }
   const double element_ns =
-      arithmetic_ns(2.0 * static_cast<double>(conv.taps()), is_unrolled(conv.window) ? 0.7 : 0.45) +
+      arithmetic_ns(2.0 * static_cast<double>(conv.taps()),
+                    is_unrolled(conv.window) ? efficiency::depthwise_unrolled : efficiency::depthwise) +
       Epilogue(site).element_ns();
   Candidate candidate = query.in_float32(
       element_ns * site.output().nominal_count() + traffic_ns(port_bytes(site)) / 2, prepare);

@@ -3,6 +3,7 @@
 
 #include "engine/kernels/cpu/conv_links.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/ops/long_sums.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -15,7 +16,7 @@ constexpr int64_t block_floats = 3072;
 double depthwise_ns(const ConvGeometry& conv) {
   return conv.pixels_ns() +
          arithmetic_ns(2 * conv.link_count() * static_cast<double>(round_up(conv.groups, vector_lanes())),
-                       0.25);
+                       efficiency::portable);
 }
 
 class DepthwiseTaps {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "engine/kernels/cpu/onednn_matmul.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/matmul_node.hpp"
 
 namespace actorflow {
@@ -97,7 +98,9 @@ void offer_float32(Query& query) {
   const double operations = 2 * places * padding * static_cast<double>(split_at(weights, 0).inner);
   const double passes = site.node().body ? 2 : 1;
   Candidate candidate = query.in_float32(
-      onednn::call_ns + arithmetic_ns(operations, weights[1] >= vector_lanes() ? 0.8 : 0.5) +
+      onednn::call_ns +
+          arithmetic_ns(operations,
+                        weights[1] >= vector_lanes() ? efficiency::interleaved : efficiency::few_channels) +
           memory_ns(4 * site.input(1).nominal_count()) + passes * traffic_ns(port_bytes(site)) +
           Epilogue(site).element_ns() * site.output().nominal_count(),
       prepare_float32);

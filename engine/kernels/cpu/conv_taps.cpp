@@ -4,6 +4,7 @@
 
 #include "engine/kernels/cpu/conv_links.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/ops/gemm.hpp"
 #include "engine/ops/long_sums.hpp"
@@ -22,7 +23,7 @@ double taps_ns(const ConvGeometry& conv) {
   const double multiplications =
       conv.link_count() * static_cast<double>(depth * width) +
       std::max(conv.link_count() - targets, 0.0) * static_cast<double>(revisit * conv.groups * width);
-  return conv.pixels_ns() / 2 + arithmetic_ns(2 * multiplications, 0.9) +
+  return conv.pixels_ns() / 2 + arithmetic_ns(2 * multiplications, efficiency::packed) +
          memory_ns(4 * conv.live_taps() * static_cast<double>(conv.tap_size()));
 }
 

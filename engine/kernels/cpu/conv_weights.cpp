@@ -4,6 +4,7 @@
 
 #include "engine/kernels/cpu/conv_links.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
+#include "engine/kernels/efficiency.hpp"
 
 namespace actorflow {
 namespace {
@@ -15,7 +16,7 @@ constexpr size_t few_links = 48;
 double correlation_ns(const ConvGeometry& conv) {
   const int64_t multiplications = conv.channels() * round_up(conv.filters() / conv.groups, vector_lanes());
   return conv.pixels_ns() / 2 +
-         arithmetic_ns(2 * conv.link_count() * static_cast<double>(multiplications), 0.85) +
+         arithmetic_ns(2 * conv.link_count() * static_cast<double>(multiplications), efficiency::streamed) +
          memory_ns(4.0 * static_cast<double>(conv.taps() * conv.tap_size()));
 }
 

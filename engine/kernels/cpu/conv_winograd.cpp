@@ -7,6 +7,7 @@
 
 #include "engine/kernels/cpu/packed_matmul.hpp"
 #include "engine/kernels/cpu/winograd_repair.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/kernels/vector/winograd.hpp"
@@ -269,7 +270,8 @@ double winograd_ns(const ImageConvolution& conv, int m) {
                            : tiles + weight_transform * divide_up(tiles, block_tiles);
   const int64_t multiplications =
       conv.channels * filters * rows + tile_transform * tiles * (conv.channels + filters);
-  return arithmetic_ns(2.0 * (m + 2) * (m + 2) * static_cast<double>(multiplications), 0.8);
+  return arithmetic_ns(2.0 * (m + 2) * (m + 2) * static_cast<double>(multiplications),
+                       efficiency::interleaved);
 }
 
 Launch bind_winograd(const Site& site, int m, const std::shared_ptr<const Epilogue>& epilogue) {

@@ -6,6 +6,7 @@
 #include "engine/kernels/cpu/conv_winograd.hpp"
 #include "engine/kernels/cpu/partial_sums.hpp"
 #include "engine/kernels/cpu/winograd_guard.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/vector/winograd.hpp"
 #include "engine/ops/inference.hpp"
@@ -120,7 +121,7 @@ class WinogradCorrelation {
     const int64_t multiplications =
         conv_.channels() * filters * (tiles() + sum_transform * divide_up(tiles(), chunk_tiles)) +
         tile_transform * tiles() * (conv_.channels() + blocks_ * filters);
-    return arithmetic_ns(2.0 * elements * static_cast<double>(multiplications), 0.8) +
+    return arithmetic_ns(2.0 * elements * static_cast<double>(multiplications), efficiency::interleaved) +
            memory_ns(4.0 * static_cast<double>(taps * conv_.tap_size()));
   }
 

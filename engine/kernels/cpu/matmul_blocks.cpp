@@ -1,5 +1,6 @@
 // BlockMatMul, which is what a decoder with 4-bit weights spends its time on.
 #include "engine/kernels/cpu/packed_weights.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/kernels/vector/block_panels.hpp"
@@ -28,9 +29,10 @@ class BlockMatMul {
     constexpr int64_t scaling_steps = 10;
     const auto blocks = static_cast<double>(count * format.blocks);
     const double operations = 2 * static_cast<double>(rows * (format.block_size + scaling_steps)) * blocks;
-    return std::max(arithmetic_ns(operations, 0.9 * speedup(format.quantizes_rows ? Arithmetic::int8
-                                                                                  : Arithmetic::float32)),
-                    memory_ns(4 * static_cast<double>(format.weight_words() + 1) * blocks));
+    return std::max(
+        arithmetic_ns(operations, efficiency::packed * speedup(format.quantizes_rows ? Arithmetic::int8
+                                                                                     : Arithmetic::float32)),
+        memory_ns(4 * static_cast<double>(format.weight_words() + 1) * blocks));
   }
 
   void operator()(const Call& call) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "engine/kernels/efficiency.hpp"
 #include "engine/ops/onednn_isa.hpp"
 #include "engine/ops/quantized_matmul.hpp"
 #include "engine/threads/parallel.hpp"
@@ -33,8 +34,9 @@ double sums_ns(const NarrowMatmul& narrow) {
                 columns = narrow.groups * round_up(narrow.columns / narrow.groups, vector_lanes());
   if (!is_faster(arithmetic)) return packed_matmul_ns(rows, depth, columns, arithmetic);
   // Loading the tiles keeps AMX well below its peak.
-  const double efficiency = uses_amx() ? 0.45 : 0.8, weights = static_cast<double>(depth * columns);
-  return std::max(arithmetic_ns(2 * rows * weights, efficiency * peak_speedup(arithmetic)),
+  const double share = uses_amx() ? efficiency::amx : efficiency::interleaved,
+               weights = static_cast<double>(depth * columns);
+  return std::max(arithmetic_ns(2 * rows * weights, share * peak_speedup(arithmetic)),
                   memory_ns(static_cast<double>(size_of(weights_dtype(arithmetic))) * weights)) +
          traffic_ns(4 * rows * static_cast<double>(columns));
 }

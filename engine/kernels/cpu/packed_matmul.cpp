@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/kernels/cost.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/threads/parallel.hpp"
 
@@ -193,7 +194,7 @@ double packed_matmul_ns(double rows, int64_t depth, int64_t columns, Arithmetic 
   // One vector of columns has too few sums to hide the latency of bfloat16's dot product.
   const double gain =
       arithmetic == Arithmetic::bfloat16 && columns <= vector_lanes() ? 1 : speedup(arithmetic);
-  return std::max(arithmetic_ns(2 * rows * weights, 0.9 * gain),
+  return std::max(arithmetic_ns(2 * rows * weights, efficiency::packed * gain),
                   memory_ns(static_cast<double>(size_of(weights_dtype(arithmetic))) * weights)) +
          traffic_ns(4 * rows * static_cast<double>(columns));
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/ops/copying.hpp"
 #include "engine/ops/operator.hpp"
@@ -104,10 +105,9 @@ void offer_channels_last(Query& query) {
   const Site& site = query.site;
   const size_t rank = site.rank(0);
   const size_t data_inputs = site.node().op == "Concat" ? site.input_count() : 1;
-  // A little above the portable kernel's, so that it is only chosen to save a conversion.
-  Candidate candidate = query.declared(
-      2.01 * traffic_ns(port_bytes(site)) + 100,
-      [data_inputs](const Site& nominal) { return launches(ChannelsLast(nominal, data_inputs))(nominal); });
+  Candidate candidate = query.declared(just_above_portable_ns(site), [data_inputs](const Site& nominal) {
+    return launches(ChannelsLast(nominal, data_inputs))(nominal);
+  });
   for (size_t port = 0; port < data_inputs; ++port) candidate.inputs[port].layout = Layout::nhwc(rank);
   for (Form& output : candidate.outputs) output.layout = Layout::nhwc(rank);
   query.offer_in_either_precision(std::move(candidate));
@@ -131,9 +131,8 @@ void offer_pixels(Query& query) {
       if (storage) kernel.pad_with(storage->quantization.zero_point);
       return launches(std::move(kernel))(nominal);
     };
-    // Again a little above the portable kernel's. No half types are derived, since they would round the
-    // scales.
-    Candidate candidate = query.declared(8.01 * traffic_ns(port_bytes(site)) + 100, prepare);
+    // No fp16 or bf16 candidates are derived, since they would round the scales.
+    Candidate candidate = query.declared(just_above_portable_ns(site, portable_compute_passes), prepare);
     for (Form* form : {candidate.inputs.data(), candidate.outputs.data()}) {
       form->layout = Layout::nhwc(site.rank(0));
       if (storage) *form = form->stored_as(*storage);
@@ -157,8 +156,7 @@ void depth_to_space(const Call& call) {
 
 void offer_depth_to_space(Query& query) {
   if (!require_images(query)) return;
-  Candidate candidate =
-      query.declared(2.01 * traffic_ns(port_bytes(query.site)) + 100, launches(depth_to_space));
+  Candidate candidate = query.declared(just_above_portable_ns(query.site), launches(depth_to_space));
   candidate.inputs[0].layout = candidate.outputs[0].layout = Layout::nhwc();
   query.offer_in_either_precision(std::move(candidate));
 }
@@ -180,8 +178,7 @@ void offer_expand(Query& query) {
                      "it is not an image's gradient"))
     return;
   for (const Layout& layout : query.layouts(rank)) {
-    Candidate candidate =
-        query.declared(2.01 * traffic_ns(port_bytes(site)) + 100, launches(expand_in_layouts));
+    Candidate candidate = query.declared(just_above_portable_ns(site), launches(expand_in_layouts));
     candidate.inputs[0].layout = layout;
     candidate.outputs[0].layout = Layout::nhwc(rank);
     query.offer_in_either_precision(std::move(candidate));

@@ -1,5 +1,6 @@
 // RNN, GRU and LSTM, with weights that are packed once.
 #include "engine/kernels/cpu/packed_matmul.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/kernel.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/ops/recurrence.hpp"
@@ -28,7 +29,7 @@ class GatePanels {
     const int64_t first = (matmul.direction * gates_ + matmul.first_gate) * per_gate_,
                   count = matmul.gates * per_gate_;
     const auto rows = static_cast<double>(std::clamp<int64_t>(matmul.rows, 2, block));
-    const double item_ns = arithmetic_ns(2 * rows * static_cast<double>(depth_ * width_), 0.9);
+    const double item_ns = arithmetic_ns(2 * rows * static_cast<double>(depth_ * width_), efficiency::packed);
     parallel_for(divide_up(matmul.rows, block) * count, item_ns, [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
         const int64_t row = item / count * block, panel = item % count;
@@ -90,7 +91,8 @@ void offer_packed(Query& query) {
            site.value(port).count() > 0;
   };
   if (query.require(is_fit(weights) && is_fit(recurrence), "its weights are not float32 constants"))
-    query.offer(query.declared(arithmetic_ns(operator_of(site.node()).work(site), 0.8), prepare));
+    query.offer(
+        query.declared(arithmetic_ns(operator_of(site.node()).work(site), efficiency::interleaved), prepare));
 }
 
 const KernelRegistration registration{{.name = "recurrent.packed",

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/kernels/cost.hpp"
+#include "engine/kernels/efficiency.hpp"
 
 namespace actorflow::cube {
 
@@ -36,7 +37,7 @@ void load_transposed(float* to, const BlockMatmul& matmul, const float* from, in
 
 double block_matmul_ns(double rows, int64_t depth, int64_t columns) {
   const auto weights = static_cast<double>(round_up(depth, block) * round_up(columns, block));
-  return arithmetic_ns(2 * rows * weights, 0.6) + memory_ns(4 * weights);
+  return arithmetic_ns(2 * rows * weights, efficiency::cube) + memory_ns(4 * weights);
 }
 
 }  // namespace actorflow::cube

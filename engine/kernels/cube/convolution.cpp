@@ -3,6 +3,7 @@
 
 #include "engine/kernels/cpu/conv_depthwise.hpp"
 #include "engine/kernels/cube/blocks.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/matmul_node.hpp"
 #include "engine/kernels/scratch.hpp"
 #include "engine/tensor/convert.hpp"
@@ -190,7 +191,7 @@ void offer_depthwise(Query& query) {
   const ImageConvolution conv(query.site);
   if (!require_depthwise(query, conv)) return;
   const auto products = static_cast<double>(conv.out_pixels() * conv.taps() * round_up(conv.filters, block));
-  offer_convolution<DepthwiseConvolution>(query, arithmetic_ns(2 * products, 0.6));
+  offer_convolution<DepthwiseConvolution>(query, arithmetic_ns(2 * products, efficiency::cube));
 }
 
 const KernelRegistration registration{

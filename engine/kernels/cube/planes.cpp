@@ -3,6 +3,7 @@
 
 #include "engine/kernels/cpu/pooling.hpp"
 #include "engine/kernels/cube/blocks.hpp"
+#include "engine/kernels/efficiency.hpp"
 #include "engine/tensor/convert.hpp"
 
 namespace actorflow::cube {
@@ -63,7 +64,7 @@ void offer_concat(Query& query) {
                      "an input before the last ends inside a block")) {
     return;
   }
-  Candidate candidate = query.declared(2.01 * traffic_ns(port_bytes(site)) + 100, launches(concatenate));
+  Candidate candidate = query.declared(just_above_portable_ns(site), launches(concatenate));
   for (Form& input : candidate.inputs) input.layout = Layout::nc1hwc0();
   candidate.outputs[0].layout = Layout::nc1hwc0();
   query.offer_in_either_precision(std::move(candidate));

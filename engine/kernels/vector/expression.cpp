@@ -37,34 +37,51 @@ std::optional<Term> power_term(const Site& site) {
   return Term{Term::function, exponent == 2 ? "Square" : "Cube", 0};
 }
 
+Term unary_term(std::string_view name, double alpha = 0, double beta = 0) {
+  return {Term::function, name, 0, absent, static_cast<float>(alpha), static_cast<float>(beta)};
+}
+
+// The term of a function whose operands are the node's inputs, and whose parameters are its attributes.
+std::optional<Term> plain_term(const Site& site, std::string_view op) {
+  const auto entry = vector_functions().find(op);
+  if (entry == vector_functions().end()) return std::nullopt;
+  const auto& [name, function] = *entry;
+  if (site.input_count() != (function.is_binary() ? 2 : 1)) return std::nullopt;
+  if (function.is_binary()) return Term{Term::function, name, 0, 1};
+  return unary_term(name, site.attributes().real(function.alpha.attribute, function.alpha.fallback),
+                    site.attributes().real(function.beta.attribute, function.beta.fallback));
+}
+
+// The operators that are a special case of another's function, or that take their parameters in another way.
+const auto& special_terms() {
+  static const std::map<std::string_view, std::function<std::optional<Term>(const Site&)>> terms{
+      {"Clip", clip_term},
+      {"Elu", [](const Site& site) { return unary_term("Selu", site.attributes().real("alpha", 1), 1); }},
+      {"FakeQuantize",
+       [](const Site& site) {
+         return unary_term("FakeQuantize", site.attributes().real("scale"),
+                           static_cast<double>(site.attributes().integer("zero_point")));
+       }},
+      {"Gelu",
+       [](const Site& site) {
+         return unary_term(site.attributes().choice("approximate", {"none", "tanh"}) == 0 ? "Gelu"
+                                                                                          : "GeluTanh");
+       }},
+      {"Pow", power_term},
+      {"Relu", [](const Site&) { return unary_term("Clip", 0, infinity); }},
+      {"Sum", [](const Site& site) { return plain_term(site, "Add"); }},
+  };
+  return terms;
+}
+
 // A node as a term whose operands are the node's ports.
 std::optional<Term> function_term(const Site& site) {
   const Operator* op = find_operator(site.node().op);
   if (op == nullptr || op->kind != Kind::elementwise || !site.has_input(0) ||
       !computed_in_float32.contains(site.dtype(0)))
     return std::nullopt;
-  const Attributes& attributes = site.attributes();
-  const auto unary = [](std::string_view name, double alpha = 0, double beta = 0) {
-    return Term{Term::function, name, 0, absent, static_cast<float>(alpha), static_cast<float>(beta)};
-  };
-  if (op->name == "Clip") return clip_term(site);
-  if (op->name == "FakeQuantize")
-    return unary(op->name, attributes.real("scale"), static_cast<double>(attributes.integer("zero_point")));
-  if (op->name == "Pow") return power_term(site);
-  if (op->name == "Relu") return unary("Clip", 0, infinity);
-  if (op->name == "Gelu")
-    return unary(attributes.choice("approximate", {"none", "tanh"}) == 0 ? "Gelu" : "GeluTanh");
-  if (op->name == "LeakyRelu") return unary(op->name, attributes.real("alpha", 0.01));
-  if (op->name == "Elu") return unary("Selu", attributes.real("alpha", 1), 1);
-  if (op->name == "Selu")
-    return unary(op->name, attributes.real("alpha", 1.6732632F), attributes.real("gamma", 1.050701F));
-  if (op->name == "Swish") return unary(op->name, attributes.real("alpha", 1));
-  if (op->name == "HardSigmoid")
-    return unary(op->name, attributes.real("alpha", 0.2), attributes.real("beta", 0.5));
-  const std::string_view name = op->name == "Sum" ? "Add" : std::string_view(op->name);
-  const bool is_binary = tile_function(name, Uniform::a) != nullptr;
-  if (tile_function(name) == nullptr || site.input_count() != (is_binary ? 2 : 1)) return std::nullopt;
-  return Term{Term::function, name, 0, is_binary ? 1 : absent};
+  const auto special = special_terms().find(op->name);
+  return special != special_terms().end() ? special->second(site) : plain_term(site, op->name);
 }
 
 std::optional<Term> reduction_term(const Site& site) {
@@ -147,13 +164,12 @@ class Builder {
 }  // namespace
 
 Texts vector_operators() {
-  return {"GraphKernel", "Abs", "Add", "Atan", "Ceil", "Clip", "Cos", "Div", "Elu", "Erf", "Exp", "Floor",
-          "Gelu", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Max", "Min", "Mish", "Mul", "Neg", "PRelu",
-          "Pow", "Reciprocal", "Relu", "Round", "Selu", "Sigmoid", "Sin", "Softplus", "Sqrt", "Sub", "Sum",
-          "Swish", "Tanh", "FakeQuantize", "RoundToBFloat16",
-          // The backward passes of activations.
-          "GeluGradient", "GeluTanhGradient", "HardSwishGradient", "KeepWherePositive", "Relu6Gradient",
-          "SigmoidGradient", "SwishGradient", "TanhGradient"};
+  std::set<std::string_view> names{"GraphKernel"};
+  for (const auto& [name, function] : vector_functions()) {
+    if (function.is_operator) names.insert(name);
+  }
+  for (const auto& [name, term] : special_terms()) names.insert(name);
+  return {names.begin(), names.end()};
 }
 
 bool is_vector_function(const Graph& graph, const Node& node) {

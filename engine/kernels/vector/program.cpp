@@ -6,22 +6,11 @@
 #include "engine/kernels/scratch.hpp"
 
 namespace actorflow {
-namespace {
-
-using Term = Expression::Term;
-
-double function_ns(std::string_view name) {
-  constexpr std::string_view transcendental[] = {
-      "Exp",  "Erf",      "Tanh",         "Sigmoid",          "Swish",
-      "Gelu", "GeluTanh", "Mish",         "Softplus",         "Selu",
-      "Sin",  "Cos",      "GeluGradient", "GeluTanhGradient", "SwishGradient"};
-  return arithmetic_ns(std::ranges::count(transcendental, name) != 0 ? 36 : 5);
-}
-
-}  // namespace
 
 class Program::Compiler {
  public:
+  using Term = Expression::Term;
+
   Compiler(Program& program, const Expression& expression, const std::vector<bool>& uniform_inputs)
       : program_(program),
         expression_(expression),
@@ -88,7 +77,7 @@ class Program::Compiler {
     slot.is_uniform = on_uniform || term.kind != Term::function;
     program_.instructions_.push_back({tile_function(term.name, which), slot.place, a.place, b.place,
                                       term.alpha, term.beta, on_uniform, term.kind == Term::mean});
-    program_.element_ns_ += on_uniform ? 0 : function_ns(term.name);
+    program_.element_ns_ += on_uniform ? 0 : arithmetic_ns(vector_functions().at(term.name).operations);
   }
 
   Slot read(int32_t index) {

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cmath>
-#include <map>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "engine/kernels/vector/tiles.cpp"
@@ -73,17 +72,33 @@ void reduce_tile(const TileCall& call) {
   }
 }
 
-using Variants = std::array<TileFunction, 3>;
+// The operations on one element.
+constexpr double simple = 5, transcendental = 36;
+
+using Parameter = VectorFunction::Parameter;
 
 template <class Function>
-Variants unary(Function /*function*/) {
-  return {map_tile<Function>};
+VectorFunction unary(Function /*function*/, double operations, std::string_view device_code,
+                     Parameter alpha = {}, Parameter beta = {}) {
+  return {{map_tile<Function>}, operations, device_code, alpha, beta};
 }
 
 template <class Function>
-Variants binary(Function /*function*/) {
-  return {combine_tiles<Function, Uniform::neither>, combine_tiles<Function, Uniform::a>,
-          combine_tiles<Function, Uniform::b>};
+VectorFunction binary(Function /*function*/, double operations, std::string_view device_code) {
+  return {{combine_tiles<Function, Uniform::neither>, combine_tiles<Function, Uniform::a>,
+           combine_tiles<Function, Uniform::b>},
+          operations,
+          device_code};
+}
+
+template <class Function>
+VectorFunction reduction(Function /*function*/) {
+  return {.variants = {reduce_tile<Function>}, .operations = simple, .is_operator = false};
+}
+
+VectorFunction internal(VectorFunction function) {
+  function.is_operator = false;
+  return function;
 }
 
 HWY_INLINE V leaky(V x, V slope) { return hn::IfThenElse(x < hn::Zero(d), x * slope, x); }
@@ -176,66 +191,89 @@ HWY_INLINE V fake_quantize(V x, V scale, V zero_point) {
   return hn::Min(hn::Max(hn::Round(x / scale), hn::Neg(zero_point)), splat(255) - zero_point) * scale;
 }
 
-TileFunction find_function(std::string_view name, Uniform uniform) {
+const VectorFunctions& functions() {
   constexpr auto add = [](V a, V b) HWY_ATTR { return a + b; };
   constexpr auto max = [](V a, V b) HWY_ATTR { return maximum(a, b); };
   constexpr auto min = [](V a, V b) HWY_ATTR { return minimum(a, b); };
-  static const std::map<std::string_view, Variants> functions{
-      {"Add", binary(add)},
-      {"Sub", binary([](V a, V b) HWY_ATTR { return a - b; })},
-      {"Mul", binary([](V a, V b) HWY_ATTR { return a * b; })},
-      {"Div", binary([](V a, V b) HWY_ATTR { return a / b; })},
-      {"Max", binary(max)},
-      {"Min", binary(min)},
-      {"PRelu", binary([](V a, V b) HWY_ATTR { return leaky(a, b); })},
+  static const VectorFunctions table{
+      {"Add", binary(add, simple, "{a} + {b}")},
+      {"Sub", binary([](V a, V b) HWY_ATTR { return a - b; }, simple, "{a} - {b}")},
+      {"Mul", binary([](V a, V b) HWY_ATTR { return a * b; }, simple, "{a} * {b}")},
+      {"Div", binary([](V a, V b) HWY_ATTR { return a / b; }, simple, "{a} / {b}")},
+      {"Max", binary(max, simple, "maximum({a}, {b})")},
+      {"Min", binary(min, simple, "minimum({a}, {b})")},
+      {"PRelu", binary([](V a, V b) HWY_ATTR { return leaky(a, b); }, simple, "{a} < 0 ? {a} * {b} : {a}")},
       {"KeepWherePositive",
-       binary([](V g, V test) HWY_ATTR { return hn::IfThenElseZero(test > splat(0), g); })},
+       binary([](V g, V test) HWY_ATTR { return hn::IfThenElseZero(test > splat(0), g); }, simple,
+              "{b} > 0 ? {a} : 0")},
       {"Relu6Gradient",
-       binary([](V g, V y) HWY_ATTR { return hn::IfThenElseZero(hn::And(y > splat(0), y < splat(6)), g); })},
-      {"SigmoidGradient", binary([](V g, V y) HWY_ATTR { return g * y * (splat(1) - y); })},
-      {"TanhGradient", binary([](V g, V y) HWY_ATTR { return g * hn::NegMulAdd(y, y, splat(1)); })},
-      {"SwishGradient", binary([](V g, V x) HWY_ATTR { return g * gated_slope(x, x); })},
-      {"HardSwishGradient", binary([](V g, V x) HWY_ATTR { return hard_swish_gradient(g, x); })},
-      {"GeluGradient", binary([](V g, V x) HWY_ATTR { return g * gelu_slope(x); })},
-      {"GeluTanhGradient", binary([](V g, V x) HWY_ATTR { return g * gelu_tanh_slope(x); })},
-      {"Identity", unary([](V x, V, V) HWY_ATTR { return x; })},
-      {"Neg", unary([](V x, V, V) HWY_ATTR { return hn::Neg(x); })},
-      {"Abs", unary([](V x, V, V) HWY_ATTR { return hn::Abs(x); })},
-      {"Square", unary([](V x, V, V) HWY_ATTR { return x * x; })},
-      {"Cube", unary([](V x, V, V) HWY_ATTR { return x * x * x; })},
-      {"Sqrt", unary([](V x, V, V) HWY_ATTR { return hn::Sqrt(x); })},
-      {"Reciprocal", unary([](V x, V, V) HWY_ATTR { return splat(1) / x; })},
-      {"Exp", unary([](V x, V, V) HWY_ATTR { return exponential(x); })},
-      {"Erf", unary([](V x, V, V) HWY_ATTR { return clamp(error_function(x), splat(-1), splat(1)); })},
-      {"Tanh", unary([](V x, V, V) HWY_ATTR { return hyperbolic_tangent(x); })},
-      {"Sigmoid", unary([](V x, V, V) HWY_ATTR { return sigmoid(x); })},
-      {"Swish", unary([](V x, V alpha, V) HWY_ATTR { return over_one_plus_exp(x, hn::Neg(alpha) * x); })},
-      {"Clip", unary([](V x, V low, V high) HWY_ATTR { return clamp(x, low, high); })},
-      {"LeakyRelu", unary([](V x, V alpha, V) HWY_ATTR { return leaky(x, alpha); })},
-      {"HardSigmoid", unary([](V x, V alpha, V beta) HWY_ATTR { return hard_sigmoid(x, alpha, beta); })},
-      {"HardSwish",
-       unary([](V x, V, V) HWY_ATTR { return x * hard_sigmoid(x, splat(1.F / 6), splat(0.5F)); })},
-      {"Gelu", unary([](V x, V, V) HWY_ATTR { return gelu(x); })},
-      {"GeluTanh", unary([](V x, V, V) HWY_ATTR { return gelu_tanh(x); })},
-      {"Mish", unary([](V x, V, V) HWY_ATTR { return mish(x); })},
-      {"Softplus", unary([](V x, V, V) HWY_ATTR { return softplus(x); })},
-      {"Selu", unary([](V x, V alpha, V gamma) HWY_ATTR { return selu(x, alpha, gamma); })},
-      {"Sin", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Sin(d, x), sinf); })},
-      {"Cos", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Cos(d, x), cosf); })},
-      {"Atan", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Atan(d, x), atanf); })},
-      {"Log", unary([](V x, V, V) HWY_ATTR { return logarithm(x); })},
-      {"Floor", unary([](V x, V, V) HWY_ATTR { return hn::Floor(x); })},
-      {"Ceil", unary([](V x, V, V) HWY_ATTR { return hn::Ceil(x); })},
-      {"Round", unary([](V x, V, V) HWY_ATTR { return hn::Round(x); })},
-      {"RoundToFloat16", unary([](V x, V, V) HWY_ATTR { return rounded_to<hwy::float16_t>(x); })},
-      {"RoundToBFloat16", unary([](V x, V, V) HWY_ATTR { return rounded_to<hwy::bfloat16_t>(x); })},
-      {"FakeQuantize", unary([](V x, V scale, V zero) HWY_ATTR { return fake_quantize(x, scale, zero); })},
-      {"ReduceSum", {reduce_tile<decltype(add)>}},
-      {"ReduceMax", {reduce_tile<decltype(max)>}},
-      {"ReduceMin", {reduce_tile<decltype(min)>}},
+       binary([](V g, V y) HWY_ATTR { return hn::IfThenElseZero(hn::And(y > splat(0), y < splat(6)), g); },
+              simple, "{b} > 0 && {b} < 6 ? {a} : 0")},
+      {"SigmoidGradient",
+       binary([](V g, V y) HWY_ATTR { return g * y * (splat(1) - y); }, simple, "{a} * {b} * (1 - {b})")},
+      {"TanhGradient", binary([](V g, V y) HWY_ATTR { return g * hn::NegMulAdd(y, y, splat(1)); }, simple,
+                              "{a} * (1 - {b} * {b})")},
+      {"SwishGradient", binary([](V g, V x) HWY_ATTR { return g * gated_slope(x, x); }, transcendental,
+                               "{a} * gated_slope({b}, {b})")},
+      {"HardSwishGradient", binary([](V g, V x) HWY_ATTR { return hard_swish_gradient(g, x); }, simple,
+                                   "{b} <= -3 ? 0 : {b} < 3 ? {a} * ({b} / 3 + 0.5F) : {a}")},
+      {"GeluGradient",
+       binary([](V g, V x) HWY_ATTR { return g * gelu_slope(x); }, transcendental, "{a} * gelu_slope({b})")},
+      {"GeluTanhGradient", binary([](V g, V x) HWY_ATTR { return g * gelu_tanh_slope(x); }, transcendental,
+                                  "{a} * gelu_tanh_slope({b})")},
+      {"Identity", internal(unary([](V x, V, V) HWY_ATTR { return x; }, simple, "{a}"))},
+      {"Neg", unary([](V x, V, V) HWY_ATTR { return hn::Neg(x); }, simple, "-{a}")},
+      {"Abs", unary([](V x, V, V) HWY_ATTR { return hn::Abs(x); }, simple, "fabsf({a})")},
+      {"Square", internal(unary([](V x, V, V) HWY_ATTR { return x * x; }, simple, "{a} * {a}"))},
+      {"Cube", internal(unary([](V x, V, V) HWY_ATTR { return x * x * x; }, simple, "{a} * {a} * {a}"))},
+      {"Sqrt", unary([](V x, V, V) HWY_ATTR { return hn::Sqrt(x); }, simple, "sqrtf({a})")},
+      {"Reciprocal", unary([](V x, V, V) HWY_ATTR { return splat(1) / x; }, simple, "1 / {a}")},
+      {"Exp", unary([](V x, V, V) HWY_ATTR { return exponential(x); }, transcendental, "expf({a})")},
+      {"Erf", unary([](V x, V, V) HWY_ATTR { return clamp(error_function(x), splat(-1), splat(1)); },
+                    transcendental, "erff({a})")},
+      {"Tanh", unary([](V x, V, V) HWY_ATTR { return hyperbolic_tangent(x); }, transcendental, "tanhf({a})")},
+      {"Sigmoid", unary([](V x, V, V) HWY_ATTR { return sigmoid(x); }, transcendental, "sigmoid({a})")},
+      {"Swish", unary([](V x, V alpha, V) HWY_ATTR { return over_one_plus_exp(x, hn::Neg(alpha) * x); },
+                      transcendental, "{a} * sigmoid({alpha} * {a})", {"alpha", 1})},
+      {"Clip", unary([](V x, V low, V high) HWY_ATTR { return clamp(x, low, high); }, simple,
+                     "clamp({a}, {alpha}, {beta})")},
+      {"LeakyRelu", unary([](V x, V alpha, V) HWY_ATTR { return leaky(x, alpha); }, simple,
+                          "{a} < 0 ? {a} * {alpha} : {a}", {"alpha", 0.01})},
+      {"HardSigmoid", unary([](V x, V alpha, V beta) HWY_ATTR { return hard_sigmoid(x, alpha, beta); },
+                            simple, "clamp({a} * {alpha} + {beta}, 0, 1)", {"alpha", 0.2}, {"beta", 0.5})},
+      {"HardSwish", unary([](V x, V, V) HWY_ATTR { return x * hard_sigmoid(x, splat(1.F / 6), splat(0.5F)); },
+                          simple, "{a} * clamp({a} * (1.F / 6) + 0.5F, 0, 1)")},
+      {"Gelu", unary([](V x, V, V) HWY_ATTR { return gelu(x); }, transcendental,
+                     "0.5F * {a} * (1 + erff({a} * 0.707106781F))")},
+      {"GeluTanh", internal(unary([](V x, V, V) HWY_ATTR { return gelu_tanh(x); }, transcendental,
+                                  "{a} * sigmoid({a} * (1.59576912F + 0.0713548163F * {a} * {a}))"))},
+      {"Mish",
+       unary([](V x, V, V) HWY_ATTR { return mish(x); }, transcendental, "{a} * tanhf(softplus({a}))")},
+      {"Softplus", unary([](V x, V, V) HWY_ATTR { return softplus(x); }, transcendental, "softplus({a})")},
+      {"Selu", unary([](V x, V alpha, V gamma) HWY_ATTR { return selu(x, alpha, gamma); }, transcendental,
+                     "{beta} * ({a} < 0 ? {alpha} * expm1f({a}) : {a})", {"alpha", 1.6732632F},
+                     {"gamma", 1.050701F})},
+      {"Sin", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Sin(d, x), sinf); },
+                    transcendental, "sinf({a})")},
+      {"Cos", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Cos(d, x), cosf); },
+                    transcendental, "cosf({a})")},
+      {"Atan", unary([](V x, V, V) HWY_ATTR { return redo_large_angles(x, hn::Atan(d, x), atanf); },
+                     transcendental, "atanf({a})")},
+      {"Log", unary([](V x, V, V) HWY_ATTR { return logarithm(x); }, transcendental, "logf({a})")},
+      {"Floor", unary([](V x, V, V) HWY_ATTR { return hn::Floor(x); }, simple, "floorf({a})")},
+      {"Ceil", unary([](V x, V, V) HWY_ATTR { return hn::Ceil(x); }, simple, "ceilf({a})")},
+      {"Round", unary([](V x, V, V) HWY_ATTR { return hn::Round(x); }, simple, "rintf({a})")},
+      {"RoundToFloat16", internal(unary([](V x, V, V) HWY_ATTR { return rounded_to<hwy::float16_t>(x); },
+                                        simple, "widen(narrow<float16>({a}))"))},
+      {"RoundToBFloat16",
+       unary([](V x, V, V) HWY_ATTR { return rounded_to<hwy::bfloat16_t>(x); }, simple, "")},
+      {"FakeQuantize",
+       unary([](V x, V scale, V zero) HWY_ATTR { return fake_quantize(x, scale, zero); }, simple, "")},
+      {"ReduceSum", reduction(add)},
+      {"ReduceMax", reduction(max)},
+      {"ReduceMin", reduction(min)},
   };
-  const auto entry = functions.find(name);
-  return entry == functions.end() ? nullptr : entry->second[static_cast<size_t>(uniform)];
+  return table;
 }
 
 }  // namespace
@@ -245,11 +283,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace actorflow {
 
-HWY_EXPORT(find_function);
+HWY_EXPORT(functions);
 
-TileFunction tile_function(std::string_view name, Uniform uniform) {
-  return HWY_DYNAMIC_DISPATCH(find_function)(name, uniform);
-}
+const VectorFunctions& vector_functions() { return HWY_DYNAMIC_DISPATCH(functions)(); }
 
 }  // namespace actorflow
 #endif
