@@ -77,4 +77,5 @@ if(ACTORFLOW_TESTS)
 endif()
 
 include(cmake/sanitizers.cmake)
+include(cmake/public.cmake)
 include(cmake/install.cmake)

@@ -27,7 +27,7 @@ class Simulator {
  private:
   friend class Trainer;
   struct State;
-  /// Makes the graph, with its Parameter nodes, for so many tensor parts.
+  /// Makes the graph, with its Parameter nodes, for so many tensor-parallel ranks.
   using Source = std::function<Graph(int tensor_parts)>;
   Simulator(Source source, const Engine& engine, TrainerOptions options);
 

@@ -9,8 +9,8 @@
 
 namespace actorflow::cuda {
 
-/// What a sweep computes for one element, as device code. `x0`, `x1` and so on are its inputs, with halves
-/// widened, and `n0`, `n1` and so on the words that a launch gives.
+/// What a sweep computes for one element, as device code. `x0`, `x1` and so on are its inputs, with fp16 and
+/// bf16 widened, and `n0`, `n1` and so on the words that a launch gives.
 struct Formula {
   /// `wide_sum` is in float64, and the others in float32.
   enum class Fold : uint8_t { none, sum, wide_sum, mean, max, min };

@@ -87,7 +87,7 @@ struct alignas(sizeof(T) * Count < 16 ? sizeof(T) * Count : 16) Pack {
   }
 };
 
-/// Four numbers as halves in one word.
+/// Four numbers as fp16 or bf16 in one word.
 template <class Half>
 uint64 pack_halves(float a, float b, float c, float d) {
   return narrow<Half>(a).bits | uint64(narrow<Half>(b).bits) << 16 | uint64(narrow<Half>(c).bits) << 32 |

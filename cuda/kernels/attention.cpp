@@ -64,7 +64,7 @@ void offer_attention(Query& query) {
   const size_t rank = site.rank(queries);
   if (!query.require(dtypes::halves.contains(dtype) && ports.inputs[queries].dtype == dtype &&
                          ports.inputs[keys].dtype == dtype && ports.inputs[values].dtype == dtype,
-                     "it takes halves") ||
+                     "it takes fp16 or bf16") ||
       !query.require(site.output().has_rank(rank), "its mask adds axes") ||
       !query.require(
           suits_tensor_cores(site.dims(queries).back()) && suits_tensor_cores(site.dims(values).back()),

@@ -27,7 +27,7 @@ ConvolutionShape convolution_shape(const Ports& ports, const Site& site, bool al
   return shape;
 }
 
-// Gathers each pixel's few channels into one word of halves.
+// Gathers each pixel's few channels into one word of fp16 or bf16.
 Sweep padding_sweep(const Ports& ports, const Site& site) {
   Shape pixels = site.input(0).nominal_shape();
   Operand channel{ports.inputs[0].dtype, ports.inputs[0].layout.strides(pixels)};

@@ -58,7 +58,7 @@ Launch bind_entropy_gradient(const Ports& ports, const Site& site) {
   return sweep.launch();
 }
 
-// A sum over a batch, and a seed, would overflow a half.
+// A sum over a batch, and a seed, would overflow fp16.
 template <auto Bind>
 void offer_loss(Query& query) {
   if (require_reals(query)) offer(query, Ports::declared(query), Bind);

@@ -153,7 +153,7 @@ void offer_pointwise(Query& query) {
   const Window& window = conv.window;
   if (!query.require(conv.taps() == 1 && conv.groups == 1 && window.strides == Shape{1, 1} &&
                          window.pads_begin == Shape{0, 0} && window.pads_end == Shape{0, 0},
-                     "it is not one matrix product")) {
+                     "it is not one matmul")) {
     return;
   }
   ports->set_layout(site, site.rank(0), Layout::nhwc(site.rank(0)));

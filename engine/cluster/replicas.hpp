@@ -10,7 +10,7 @@ namespace actorflow {
 /// By rank, how many times as long as the others it takes to compute.
 using Stragglers = std::map<int, double>;
 
-/// Stands for the copies of the model that have the same share of the batch, the same stragglers and the same
+/// Stands for the replicas that have the same share of the batch, the same stragglers and the same
 /// borders between hosts.
 struct Replica {
   /// The first of them, and how many they are.

@@ -53,7 +53,7 @@ const Facts& SizedStage::facts(ValueId id) const {
   return graph_.value(id).is_constant() ? graph_.value(id).facts : facts_[id];
 }
 
-// The optimiser and the sums that it takes stay float32, but gradients travel as halves.
+// The optimiser and the sums that it takes stay float32, but gradients travel as fp16 or bf16.
 bool SizedStage::is_halved(NodeId id) const {
   const Node& node = graph_.node(id);
   if (const auto pin = pinned_dtype(node)) return pin == DType::float16;

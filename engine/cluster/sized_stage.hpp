@@ -19,7 +19,7 @@ class SizedStage {
 
   Site site(NodeId id) const;
   const Facts& facts(ValueId id) const;
-  /// Whether a node's float32 tensors are halves.
+  /// Whether a node's float32 tensors are stored as fp16 or bf16.
   bool is_halved(NodeId id) const;
   double bytes(ValueId id, bool is_halved) const;
   /// Whether a node's output is its first input's own memory.

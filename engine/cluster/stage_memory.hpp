@@ -6,7 +6,7 @@ class SizedStage;
 
 /// The bytes that one rank of a stage holds.
 struct StageMemory {
-  /// With constants, and with the halves that the kernels read where precision is reduced.
+  /// With constants, and with the fp16 or bf16 copies that the kernels read where precision is reduced.
   double weights = 0;
   double gradients = 0, optimizer = 0;
   /// Of one micro-batch: what it keeps between its two passes, and the most that it ever needs.

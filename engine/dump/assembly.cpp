@@ -38,7 +38,7 @@ std::optional<Shape> stacked_shape(std::span<const Shape> shapes, size_t axis) {
   return whole;
 }
 
-// `turns` is how often each part gets its turn along the axis.
+// The parts are interleaved along the axis, each in `repeats` pieces.
 Tensor stacked(std::span<const Tensor> parts, size_t axis, int64_t repeats) {
   std::vector<Shape> shapes;
   for (const Tensor& part : parts) shapes.push_back(part.shape());

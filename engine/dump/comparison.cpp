@@ -122,7 +122,7 @@ class Comparison {
       result_.reason = "the values differ";
   }
 
-  // A mask that is float32's lowest number is minus infinity in a half type.
+  // A mask that is float32's lowest number is minus infinity in fp16.
   static bool are_alike(double p, double q) {
     constexpr double masked = -1e38;
     return p == q || (std::isnan(p) && std::isnan(q)) || (p < masked && q < masked);

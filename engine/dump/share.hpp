@@ -18,7 +18,8 @@ struct Share {
   };
   Kind kind = same;
   size_t axis = 0;
-  /// Where the samples take turns along the axis, as in `[length * batch]`: the places in a turn. Else 0.
+  /// In an axis such as `[length * batch]`, the samples are interleaved. This is how many elements in a row
+  /// belong to one sample there. It is 0 where all of a sample's elements lie together.
   int64_t interleave = 0;
   Shape shape;
   /// Between the tensor-parallel ranks.

@@ -32,7 +32,7 @@ std::optional<DType> compute_dtype(const Operator& op, DType declared) {
   return std::nullopt;
 }
 
-// A pin moves all of a node's floats to float32, from where they can be stored as halves.
+// A pin moves all of a node's floats to float32, from where they can be stored as fp16 or bf16.
 void offer_computing(Query& query, const Operator& op, Candidate candidate) {
   const Site& site = query.site;
   for (DType half : {DType::float16, DType::bfloat16})

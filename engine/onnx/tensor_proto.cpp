@@ -56,7 +56,7 @@ Tensor read_external(const onnx::TensorProto& proto, const Form& form, const Sha
   return tensor;
 }
 
-// Narrow types, and the bits of the halves, are stored widened in the field of a larger type.
+// Narrow types, and the bits of fp16 and bf16, are stored widened in the field of a larger type.
 template <class Field>
 Tensor from_field(const Field& field, DType dtype, const Shape& shape) {
   check(field.size() * size_of(dtype) == stored_bytes({dtype, {}}, shape), "it has {} values for shape {}",

@@ -55,7 +55,7 @@ struct Storage {
 void keep_sums_whole() { dnnl_threadpool_interop_set_max_concurrency(1); }
 
 void check_status(dnnl_status_t status) {
-  check(status == dnnl_success, "oneDNN's matrix product failed with status {}", static_cast<int>(status));
+  check(status == dnnl_success, "oneDNN's matmul failed with status {}", static_cast<int>(status));
 }
 
 template <class T>

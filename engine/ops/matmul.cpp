@@ -21,7 +21,7 @@ int64_t offset_of(int64_t item, const Shape& batch, const Strides& strides) {
 }  // namespace
 
 Dims matmul_dims(Dims a, Dims b) {
-  check(!a.empty() && !b.empty(), "a matrix product takes no scalars");
+  check(!a.empty() && !b.empty(), "a matmul takes no scalars");
   const Dim depth = b[b.size() == 1 ? 0 : b.size() - 2];
   check(may_equal(a.back(), depth), "the inner sizes {} and {} differ", a.back(), depth);
   Dims result = broadcast(batch_axes(a), batch_axes(b));

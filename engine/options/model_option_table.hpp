@@ -22,7 +22,7 @@ void for_each_model_option(auto& options, const auto& row) {
                                 .help = "Which GPU (default: the first, or the local MPI rank's)"});
   row(options.allows_tf32, OptionRow{.keyword = "allows_tf32",
                                      .flag = "--tf32",
-                                     .help = "Let a GPU round the factors of float32 products to TF32"});
+                                     .help = "Let a GPU round the factors of float32 matmuls to TF32"});
   row(options.precision, OptionRow{.keyword = "precision",
                                    .flag = "--precision",
                                    .help = "The type in which float32 tensors are stored",

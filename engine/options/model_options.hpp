@@ -34,7 +34,7 @@ std::string_view format_as(Precision precision);
 struct ModelOptions {
   Target target = Target::cpu;
   Precision precision = Precision::keep;
-  /// Lets a GPU round the factors of float32 products to TensorFloat-32.
+  /// Lets a GPU round the factors of float32 matmuls to TensorFloat-32.
   bool allows_tf32 = false;
   /// Which GPU. By default the first, or under MPI each local rank's own.
   std::optional<int> device;

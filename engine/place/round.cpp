@@ -75,8 +75,8 @@ void PlacingRound::require_divisible() const {
         fmt::format("it does not divide the {} heads of {}", *heads.rbegin(), graph_.node(id));
   }
   requirements.emplace(weights, weights.empty()
-                                    ? "the model has no product by a trained weight that can be split"
-                                    : "it divides no axis of the weights of any product");
+                                    ? "the model has no matmul by a trained weight that can be split"
+                                    : "it divides no axis of the weights of any matmul");
   for (const auto& [sizes, cause] : requirements) {
     if (!meets(sizes, ranks_))
       fail("--tensor {} is not possible: {}; {}", ranks_, cause, nearest_that_work(requirements, ranks_));

@@ -70,7 +70,8 @@ std::vector<Strategy> ways_of(const Graph& graph, NodeId id, const ShardingAnaly
   return std::move(placing.strategies);
 }
 
-// Ways that cut the same axis of a tensor are neighbours. Both reach and lengths pass from one to the next.
+// Strategies that shard the same axis of a tensor are neighbours. Both reach and lengths pass from one to the
+// next.
 class Network {
  public:
   explicit Network(const Graph& graph)
@@ -168,7 +169,7 @@ class Network {
   const Graph& graph_;
   std::vector<Link> links_;
   std::vector<size_t> sources_;
-  // By value: the ways that cut it, and the axis and length of each split that they offer so far.
+  // By value: the strategies that shard it, and the axis and length of each split that they offer so far.
   std::vector<std::vector<End>> ends_;
   std::vector<std::set<std::pair<size_t, int64_t>>> splits_;
 };

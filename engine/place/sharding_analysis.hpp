@@ -13,7 +13,7 @@ enum class Origin : uint8_t {
   activation,
 };
 
-/// A way to share a node's work, and the lengths of the runs in which it could be cut.
+/// A strategy for a node, and the lengths of the runs in which it could be cut.
 struct ShardingCandidate {
   Strategy strategy;
   /// Whether splitting this is what tensor parallelism is for: it is a matmul by a weight, or by head.

@@ -54,7 +54,7 @@ std::vector<Tracks::Slice> other_slices(const Activity& activity) {
   return slices;
 }
 
-// Turns changes into values, one for each moment.
+// Turns changes into values, one for each instant.
 void accumulate(std::vector<std::pair<int64_t, int64_t>>& points) {
   std::ranges::sort(points);
   size_t kept = 0;

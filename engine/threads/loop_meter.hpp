@@ -9,7 +9,7 @@ namespace actorflow {
 struct LoopTimes {
   /// Nanoseconds in parallel loops, and what they would have taken one thread.
   int64_t elapsed = 0, work = 0;
-  /// The moment halfway through the last of them.
+  /// The time halfway through the last of them.
   int64_t middle = 0;
 };
 

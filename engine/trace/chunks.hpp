@@ -38,7 +38,7 @@ struct LabelRecord {
   std::string text;
 };
 
-/// One moment on two clocks. In a file that has these, the times of messages are ticks.
+/// One instant on two clocks. In a file that has these, the times of messages are ticks.
 struct ClockRecord {
   int64_t ticks = 0, nanoseconds = 0;
 };

@@ -12,7 +12,7 @@ namespace actorflow {
 
 /// The part of one handler that was spent in loops which any idle thread may join.
 struct LoopRecord {
-  /// A moment inside the handler, on the monotonic clock.
+  /// An instant inside the handler, on the monotonic clock.
   int64_t time = 0;
   /// How long the loops took, and how long they would have taken one thread.
   int64_t elapsed = 0, work = 0;

@@ -339,7 +339,7 @@ class Splitter {
         composer_.reshape_like(pinned(count * composer_.cast(counted, count.dtype())), count).id);
   }
 
-  // A half holds neither a sum nor a count.
+  // fp16 and bf16 hold neither a sum nor a count.
   void pin(NodeId id) {
     const Node& node = graph_.node(id);
     std::set<DType> reals;

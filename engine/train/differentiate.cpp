@@ -64,7 +64,7 @@ class ReverseWalk {
           return backward.take_results();
         });
     for (size_t port = 0; port < results.size(); ++port) add(node.inputs[port], results[port]);
-    // What is too large for a half on the way forward is so on the way back.
+    // What is too large for fp16 on the way forward is so on the way back.
     if (const Attribute* pin = node.attributes.find("fix_precision")) {
       for (NodeId added = first_added; added < graph_.node_limit(); ++added)
         graph_.attributes(added).set("fix_precision", *pin);

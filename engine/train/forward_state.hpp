@@ -16,7 +16,8 @@ void overwrite_assigned(Graph& graph);
 
 std::vector<NodeId> overwrite_nodes(const Graph& graph);
 
-/// Keeps in float32 all that computes a new value from weights alone, since a half would round the weights.
+/// Keeps in float32 all that computes a new value from weights alone, since fp16 or bf16 would round the
+/// weights.
 void pin_new_values(Graph& graph);
 
 }  // namespace actorflow

@@ -18,7 +18,7 @@ struct Totals {
 
 bool has_one_element(Symbol x) { return x.facts().dims && product(x.dims()) == 1; }
 
-// Halves are widened first, since they hold neither a sum nor a count.
+// fp16 and bf16 are widened first, since they hold neither a sum nor a count.
 Symbol widened(Symbol x) {
   return dtypes::halves.contains(x.dtype()) ? x.composer->cast(x, DType::float32) : x;
 }

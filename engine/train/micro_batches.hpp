@@ -14,7 +14,7 @@ struct MicroBatch {
   Samples samples;
 };
 
-/// Deals a global batch out to the copies of the model, in even shares and in order. Each gets as many
+/// Deals a global batch out to the replicas, in even shares and in order. Each gets as many
 /// micro-batches as any other. Fails unless the batch fits the graph's inputs.
 std::vector<std::vector<MicroBatch>> deal(const std::vector<Batch>& parts, const Graph& graph,
                                           const ParallelLayout& layout);

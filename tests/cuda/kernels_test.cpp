@@ -95,7 +95,7 @@ TEST_CASE("on the GPU, data movement matches the portable kernels", "[cuda]") {
   check_on_gpu(g, {"cuda.move"});
 }
 
-TEST_CASE("on the GPU, matrix products match the portable kernels", "[cuda]") {
+TEST_CASE("on the GPU, matmuls match the portable kernels", "[cuda]") {
   const std::vector<std::pair<Shape, Shape>> cases{{{2, 33, 64}, {64, 40}},
                                                    {{13, 37}, {37, 71}},
                                                    {{2, 3, 9, 16}, {2, 3, 16, 8}},

@@ -1,4 +1,4 @@
-// Cross-entropy where the classes are last. No port is stored as halves, which hold neither a sum nor a
+// Cross-entropy where the classes are last. No port is stored as fp16 or bf16, which hold neither a sum nor a
 // count.
 #include "engine/ops/cross_entropy.hpp"
 

@@ -14,7 +14,7 @@ void offer_dropout(Query& query) {
                      "it is not in training") ||
       !query.require(!site.has_output(1), "it gives its mask too"))
     return;
-  // Read here, where it has not been rounded to a half.
+  // Read here, where it has not been rounded to fp16 or bf16.
   const double ratio = site.real(1, 0.5);
   if (!query.require(ratio >= 0 && ratio < 1, "its ratio is not in [0, 1)")) return;
   const Launch launch = [ratio, scale = static_cast<float>(1 / (1 - ratio))](const Call& call) {

@@ -110,7 +110,7 @@ void multiply_blocks(const Call& call) {
 }
 
 const OperatorFamily family{
-    "Quantised products",
+    "Quantised matmuls",
     {
         {.name = "BlockMatMul",
          .inputs = {4, 5},

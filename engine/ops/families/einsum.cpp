@@ -278,7 +278,7 @@ void einsum_sharding(Placing& p) {
   }
 }
 
-const OperatorFamily family{"Matrix products",
+const OperatorFamily family{"Matmuls",
                             {
                                 {.name = "Einsum",
                                  .inputs = {1, Arity::any},

@@ -195,7 +195,7 @@ Operator quantised_convolution(std::string name, Arity inputs, const Ports& port
   return op;
 }
 
-const OperatorFamily family{"Quantised products",
+const OperatorFamily family{"Quantised matmuls",
                             {
                                 quantised_matmul("MatMulInteger", {2, 4}, integer_ports),
                                 quantised_matmul("QLinearMatMul", {8}, qlinear_ports),

@@ -89,7 +89,7 @@ Operator quantized_matmul(std::string name, std::function<void(Site&)> shapes,
 }
 
 const OperatorFamily family{
-    "Quantised products",
+    "Quantised matmuls",
     {
         rounding("FakeQuantize"),
         rounding("RoundToBFloat16"),

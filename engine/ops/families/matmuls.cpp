@@ -155,7 +155,7 @@ void gemm_sharding(Placing& p) {
 }
 
 const OperatorFamily family{
-    "Matrix products",
+    "Matmuls",
     {
         {.name = "MatMul",
          .inputs = {2},

@@ -14,7 +14,7 @@ namespace {
 
 constexpr DTypeSet quantized{DType::int8, DType::uint8, DType::int16, DType::uint16};
 constexpr DTypeSet dequantizable = quantized | DTypeSet{DType::int32};
-// The halves are not widened for QuantizeLinear, since the quotient is rounded to the scale's precision.
+// fp16 and bf16 are not widened for QuantizeLinear, since the quotient is rounded to the scale's precision.
 constexpr DTypeSet quantizable = dtypes::halves | DTypeSet{DType::float32, DType::int32};
 
 DType dtype_attribute(const Operands& node, std::string_view name, DType fallback) {

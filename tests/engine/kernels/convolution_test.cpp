@@ -186,7 +186,7 @@ TEST_CASE("an infinity stays in its own group", "[kernels]") {
   }
 }
 
-TEST_CASE("a convolution stores its ports as halves", "[kernels]") {
+TEST_CASE("a convolution stores its ports as fp16 or bf16", "[kernels]") {
   for (const auto& [precision, rounding] : {std::pair(Precision::fp16, 4e-3), {Precision::bf16, 3e-2}}) {
     TestGraph g;
     const Wire x = g.random({1, 18, 6, 6});

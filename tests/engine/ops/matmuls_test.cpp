@@ -5,7 +5,7 @@
 
 namespace actorflow::test {
 
-TEST_CASE("matrix products follow NumPy") {
+TEST_CASE("matmuls follow NumPy") {
   const Tensor a = ints({2, 2}, {1, 2, 3, 4}), v = ints({5, 6});
   check_ops({
       {"two vectors", "MatMul", {v, v}, {ints({}, {61})}},
