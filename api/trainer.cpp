@@ -6,6 +6,7 @@
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
 #include "engine/files/notes.hpp"
+#include "engine/graph/module_path.hpp"
 #include "engine/named.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/train/digest.hpp"
@@ -224,7 +225,11 @@ Evaluation Trainer::evaluate(const BatchStream& batches) const {
   ModelOptions options = state.options.model;
   options.graph_id.reset();
   options.print_after.clear();
-  std::erase_if(options.fix_precision, [&](const auto& pin) { return graph.find_node(pin.first) == absent; });
+  std::erase_if(options.fix_precision, [&](const auto& pin) {
+    return graph.find_node(pin.first) == absent && std::ranges::none_of(graph.order(), [&](NodeId id) {
+             return module_matches(pin.first, graph.node(id).module);
+           });
+  });
   const BatchStream conformed = [&] {
     auto parts = batches();
     for (size_t part = 0; parts && part < parts->size(); ++part)

@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/graph/listing.hpp"
+#include "engine/graph/module_path.hpp"
 #include "engine/mesh/shards.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/place/shardings.hpp"
@@ -64,7 +65,8 @@ Explanation explain_plan(const Plan& plan) {
     const Candidate& kernel = plan.kernel(id);
     result.nodes.push_back({node.name, node.op, std::string(format_as(kernel.provider)), kernel.kernel,
                             present(kernel.inputs, node.inputs), present(kernel.outputs, node.outputs),
-                            kernel.cost, member_names(node), plan.graph.node(id).is_conversion});
+                            kernel.cost, member_names(node), node.is_conversion});
+    result.nodes.back().module = node.module;
   }
   if (plan.placement && plan.placement->ranks > 1) add_shardings(plan, result.nodes);
   for (size_t place = 0; NodeId id : plan.order)
@@ -78,6 +80,9 @@ std::string Explanation::table() const {
   const bool is_split =
       std::ranges::any_of(nodes, [](const Entry& node) { return !node.output_shardings.empty(); });
   if (is_split) rows[0].insert(rows[0].end() - 1, "sharding");
+  const bool shows_modules = std::ranges::any_of(
+      nodes, [](const Entry& node) { return !unspoken_module(node.name, node.module).empty(); });
+  if (shows_modules) rows[0].insert(rows[0].begin() + 1, "module");
   for (const Entry& node : nodes) {
     const std::string op =
         node.members.empty() ? node.op : fmt::format("{} ({} fused)", node.op, node.members.size());
@@ -86,6 +91,7 @@ std::string Explanation::table() const {
                     fmt::format("{:.1f}", microseconds(node.cost))});
     if (is_split)
       rows.back().insert(rows.back().end() - 1, node.outputs.empty() ? "" : node.output_shardings[0]);
+    if (shows_modules) rows.back().insert(rows.back().begin() + 1, node.module);
   }
   std::vector<size_t> widths(rows[0].size());
   for (const Texts& row : rows) {
@@ -109,6 +115,7 @@ std::string Explanation::json() const {
   auto list = nlohmann::ordered_json::array();
   for (const Entry& node : nodes) {
     list.push_back({{"name", node.name},
+                    {"module", node.module},
                     {"op", node.op},
                     {"provider", node.provider},
                     {"kernel", node.kernel},

@@ -22,6 +22,8 @@ struct Explanation {
     bool is_conversion = false;
     /// For the same ports, if the plan is a tensor-parallel rank's.
     std::vector<std::string> input_shardings, output_shardings;
+    /// The path of the exporter's module that it came from, if that is known.
+    std::string module;
   };
 
   /// In the order of execution.
@@ -40,7 +42,7 @@ struct Explanation {
 Explanation explain_plan(const Plan& plan);
 
 /// What one node offered, what its neighbours answered, and why each other candidate lost. The name may be
-/// that of a member of a fused node.
+/// that of a member of a fused node, or a module pattern, which gives each of that module's nodes.
 std::string explain_node(const Plan& plan, const std::string& name);
 
 /// The plan in Graphviz's language, coloured by layout, with the conversions marked.

@@ -4,6 +4,7 @@
 #include "engine/check.hpp"
 #include "engine/explain/explanation.hpp"
 #include "engine/graph/listing.hpp"
+#include "engine/graph/module_path.hpp"
 #include "engine/mesh/shards.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/plan/origin.hpp"
@@ -173,6 +174,12 @@ std::string explain_node(const Plan& plan, const std::string& name) {
   Texts parts{tuning_note(plan.graph, name), placing_explanation(plan, name),
               id == absent ? "" : NodeExplanation(plan, id).text()};
   std::erase(parts, "");
+  if (parts.empty()) {
+    for (NodeId member : plan.order) {
+      const Node& node = plan.graph.node(member);
+      if (module_matches(name, node.module)) parts.push_back(explain_node(plan, node.name));
+    }
+  }
   if (!parts.empty()) return fmt::format("{}", fmt::join(parts, "\n"));
   fail(
       "the plan has no node '{}'; it may have been folded away, and the table of the plan lists those that "

@@ -3,10 +3,34 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/graph/module_path.hpp"
 
 namespace actorflow {
+namespace {
 
-std::string format_as(const Node& node) { return fmt::format("node '{}' ({})", node.name, node.op); }
+// A constant, or the parameter that it has become, belongs to whoever reads it first.
+std::string module_of(const Graph& graph, const Value& value) {
+  const NodeId owner = value.is_constant() && !value.uses.empty() ? value.uses.begin()->node : value.producer;
+  return owner == absent ? "" : graph.node(owner).module;
+}
+
+// Passes name a new node after the node or the tensor that it serves, as in `dense/dequantize` and
+// `weight::exp_avg`.
+std::string module_of_namesake(const Graph& graph, std::string name) {
+  while (!name.empty()) {
+    if (const NodeId id = graph.find_node(name); id != absent) return graph.node(id).module;
+    if (const ValueId id = graph.find_value(name); id != absent) {
+      if (std::string module = module_of(graph, graph.value(id)); !module.empty()) return module;
+    }
+    const size_t mark = name.find_last_of("/:");
+    name.resize(mark == std::string::npos ? 0 : mark);
+  }
+  return "";
+}
+
+}  // namespace
+
+std::string format_as(const Node& node) { return node_in_words(node.name, node.op, node.module); }
 
 std::string Graph::claim(Names& names, std::string_view wanted, int32_t id) {
   const auto [first, is_free] = names.try_emplace(std::string(wanted), id);
@@ -29,6 +53,8 @@ ValueId Graph::add_constant(std::string_view name, const Tensor& tensor) {
 }
 
 NodeId Graph::add_node(Node node) {
+  if (node.module.empty()) node.module = module_of_namesake(*this, node.forward);
+  if (node.module.empty()) node.module = module_of_namesake(*this, node.name);
   nodes_.push_back(std::move(node));
   attach(node_limit() - 1);
   return node_limit() - 1;
@@ -105,6 +131,7 @@ void Graph::replace_node(NodeId id, Node node) {
   detach(id);
   node.after = std::move(nodes_[id].after);
   if (!node.is_backward()) node.forward = std::move(nodes_[id].forward);
+  if (node.module.empty()) node.module = std::move(nodes_[id].module);
   nodes_[id] = std::move(node);
   attach(id);
 }

@@ -115,6 +115,7 @@ std::vector<NodeId> expand_onnx_function(Graph& graph, NodeId id) {
         std::vector<NodeId> added = reader.read_nodes(expansion, graph, scope);
         reader.finish();
         for (NodeId member : added) {
+          graph.module(member) = node.module;
           for (NodeId earlier : node.after) graph.add_control_edge(earlier, member);
           if (const Attribute* precision = node.attributes.find("fix_precision"))
             graph.attributes(member).set("fix_precision", *precision);

@@ -4,6 +4,7 @@
 
 #include "engine/check.hpp"
 #include "engine/files/mapping.hpp"
+#include "engine/onnx/modules.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/onnx/tensor_proto.hpp"
 #include "engine/ops/expansion.hpp"
@@ -138,7 +139,7 @@ std::vector<NodeId> GraphReader::read_nodes(onnx::GraphProto& proto, Graph& grap
       scope[name] = graph.add_value(name);
     }
   }
-  std::vector<NodeId> added;
+  std::vector<NodeId> added, undeclared;
   std::vector<std::pair<std::string, NodeId>> control_edges;
   for (auto& node : *proto.mutable_node()) {
     attempt("node", name_of(node), [&] {
@@ -149,7 +150,11 @@ std::vector<NodeId> GraphReader::read_nodes(onnx::GraphProto& proto, Graph& grap
         value.form = tensor.form();
         return;
       }
-      added.push_back(graph.add_node(read_node(node, scope)));
+      Node read = read_node(node, scope);
+      const auto module = declared_module(node);
+      read.module = module.value_or("");
+      added.push_back(graph.add_node(std::move(read)));
+      if (!module) undeclared.push_back(added.back());
       for (const auto& entry : node.metadata_props()) {
         if (entry.key().starts_with(control_edge_key))
           control_edges.emplace_back(entry.value(), added.back());
@@ -161,6 +166,7 @@ std::vector<NodeId> GraphReader::read_nodes(onnx::GraphProto& proto, Graph& grap
           from);
     graph.add_control_edge(graph.find_node(from), to);
   }
+  infer_modules(graph, undeclared);
   return added;
 }
 

@@ -6,7 +6,9 @@
 #include <set>
 
 #include "engine/check.hpp"
+#include "engine/graph/module_path.hpp"
 #include "engine/onnx/graph_reader.hpp"
+#include "engine/onnx/modules.hpp"
 #include "engine/ops/operator.hpp"
 
 namespace actorflow {
@@ -137,6 +139,11 @@ void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node, co
     auto& entry = *proto.add_metadata_props();
     entry.set_key(fmt::format("{}.{}", control_edge_key, proto.metadata_props_size()));
     entry.set_value(graph.node(earlier).name);
+  }
+  if (node.module != module_in_name(node.name)) {
+    auto& entry = *proto.add_metadata_props();
+    entry.set_key(std::string(module_key));
+    entry.set_value(node.module);
   }
 }
 

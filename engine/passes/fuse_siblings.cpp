@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/graph/module_path.hpp"
 #include "engine/passes/grouping.hpp"
 
 namespace actorflow {
@@ -38,6 +39,7 @@ bool fuse_siblings(Graph& graph, const PlanOptions& options) {
     for (size_t port : {1, 2}) {
       for (NodeId id : members) head.inputs.push_back(graph.node(id).inputs[port]);
     }
+    head.module = common_module(graph.node(members.front()).module, graph.node(members.back()).module);
     fuse(graph, members, std::move(head));
   }
   return !families.empty();

@@ -17,7 +17,10 @@ class Copier {
 
   ValueId value(ValueId id) {
     const auto [entry, is_new] = values.try_emplace(id);
-    if (is_new) entry->second = to_.add_value(from_.value(id).name, from_.value(id).facts);
+    if (is_new) {
+      entry->second = to_.add_value(from_.value(id).name, from_.value(id).facts);
+      to_.value(entry->second).aliases = from_.value(id).aliases;
+    }
     return entry->second;
   }
 
@@ -63,6 +66,8 @@ NodeId fuse(Graph& graph, const std::vector<NodeId>& members, Node head) {
   }
 
   head.forward = graph.node(members.back()).forward;
+  if (const NodeId namesake = graph.find_node(head.name); head.module.empty() && namesake != absent)
+    head.module = graph.node(namesake).module;
   Graph body;
   body.name = head.name;
   Copier copier(graph, body);
@@ -111,6 +116,7 @@ void inline_subgraph(Graph& graph, NodeId id, const Graph& subgraph, std::vector
   for (size_t port : renamed) {
     Node identity{
         replaced.name, "Identity", {copier.value(subgraph.outputs()[port])}, {replaced.outputs[port]}};
+    identity.module = replaced.module;
     if (graph.contains(id)) {
       graph.add_node(std::move(identity));
     } else {

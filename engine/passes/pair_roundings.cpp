@@ -37,6 +37,7 @@ Attributes attributes_for(Quantization quantization) {
 bool quantize_after(Graph& graph, NodeId id, Node real, Node quantize) {
   const Node old = graph.node(id);
   real.name = old.name;
+  real.module = quantize.module = old.module;
   real.outputs.clear();
   graph.remove_node(id);
   for (ValueId output : old.outputs) {
@@ -144,8 +145,12 @@ bool pair_quantize(Graph& graph, NodeId id) {
     return false;
   const ValueId source = graph.node(first).inputs[0];
   // Weights keep the pair, from which `quantize_matmuls` reads their integers.
-  return !graph.value(source).is_constant() &&
-         rewrite(graph, id, "FakeQuantize", {source}, attributes_for(*quantization));
+  if (graph.value(source).is_constant()) return false;
+  // ONNX Runtime's quantiser names the bytes after the floats that they stand for.
+  constexpr std::string_view suffix = "_quantized";
+  if (const std::string& bytes = graph.value(node.inputs[0]).name; bytes.ends_with(suffix))
+    graph.value(node.outputs[0]).aliases.push_back(bytes.substr(0, bytes.size() - suffix.size()));
+  return rewrite(graph, id, "FakeQuantize", {source}, attributes_for(*quantization));
 }
 
 bool pair_casts(Graph& graph, NodeId id) {
@@ -171,7 +176,10 @@ bool skip_rounding_before_clamp(Graph& graph, NodeId id) {
   if (rounded.uses.size() != 1 || rounded.is_constant() || !is_rewritable(graph, rounded.producer) ||
       rounding_of(graph.node(rounded.producer)) != rounding)
     return false;
-  return bypass(graph, rounded.producer, graph.node(rounded.producer).inputs[0]);
+  const ValueId unrounded = graph.node(rounded.producer).inputs[0];
+  bypass(graph, rounded.producer, unrounded);
+  graph.value(unrounded).aliases.clear();  // It is not the rounded tensor.
+  return true;
 }
 
 // A Concat's inputs each have a scale of their own. Rounding them as its result is rounded, before it, lets

@@ -199,6 +199,7 @@ class Matmul {
   bool replace(NodeId last, std::string op, Attributes attributes) {
     while (inputs_.back() == absent) inputs_.pop_back();
     Node node{node_.name, std::move(op), inputs_, graph_.node(last).outputs, std::move(attributes)};
+    node.module = node_.module;
     if (const NodeId own = graph_.find_node(node_.name); own != last) graph_.remove_node(own);
     graph_.replace_node(last, std::move(node));
     return true;

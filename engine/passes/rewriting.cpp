@@ -51,6 +51,10 @@ ValueId input_at(const Node& node, size_t port) {
 ValueId other_input(const Node& node, ValueId value) { return node.inputs[node.inputs[0] == value ? 1 : 0]; }
 
 bool bypass(Graph& graph, NodeId id, ValueId value) {
+  const Value& dropped = graph.value(graph.node(id).outputs[0]);
+  Texts& aliases = graph.value(value).aliases;
+  aliases.push_back(dropped.name);
+  aliases.insert(aliases.end(), dropped.aliases.begin(), dropped.aliases.end());
   graph.replace_uses(graph.node(id).outputs[0], value);
   graph.remove_node(id);
   return true;

@@ -1,5 +1,6 @@
 """One mode of a module as an ONNX graph, which does not hold the module's tensors yet."""
 
+import ast
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import onnx
@@ -19,6 +20,8 @@ PREFIX = "module."
 PORT = "port~"
 """In front of an input's or an output's name, this keeps it apart from the exporter's own names."""
 OWN_DOMAIN = "actorflow"
+MODULE_KEY = "actorflow.module"
+SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 STEERING = ("StopGradient", "StraightThrough")
 
 
@@ -127,11 +130,21 @@ def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
-        node.ClearField("metadata_props")  # Stack traces, with the paths of the exporting machine.
+        _keep_only_module_path(node)
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 _rename(attribute.g, names)
     graph.ClearField("metadata_props")
+
+
+def _keep_only_module_path(node: onnx.NodeProto) -> None:
+    """The rest of its metadata has stack traces, with the paths of the exporting machine."""
+    scopes = [ast.literal_eval(entry.value) for entry in node.metadata_props if entry.key == SCOPES_KEY]
+    node.ClearField("metadata_props")
+    if scopes:
+        # The last scope is the operation itself.
+        path = scopes[0][-2] if len(scopes[0]) > 1 else ""
+        node.metadata_props.add(key=MODULE_KEY, value=path[len(PREFIX) :] if path.startswith(PREFIX) else "")
 
 
 def _name_open_axes(graph: onnx.GraphProto, axes: Axes) -> None:
