@@ -131,6 +131,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     if (id_ == plan_.graph.input_node()) return begin_run();
     if (id_ == plan_.graph.output_node()) return finish_run();
     if (plan_.steps[id_].is_once_a_step && !lane_->run_context.ends_step()) return pass_on();
+    if (executor().skips(id_)) return pass_on();
     if (completion_ == Completion::after_subgraphs) return run_subgraph({});
     if (completion_ == Completion::when_scheduled)
       return tell(lane_->supervisor, Paused{lane_->index, caf::actor_cast<Accepts<Resume>>(handle())},
@@ -156,6 +157,9 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
   void begin_run() {
     attempt([&] {
       frame().begin(std::move(lane_->request.inputs), lane_->run_context, lane_->loaded->bindings);
+      // A subgraph's run has its parent's options, and gives all of its own outputs.
+      const auto& chosen = lane_->request.options.outputs;
+      executor().choose_outputs(chosen && !lane_->request.parent ? &*chosen : nullptr);
       executor().begin({.is_dumped = lane_->dump != nullptr, .is_timed = traced() != nullptr});
     });
     end_firing();

@@ -46,7 +46,8 @@ Tensor random_tensor(DType dtype, Shape shape, RandomStream random) {
 
 const Tensor& Result::operator[](std::string_view name) const {
   const auto found = std::ranges::find(*infos, name, &TensorInfo::name);
-  if (found == infos->end()) fail("the model has no output '{}'; its outputs are {}", name, names_of(*infos));
+  if (found == infos->end())
+    fail("the result has no output '{}'; its outputs are {}", name, names_of(*infos));
   return outputs[found - infos->begin()];
 }
 
@@ -84,19 +85,27 @@ std::vector<Tensor> Model::in_order(const Inputs& inputs) const {
   return tensors;
 }
 
+Result Model::blank_result(const RunOptions& options) const {
+  if (!options.outputs) return {.infos = outputs_, .graph_id = graph_id()};
+  auto chosen = std::make_shared<std::vector<TensorInfo>>();
+  for (const std::string& name : *options.outputs)
+    chosen->push_back((*outputs_)[port_named(graph_->plan().graph.output_names(), name, "output")]);
+  return {.infos = std::move(chosen), .graph_id = graph_id()};
+}
+
 Result Model::run(const Inputs& inputs, const RunOptions& options) const {
-  return result_of(graph_->run(in_order(inputs), options), {.infos = outputs_, .graph_id = graph_id()});
+  Result blank = blank_result(options);
+  return result_of(graph_->run(in_order(inputs), options), std::move(blank));
 }
 
 void Model::submit(const Inputs& inputs, const RunOptions& options,
                    std::function<void(std::future<Result>)> done) const {
-  graph_->submit(
-      in_order(inputs), options,
-      [blank = Result{.infos = outputs_, .graph_id = graph_id()}, done = std::move(done)](Outcome outcome) {
-        std::packaged_task<Result(Outcome, Result)> settle(result_of);
-        settle(std::move(outcome), blank);
-        done(settle.get_future());
-      });
+  graph_->submit(in_order(inputs), options,
+                 [blank = blank_result(options), done = std::move(done)](Outcome outcome) {
+                   std::packaged_task<Result(Outcome, Result)> settle(result_of);
+                   settle(std::move(outcome), blank);
+                   done(settle.get_future());
+                 });
 }
 
 std::future<Result> Model::submit(const Inputs& inputs, const RunOptions& options) const {

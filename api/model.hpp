@@ -27,7 +27,8 @@ struct TensorInfo {
 using Inputs = std::map<std::string, Tensor>;
 
 struct Result {
-  /// In the model's order. They are the caller's own, and stay valid after later runs.
+  /// In the model's order, or that of `RunOptions::outputs`. They are the caller's own, and stay valid after
+  /// later runs.
   std::vector<Tensor> outputs;
   std::shared_ptr<const std::vector<TensorInfo>> infos;
   int graph_id = 0;
@@ -72,6 +73,8 @@ class Model {
 
  private:
   std::vector<Tensor> in_order(const Inputs& inputs) const;
+  /// A result that lacks only what the run will give.
+  Result blank_result(const RunOptions& options) const;
 
   std::shared_ptr<const SupervisedGraph> graph_;
   std::shared_ptr<const std::vector<TensorInfo>> inputs_, outputs_;

@@ -14,6 +14,7 @@ namespace fs = std::filesystem;
 
 struct RunArguments : ModelFlags {
   fs::path model, output;
+  Texts output_names;
   int64_t iterations = 1;
 };
 
@@ -35,13 +36,13 @@ std::string first_values(const Tensor& tensor) {
 }
 
 // By output, and empty where none is asked for. It fails now on one that may not be written.
-std::vector<fs::path> output_files(const Model& model, const fs::path& folder) {
-  std::vector<fs::path> files(model.outputs().size());
+std::vector<fs::path> output_files(const Texts& names, const fs::path& folder) {
+  std::vector<fs::path> files(names.size());
   if (folder.empty()) return files;
   make_folder(folder);
   std::set<std::string> taken;
   for (size_t port = 0; port < files.size(); ++port) {
-    files[port] = file_for(model.outputs()[port].name, folder, taken);
+    files[port] = file_for(names[port], folder, taken);
     check_output(files[port]);
   }
   return files;
@@ -71,10 +72,16 @@ void run(const RunArguments& flags) {
   const Engine engine = flags.engine();
   const Model model = engine.load(flags.model, options);
   inputs = inputs.empty() ? fill_inputs(model, {}, options.seed) : with_nibbles(model, inputs);
-  const std::vector<fs::path> files = output_files(model, flags.output);
+  Texts names;
+  for (const TensorInfo& info : model.outputs()) names.push_back(info.name);
+  for (const std::string& name : flags.output_names) port_named(names, name, "output");
+  RunOptions run_options;
+  if (!flags.output_names.empty()) run_options.outputs = names = flags.output_names;
+  const std::vector<fs::path> files = output_files(names, flags.output);
   const Result result = until_stopped(engine, [&](const auto& stop) {
-    for (int64_t iteration = 1; iteration < flags.iterations; ++iteration) model.run(inputs, {stop});
-    return model.run(inputs, {stop});
+    run_options.cancellation = stop;
+    for (int64_t iteration = 1; iteration < flags.iterations; ++iteration) model.run(inputs, run_options);
+    return model.run(inputs, run_options);
   });
   engine.flush();
   report(flags, result, files);
@@ -88,6 +95,9 @@ void add_run_command(CLI::App& app) {
   command.add_option("model", flags->model, "An ONNX file")->required();
   flags->add_inputs_to(command);
   command.add_option("--output", flags->output, "Write each output as DIR/NAME.npy")->type_name("DIR");
+  command.add_option("--output-name", flags->output_names, "Compute only this output. May be repeated")
+      ->type_name("NAME")
+      ->allow_extra_args(false);
   command.add_option("--iterations", flags->iterations, "Run this many times, and report the last")
       ->type_name("N");
   flags->add_to(command);

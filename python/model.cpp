@@ -18,6 +18,7 @@ namespace {
 
 using namespace nb::literals;
 using Seconds = std::optional<double>;
+using Names = std::optional<Texts>;
 
 // Looked up once, and never freed.
 nb::handle result_type, graph_id_name, global_step_name;
@@ -32,14 +33,14 @@ nb::object to_result(const Result& result) {
 }
 
 // A deadline is a reading of `time.monotonic`, which is the steady clock.
-RunOptions run_options(Seconds timeout, Seconds deadline, bool wait) {
+RunOptions run_options(Names outputs, Seconds timeout, Seconds deadline, bool wait) {
   using Clock = std::chrono::steady_clock;
   const auto duration = [](double seconds) {
     constexpr double forever = 3e9;
     check(!std::isnan(seconds), "a timeout or a deadline cannot be NaN");
     return Clock::duration(std::llround(std::clamp(seconds, -forever, forever) * Clock::period::den));
   };
-  RunOptions options{.waits_when_full = wait};
+  RunOptions options{.waits_when_full = wait, .outputs = std::move(outputs)};
   if (timeout) options.deadline = Clock::now() + duration(*timeout);
   if (deadline)
     options.deadline =
@@ -47,8 +48,9 @@ RunOptions run_options(Seconds timeout, Seconds deadline, bool wait) {
   return options;
 }
 
-nb::object run(const BoundModel& model, nb::handle arrays, Seconds timeout, Seconds deadline, bool wait) {
-  RunOptions options = run_options(timeout, deadline, wait);
+nb::object run(const BoundModel& model, nb::handle arrays, Names outputs, Seconds timeout, Seconds deadline,
+               bool wait) {
+  RunOptions options = run_options(std::move(outputs), timeout, deadline, wait);
   Lenders lenders;
   const Inputs inputs = borrow_inputs(arrays, lenders);
   return to_result(interruptibly([&](const auto& cancellation) {
@@ -92,9 +94,9 @@ class Completions {
 };
 
 // Returns a function that cancels the run.
-nb::object start(const BoundModel& model, uint64_t ticket, nb::handle arrays, Seconds timeout,
+nb::object start(const BoundModel& model, uint64_t ticket, nb::handle arrays, Names outputs, Seconds timeout,
                  Seconds deadline, bool wait) {
-  RunOptions options = run_options(timeout, deadline, wait);
+  RunOptions options = run_options(std::move(outputs), timeout, deadline, wait);
   const Inputs inputs = copy_inputs(arrays);
   interruptibly([&](const auto& cancellation) {
     options.cancellation = cancellation;
@@ -165,10 +167,11 @@ void bind_model(nb::module_& module) {
 
   nb::class_<BoundModel>(module, "Model")
       .def("__init__", load)
-      .def("run", run, "inputs"_a, nb::kw_only(), "timeout"_a = nb::none(), "deadline"_a = nb::none(),
-           "wait"_a = true,
+      .def("run", run, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(), "timeout"_a = nb::none(),
+           "deadline"_a = nb::none(), "wait"_a = true,
            "Runs the model on arrays by name, and returns its outputs by name. The arrays are read in place.")
-      .def("_start", start, "ticket"_a, "inputs"_a, "timeout"_a.none(), "deadline"_a.none(), "wait"_a)
+      .def("_start", start, "ticket"_a, "inputs"_a, "outputs"_a.none(), "timeout"_a.none(),
+           "deadline"_a.none(), "wait"_a)
       .def_prop_ro("graph_id", [](const BoundModel& self) { return self->graph_id(); })
       .def("_inputs", [](const BoundModel& self) { return describe(self->inputs()); })
       .def("_outputs", [](const BoundModel& self) { return describe(self->outputs()); })

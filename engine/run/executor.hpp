@@ -40,6 +40,10 @@ class Executor {
 
   /// Starts a run, once the frame has begun it.
   virtual void begin(Observers /*observers*/) {}
+  /// Limits the run that has begun to some outputs, by name. With null, it gives all.
+  void choose_outputs(const Texts* names);
+  /// Whether the chosen outputs can do without a node, which then only passes its messages on.
+  bool skips(NodeId id) const { return !is_needed_.empty() && !is_needed_[id]; }
   virtual void fire(NodeId id) { frame_.compute(id); }
   /// For a node that changes parameters: stores them, where it was given a converted copy.
   void commit(NodeId id);
@@ -50,7 +54,7 @@ class Executor {
   /// A tensor as the dump of a node may read it.
   virtual const Tensor& readable(NodeId /*id*/, ValueId value) const { return frame_.tensor(value); }
 
-  /// The model's outputs, which are the caller's own from here on.
+  /// The chosen outputs, which are the caller's own from here on.
   std::vector<Tensor> take_outputs();
   /// Of a timed run, where the nodes' messages do not show them.
   virtual std::vector<DeviceSpan> spans() const { return {}; }
@@ -64,6 +68,11 @@ class Executor {
 
   const Plan& plan_;
   Frame frame_;
+
+ private:
+  std::optional<std::vector<size_t>> chosen_ports_;
+  /// By node. Empty where all are.
+  std::vector<bool> is_needed_;
 };
 
 }  // namespace actorflow

@@ -16,6 +16,8 @@ std::string declared_text(const Facts& facts) {
   return fmt::format("{}[{}]", facts.dtype, fmt::join(sizes, ", "));
 }
 
+}  // namespace
+
 void check_input(const Value& declared, const Tensor& given) {
   const auto& dims = declared.facts.dims;
   const bool fits =
@@ -24,7 +26,12 @@ void check_input(const Value& declared, const Tensor& given) {
   if (!fits) fail("input '{}' must be {}, but is {}", declared.name, declared_text(declared.facts), given);
 }
 
-}  // namespace
+size_t port_named(std::span<const std::string> names, std::string_view name, std::string_view noun) {
+  const auto found = std::ranges::find(names, name);
+  check(found != names.end(), "the model has no {0} '{1}'; its {0}s are '{2}'", noun, name,
+        fmt::join(names, "', '"));
+  return found - names.begin();
+}
 
 void RunOptions::throw_if_stopped() const {
   check<Cancelled>(!cancellation || !cancellation->is_cancelled(), "the run was cancelled");

@@ -73,6 +73,7 @@ class Model:
     def run(
         self,
         inputs: _Inputs,
+        outputs: Sequence[str] | None = None,
         *,
         timeout: float | None = None,
         deadline: float | None = None,
@@ -83,7 +84,13 @@ class Model:
     def explain_node(self, name: str) -> str: ...
     def dot(self) -> str: ...
     def _start(
-        self, ticket: int, inputs: _Inputs, timeout: float | None, deadline: float | None, wait: bool
+        self,
+        ticket: int,
+        inputs: _Inputs,
+        outputs: Sequence[str] | None,
+        timeout: float | None,
+        deadline: float | None,
+        wait: bool,
     ) -> Callable[[], None]: ...
     def _inputs(self) -> _Infos: ...
     def _outputs(self) -> _Infos: ...

@@ -1,6 +1,6 @@
 """A loaded model, and timing it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
@@ -29,6 +29,7 @@ class Model(_native.Model):
     def submit(
         self,
         inputs: Inputs,
+        outputs: Sequence[str] | None = None,
         *,
         timeout: float | None = None,
         deadline: float | None = None,
@@ -39,7 +40,9 @@ class Model(_native.Model):
         The run raises `Cancelled` after `timeout` seconds, or once `time.monotonic()` passes `deadline`.
         If the model's queue is full, this waits for room, or raises `Busy` when `wait` is false.
         """
-        return _futures.launch(self, lambda ticket: self._start(ticket, inputs, timeout, deadline, wait))
+        return _futures.launch(
+            self, lambda ticket: self._start(ticket, inputs, outputs, timeout, deadline, wait)
+        )
 
     def start_dump(self, dump: DumpOptions | Path) -> None:
         """Dumps the runs from here on, as options or a configuration say, in place of any dump so far."""

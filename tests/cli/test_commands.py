@@ -163,3 +163,13 @@ def test_python_offers_the_same_command():
 def test_the_page_of_operators_is_current():
     page = (ROOT / "docs/operators.md").read_text()
     assert page == actorflow("operators").stdout, "run: build/actorflow operators > docs/operators.md"
+
+
+def test_run_writes_only_the_chosen_outputs(tmp_path):
+    text = f"{HEADER} g (float[2] x) => (float[2] a, float[2] b) {{ a = Neg(x) b = Abs(x) }}"
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "two.onnx")
+    outputs = answer("run", "--output-name", "b", path, "--output", tmp_path / "out")["outputs"]
+    assert [output["name"] for output in outputs] == ["b"]
+    assert [file.name for file in (tmp_path / "out").iterdir()] == ["b.npy"]
+    ended = actorflow("run", path, "--output-name", "c")
+    assert ended.returncode == 2 and "no output 'c'; its outputs are 'a', 'b'" in ended.stderr
