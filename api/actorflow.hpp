@@ -7,6 +7,7 @@
 #include "api/model.hpp"
 #include "api/profiler.hpp"
 #include "api/simulator.hpp"
+#include "api/stateful_model.hpp"
 #include "api/trainer.hpp"
 #include "api/tuner.hpp"
 #include "engine/cluster/link_fit.hpp"

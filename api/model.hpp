@@ -10,6 +10,7 @@
 
 namespace actorflow {
 
+class StatefulModel;
 class SupervisedGraph;
 
 /// A size that the model leaves open.
@@ -52,6 +53,9 @@ class Model {
   void submit(const Inputs& inputs, const RunOptions& options,
               std::function<void(std::future<Result>)> done) const;
 
+  /// A fresh state that feeds outputs to inputs from run to run (api/stateful_model.hpp).
+  StatefulModel stateful(std::map<std::string, std::string> carried = {}) const;
+
   /// Adds a seeded random tensor for each input that is not given. Integers are 0 or 1.
   Inputs with_random_inputs(Inputs given = {}, uint64_t seed = 0) const;
 
@@ -72,6 +76,8 @@ class Model {
   std::string dot() const;
 
  private:
+  friend StatefulModel;
+
   std::vector<Tensor> in_order(const Inputs& inputs) const;
   /// A result that lacks only what the run will give.
   Result blank_result(const RunOptions& options) const;

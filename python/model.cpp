@@ -1,4 +1,5 @@
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -9,6 +10,7 @@
 #include <deque>
 
 #include "api/benchmark.hpp"
+#include "api/stateful_model.hpp"
 #include "engine/check.hpp"
 #include "python/arrays.hpp"
 #include "python/bindings.hpp"
@@ -17,6 +19,7 @@ namespace actorflow::python {
 namespace {
 
 using namespace nb::literals;
+using BoundState = SlowToDestroy<StatefulModel>;
 using Seconds = std::optional<double>;
 using Names = std::optional<Texts>;
 
@@ -48,7 +51,8 @@ RunOptions run_options(Names outputs, Seconds timeout, Seconds deadline, bool wa
   return options;
 }
 
-nb::object run(const BoundModel& model, nb::handle arrays, Names outputs, Seconds timeout, Seconds deadline,
+template <class Bound>
+nb::object run(const Bound& model, nb::handle arrays, Names outputs, Seconds timeout, Seconds deadline,
                bool wait) {
   RunOptions options = run_options(std::move(outputs), timeout, deadline, wait);
   Lenders lenders;
@@ -114,11 +118,14 @@ nb::list describe(const std::vector<TensorInfo>& infos) {
   return list;
 }
 
-nb::dict random_inputs(const BoundModel& model, nb::handle given, uint64_t seed) {
+nb::dict to_arrays(const Inputs& tensors) {
   nb::dict arrays;
-  for (const auto& [name, tensor] : model->with_random_inputs(copy_inputs(given), seed))
-    arrays[nb::cast(name)] = to_array(tensor);
+  for (const auto& [name, tensor] : tensors) arrays[nb::cast(name)] = to_array(tensor);
   return arrays;
+}
+
+nb::dict random_inputs(const BoundModel& model, nb::handle given, uint64_t seed) {
+  return to_arrays(model->with_random_inputs(copy_inputs(given), seed));
 }
 
 nb::tuple measure(const std::vector<std::pair<const BoundModel*, nb::object>>& given, int clients,
@@ -158,6 +165,49 @@ void load(BoundModel* self, const BoundEngine& engine, nb::handle source, ModelO
   }));
 }
 
+// What a model and a stateful one have in common.
+template <class Bound>
+nb::class_<Bound> runnable_class(nb::module_& module, const char* name) {
+  return nb::class_<Bound>(module, name)
+      .def("run", run<Bound>, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(), "timeout"_a = nb::none(),
+           "deadline"_a = nb::none(), "wait"_a = true,
+           "Runs the model on arrays by name, and returns its outputs by name. The arrays are read in place.")
+      .def("_inputs", [](const Bound& self) { return describe(self->inputs()); })
+      .def("_outputs", [](const Bound& self) { return describe(self->outputs()); });
+}
+
+// Each of its methods may wait for a run on another thread.
+void bind_stateful_model(nb::module_& module) {
+  runnable_class<BoundState>(module, "StatefulModel")
+      .def("__init__",
+           [](BoundState* self, const BoundModel& model, std::map<std::string, std::string> carried) {
+             new (self) BoundState(model->stateful(std::move(carried)));
+           })
+      .def("__init__",
+           [](BoundState* self, const BoundState& other) {
+             new (self) BoundState(unlocked([&] { return other->copy(); }));
+           })
+      .def(
+          "reset",
+          [](const BoundState& self, nb::handle initial) {
+            Lenders lenders;
+            const Inputs tensors = borrow_inputs(initial, lenders);
+            unlocked([&] { self->reset(tensors); });
+          },
+          "initial"_a = nb::dict(),
+          "Starts again, from copies of these arrays for the carried inputs that they name.")
+      .def(
+          "carried",
+          [](const BoundState& self) { return to_arrays(unlocked([&] { return self->carried(); })); },
+          "Copies of the carried tensors, by the names of their inputs, as `reset` takes them.")
+      .def_prop_ro(
+          "length", [](const BoundState& self) { return unlocked([&] { return self->length(); }); },
+          "The tokens in the cache.")
+      .def(
+          "truncate", [](const BoundState& self, int64_t length) { self->truncate(length); }, "length"_a,
+          Unlocked(), "Keeps the first `length` tokens of the cache.");
+}
+
 }  // namespace
 
 void bind_model(nb::module_& module) {
@@ -165,16 +215,11 @@ void bind_model(nb::module_& module) {
   graph_id_name = PyUnicode_InternFromString("graph_id");
   global_step_name = PyUnicode_InternFromString("global_step");
 
-  nb::class_<BoundModel>(module, "Model")
+  runnable_class<BoundModel>(module, "Model")
       .def("__init__", load)
-      .def("run", run, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(), "timeout"_a = nb::none(),
-           "deadline"_a = nb::none(), "wait"_a = true,
-           "Runs the model on arrays by name, and returns its outputs by name. The arrays are read in place.")
       .def("_start", start, "ticket"_a, "inputs"_a, "outputs"_a.none(), "timeout"_a.none(),
            "deadline"_a.none(), "wait"_a)
       .def_prop_ro("graph_id", [](const BoundModel& self) { return self->graph_id(); })
-      .def("_inputs", [](const BoundModel& self) { return describe(self->inputs()); })
-      .def("_outputs", [](const BoundModel& self) { return describe(self->outputs()); })
       .def("with_random_inputs", random_inputs, "given"_a = nb::dict(), "seed"_a = 0,
            "Adds a seeded random array for each input that is not given. Integers are 0 or 1.")
       .def(
@@ -195,6 +240,8 @@ void bind_model(nb::module_& module) {
       .def(
           "dot", [](const BoundModel& self) { return self->dot(); }, Unlocked(),
           "The plan as a picture, in Graphviz's language.");
+
+  bind_stateful_model(module);
 
   nb::class_<Completion>(module, "Completion")
       .def_ro("ticket", &Completion::ticket)

@@ -16,8 +16,8 @@ void check_mask(const Dims& given, const Dims& full) {
   check(may_equal(broadcast(full, padded), full), "the mask does not broadcast to {}", full);
 }
 
-int64_t reach(const Operands& node, std::string_view side) {
-  const int64_t size = node.attributes().integer(side, -1);
+int64_t reach(const Attributes& attributes, std::string_view side) {
+  const int64_t size = attributes.integer(side, -1);
   check(size >= -1, "{} must be at least -1, not {}", side, size);
   return size == -1 ? max_tensor_bytes : std::min(size, max_tensor_bytes);
 }
@@ -67,12 +67,22 @@ void check_shapes(Site& site) {
   require_dims(site, past_key, geometry.cache(keys, past).dims());
   require_dims(site, past_value, geometry.cache(values, past).dims());
   require_dims(site, key_counts, {queries.batch});
-  if (site.has_input(mask)) check_mask(site.dims(mask), geometry.score_heads().dims());
+  if (!site.has_input(mask)) return;
+  check_mask(site.dims(mask), geometry.score_heads().dims());
+  // The Add before a Softmax has no rule for a short mask.
+  if (site.attributes().flag("from_softmax")) broadcast(geometry.score_heads().dims(), site.dims(mask));
 }
 
-Visibility::Visibility(const Operands& node, const Geometry& geometry)
-    : reach_back_(reach(node, "left_window_size")),
-      reach_ahead_(node.attributes().flag("is_causal") ? 0 : reach(node, "right_window_size")) {
+Window::Window(const Attributes& attributes)
+    : reach_back_(reach(attributes, "left_window_size")),
+      reach_ahead_(attributes.flag("is_causal") ? 0 : reach(attributes, "right_window_size")) {}
+
+std::pair<int64_t, int64_t> Window::keys_around(int64_t position, int64_t count) const {
+  const auto within = [&](int64_t place) { return std::clamp<int64_t>(place, 0, count); };
+  return {within(position - reach_back_), within(position + reach_ahead_ + 1)};
+}
+
+Visibility::Visibility(const Operands& node, const Geometry& geometry) : window_(node.attributes()) {
   const int64_t total = geometry.total().size();
   counts_ =
       node.has_input(key_counts) ? node.integers(key_counts) : Integers(geometry.queries.batch.size(), total);
@@ -89,9 +99,7 @@ void Visibility::hide_from(int64_t first_hidden) {
 }
 
 std::pair<int64_t, int64_t> Visibility::keys_for(int64_t sample, int64_t token) const {
-  const int64_t position = offsets_[sample] + token;
-  const auto within = [&](int64_t place) { return std::clamp<int64_t>(place, 0, counts_[sample]); };
-  return {within(position - reach_back_), within(position + reach_ahead_ + 1)};
+  return window_.keys_around(offsets_[sample] + token, counts_[sample]);
 }
 
 }  // namespace actorflow::attention

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cmath>
+
 #include "engine/ops/heads.hpp"
 #include "engine/ops/operator.hpp"
 
@@ -33,6 +35,38 @@ void check_types(Site& site);
 void check_shapes(Site& site);
 void gradient(Backward& b);
 
+/// A score that a mask puts this low has no weight beside any real one.
+inline constexpr float hidden_below = -1e30F;
+
+/// How far a query sees, by causality and the sliding window.
+class Window {
+ public:
+  explicit Window(const Attributes& attributes);
+
+  /// The half-open range of the first `count` keys that a query at this position sees.
+  std::pair<int64_t, int64_t> keys_around(int64_t position, int64_t count) const;
+
+ private:
+  int64_t reach_back_, reach_ahead_;
+};
+
+/// What a query gets whose weights cannot be normalised. In ONNX, one that sees no key gets zeros. A node
+/// that stands for a Softmax (`from_softmax`) gives NaN, unless the model puts zeros for those
+/// (`zeroes_nan`).
+class UndefinedRows {
+ public:
+  explicit UndefinedRows(const Attributes& attributes)
+      : zeroes_nan_(attributes.flag("zeroes_nan")),
+        zeroes_empty_(zeroes_nan_ || !attributes.flag("from_softmax")) {}
+
+  bool is_zero(double total_weight) const {
+    return total_weight == 0 ? zeroes_empty_ : zeroes_nan_ && std::isnan(total_weight);
+  }
+
+ private:
+  bool zeroes_nan_, zeroes_empty_;
+};
+
 /// Which keys a query may see, by padding, causality and the sliding window.
 class Visibility {
  public:
@@ -43,7 +77,7 @@ class Visibility {
   std::pair<int64_t, int64_t> keys_for(int64_t sample, int64_t token) const;
 
  private:
-  int64_t reach_back_, reach_ahead_;
+  Window window_;
   /// For each sample: the keys that are not padding, and those that come before its first query.
   Integers counts_, offsets_;
 };

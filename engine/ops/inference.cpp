@@ -51,7 +51,9 @@ void infer_body(Site& site) {
 Site infer_shapes(const Node& node, std::vector<const Facts*> inputs) {
   Site site(node, std::move(inputs));
   if (node.body) {
-    infer_body(site);
+    // Such a rule is a short cut. Where it gives no shape, the body has the last word.
+    if (node.attributes.flag("has_shape_rule")) operator_of(node).shapes(site);
+    if (site.outputs.empty() || !site.output().dims) infer_body(site);
   } else {
     in_context([&] { return site.describe(); }, [&] { apply_rules(site); });
   }

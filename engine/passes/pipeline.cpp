@@ -5,6 +5,7 @@
 #include "engine/check.hpp"
 #include "engine/graph/listing.hpp"
 #include "engine/graph/verifier.hpp"
+#include "engine/passes/decoder_passes.hpp"
 #include "engine/passes/fuse_siblings.hpp"
 #include "engine/passes/passes.hpp"
 #include "engine/passes/quantization.hpp"
@@ -39,6 +40,7 @@ const std::vector<PassStage>& pass_stages() {
         pass("drop-assignments", drop_assignments, false)}},
       {"simplify",
        {
+           {"write-out-grouped-attention", write_out_grouped_attention},
            {"pair-roundings", pair_roundings},
            {"quantize-matmuls", quantize_matmuls},
            pass("fold-constants", fold_constants),
@@ -55,6 +57,8 @@ const std::vector<PassStage>& pass_stages() {
       {"propose-fusions",
        {
            pass("fuse-attention", fuse_attention),
+           {"absorb-cache-concats", absorb_cache_concats},
+           {"fuse-cached-attention", fuse_cached_attention},
            {"fold-transposes", fold_transposes},
            pass("fuse-epilogues", fuse_epilogues),
            {"fuse-siblings", fuse_siblings},

@@ -32,19 +32,25 @@ Launch stand_in(const Site& site) {
   };
 }
 
+bool is_same(const Facts& a, const Facts& b) {
+  return a.dims == b.dims && a.symbols == b.symbols &&
+         static_cast<bool>(a.value) == static_cast<bool>(b.value) &&
+         (!a.value || identical(a.value, b.value));
+}
+
 class Binder {
  public:
-  Binder(const Plan& plan, Binding& binding)
+  Binder(const Plan& plan, Binding& binding, const Binding* earlier)
       : plan_(plan),
         graph_(plan.graph),
         binding_(binding),
-        facts_(graph_.value_limit()),
+        earlier_(earlier),
         slot_bytes_(plan.memory.slot_count) {}
 
   void bind() {
     for (size_t port = 0; port < graph_.inputs().size(); ++port) {
       const ValueId id = graph_.inputs()[port];
-      facts_[id] = {graph_.value(id).facts.dtype, to_dims(binding_.input_shapes[port])};
+      record(id, {graph_.value(id).facts.dtype, to_dims(binding_.input_shapes[port])});
       place(graph_.input_node(), id, false);
     }
     for (NodeId id : plan_.order) {
@@ -55,39 +61,80 @@ class Binder {
   }
 
  private:
+  void record(ValueId id, Facts facts) {
+    const bool is_as_before =
+        earlier_ != nullptr && earlier_->facts[id] && is_same(*earlier_->facts[id], facts);
+    binding_.facts[id] = is_as_before ? earlier_->facts[id] : std::make_shared<const Facts>(std::move(facts));
+  }
+
+  std::vector<const Facts*> inputs_of(const Node& node) const {
+    std::vector<const Facts*> inputs = input_facts(graph_, node);
+    for (size_t port = 0; port < inputs.size(); ++port) {
+      if (graph_.producer(node.inputs[port]) != nullptr)
+        inputs[port] = binding_.facts[node.inputs[port]].get();
+    }
+    return inputs;
+  }
+
+  bool is_unchanged(NodeId id) const {
+    return earlier_ != nullptr && earlier_->firings[id].action != Action::bind_late &&
+           std::ranges::all_of(graph_.node(id).inputs, [&](ValueId input) {
+             return input == absent || binding_.facts[input] == earlier_->facts[input];
+           });
+  }
+
   void bind_node(NodeId id) {
     const Node& node = graph_.node(id);
-    auto inputs = input_facts(graph_, node, facts_);
-    const bool runs_subgraphs = plan_.kernel(id).storage == Storage::supplied && operator_of(node).control;
-    if (runs_subgraphs || !std::ranges::all_of(inputs, [](const Facts* input) {
-          return input == nullptr || input->has_fixed_shape();
-        })) {
+    Binding::Firing& firing = binding_.firings[id];
+    if (is_unchanged(id)) {
+      firing.launch = earlier_->firings[id].launch;
+      for (ValueId output : node.outputs) {
+        if (output != absent) binding_.facts[output] = earlier_->facts[output];
+      }
+    } else if (!infer_and_bind(id)) {
       return defer(id);
     }
-    Site site = infer(node, std::move(inputs));
-    bool is_known = !node.outputs.empty(), is_empty = is_known;
-    for (size_t port = 0; port < node.outputs.size(); ++port) {
-      if (!site.has_output(port)) continue;
-      if (!site.output(port).has_fixed_shape()) return defer(id);
-      is_known &= site.output(port).is_constant();
-      is_empty &= product(*site.output(port).dims) == 0;
-    }
 
-    Binding::Firing& firing = binding_.firings[id];
     const Storage storage = plan_.kernel(id).storage;
-    if (!is_known && storage != Storage::view) {
-      firing.launch =
-          is_empty && storage == Storage::filled ? [](const Call&) {} : bind_step(plan_, id, site);
-      firing.action = Action::launch;
-    }
-    for (size_t port = 0; port < node.outputs.size(); ++port) {
-      if (!site.has_output(port)) continue;
-      const ValueId output = node.outputs[port];
-      facts_[output] = std::move(site.outputs[port]);
-      in_context([&] { return site.describe(); }, [&] { place(id, output, is_known); });
+    const bool is_known = !firing.launch && has_known_outputs(node);
+    if (firing.launch) firing.action = Action::launch;
+    for (ValueId output : node.outputs) {
+      if (output == absent) continue;
+      in_context([&] { return Site(node, inputs_of(node)).describe(); },
+                 [&] { place(id, output, is_known); });
       if (!binding_.places[output].is_transient() || storage == Storage::supplied) continue;
       firing.action = storage == Storage::view ? Action::view : Action::allocate;
     }
+  }
+
+  bool has_known_outputs(const Node& node) const {
+    return !node.outputs.empty() && std::ranges::all_of(node.outputs, [&](ValueId output) {
+      return output == absent || binding_.facts[output]->is_constant();
+    });
+  }
+
+  // Returns false where a shape depends on data.
+  bool infer_and_bind(NodeId id) {
+    const Node& node = graph_.node(id);
+    auto inputs = inputs_of(node);
+    const Storage storage = plan_.kernel(id).storage;
+    if ((storage == Storage::supplied && operator_of(node).control) ||
+        !std::ranges::all_of(inputs,
+                             [](const Facts* input) { return input == nullptr || input->has_fixed_shape(); }))
+      return false;
+    const Site site = infer(node, std::move(inputs));
+    bool is_empty = !node.outputs.empty();
+    for (size_t port = 0; port < node.outputs.size(); ++port) {
+      if (!site.has_output(port)) continue;
+      if (!site.output(port).has_fixed_shape()) return false;
+      is_empty &= product(*site.output(port).dims) == 0;
+      record(node.outputs[port], site.output(port));
+    }
+    if (storage != Storage::view && !has_known_outputs(node)) {
+      binding_.firings[id].launch =
+          is_empty && storage == Storage::filled ? [](const Call&) {} : bind_step(plan_, id, site);
+    }
+    return true;
   }
 
   // Sizes that the plan knows to be fixed still hold, so what follows a data-dependent part can be bound now.
@@ -96,20 +143,20 @@ class Binder {
     for (ValueId output : graph_.node(id).outputs) {
       if (output == absent) continue;
       const Facts& planned = graph_.value(output).facts;
-      facts_[output] = {planned.dtype, planned.has_fixed_shape() ? planned.dims : std::nullopt};
+      record(output, {planned.dtype, planned.has_fixed_shape() ? planned.dims : std::nullopt});
     }
   }
 
   void place(NodeId id, ValueId output, bool is_known) {
     Binding::Place& place = binding_.places[output];
     const Form& form = graph_.value(output).form;
-    place.shape = facts_[output].nominal_shape();
+    place.shape = binding_.facts[output]->nominal_shape();
     const int64_t bytes = room_for(form, *place.shape);
     const int32_t slot = plan_.memory.slots[output];
     const bool views_other_memory =
         plan_.kernel(id).storage == Storage::view && !binding_.places[graph_.node(id).inputs[0]].offset;
     if (is_known) {
-      place.known = convert(facts_[output].value, form);
+      place.known = convert(binding_.facts[output]->value, form);
     } else if (slot != absent && !views_other_memory) {
       place.offset = 0;
       slot_bytes_[slot] = std::max(slot_bytes_[slot], bytes);
@@ -139,16 +186,16 @@ class Binder {
   const Plan& plan_;
   const Graph& graph_;
   Binding& binding_;
-  std::vector<Facts> facts_;
+  const Binding* earlier_;
   std::vector<int64_t> slot_bytes_;
 };
 
 }  // namespace
 
-Binding::Binding(const Plan& plan, std::span<const Tensor> inputs)
-    : places(plan.graph.value_limit()), firings(plan.graph.node_limit()) {
+Binding::Binding(const Plan& plan, std::span<const Tensor> inputs, const Binding* earlier)
+    : places(plan.graph.value_limit()), firings(plan.graph.node_limit()), facts(plan.graph.value_limit()) {
   for (const Tensor& input : inputs) input_shapes.push_back(input.shape());
-  Binder(plan, *this).bind();
+  Binder(plan, *this, earlier).bind();
 }
 
 bool Binding::fits(std::span<const Tensor> inputs) const {
@@ -168,8 +215,9 @@ std::shared_ptr<const Binding> BindingCache::get(const Plan& plan, std::span<con
     recent_.splice(recent_.begin(), recent_, found);
     return recent_.front();
   }
+  const auto latest = recent_.empty() ? nullptr : recent_.front();
   lock.unlock();
-  auto binding = std::make_shared<const Binding>(plan, inputs);
+  auto binding = std::make_shared<const Binding>(plan, inputs, latest.get());
   lock.lock();
   recent_.push_front(binding);
   if (recent_.size() > capacity) recent_.pop_back();

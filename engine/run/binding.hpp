@@ -39,13 +39,17 @@ struct Binding {
     std::vector<ValueId> transient_inputs;
   };
 
-  Binding(const Plan& plan, std::span<const Tensor> inputs);
+  /// A node whose inputs are as they were in `earlier` keeps its launch. From one token to the next, that is
+  /// all but those that read the cache.
+  Binding(const Plan& plan, std::span<const Tensor> inputs, const Binding* earlier = nullptr);
   bool fits(std::span<const Tensor> inputs) const;
 
   std::vector<Shape> input_shapes;
   /// By value, and by node.
   std::vector<Place> places;
   std::vector<Firing> firings;
+  /// By value. Those that equal the earlier binding's are shared with it.
+  std::vector<std::shared_ptr<const Facts>> facts;
   std::vector<ValueId> transients;
   /// By `Device`.
   std::array<int64_t, device_count> arena_bytes{};

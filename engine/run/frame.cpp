@@ -9,6 +9,7 @@
 #include "engine/tensor/bools.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/gpu.hpp"
+#include "engine/tensor/paged_cache.hpp"
 
 namespace actorflow {
 
@@ -37,7 +38,10 @@ void Frame::begin(std::vector<Tensor> inputs, RunContext run_context, BindingCac
   if (!binding_ || !binding_->fits(inputs_)) rebind(bindings.get(plan_, inputs_));
   for (size_t port = 0; port < inputs_.size(); ++port) {
     const ValueId id = graph.inputs()[port];
-    if (!is_on_gpu(graph.value(id).form)) tensors_[id] = convert(inputs_[port], graph.value(id).form);
+    const Form& form = graph.value(id).form;
+    // A stateful model pages only those caches whose readers can take them so.
+    if (!is_on_gpu(form))
+      tensors_[id] = is_paged(inputs_[port]) ? inputs_[port] : convert(inputs_[port], form);
   }
   for (ValueId id : binding_->transients)
     readers_left_[id].store(static_cast<int32_t>(graph.value(id).uses.size()), std::memory_order_relaxed);
@@ -56,10 +60,17 @@ void Frame::rebind(std::shared_ptr<const Binding> binding) {
   binding_.reset();
   for (ValueId id = 0; id < plan_.graph.value_limit(); ++id) {
     const Binding::Place& place = binding->places[id];
+    Tensor& tensor = tensors_[id];
+    if (!place.offset) {
+      if (tensor || place.known) tensor = place.known;
+      continue;
+    }
+    // A decoder binds again for each token, and most of its tensors stay where they are.
     const Form& form = plan_.graph.value(id).form;
-    const int64_t bytes = binding->arena_bytes[static_cast<size_t>(form.device)];
-    tensors_[id] =
-        place.offset ? Tensor(form, *place.shape, arena(form.device, bytes) + *place.offset) : place.known;
+    std::byte* data =
+        arena(form.device, binding->arena_bytes[static_cast<size_t>(form.device)]) + *place.offset;
+    if (!tensor || tensor.owner() || tensor.bytes() != data || tensor.shape() != *place.shape)
+      tensor = Tensor(form, *place.shape, data);
   }
   binding_ = std::move(binding);
 }

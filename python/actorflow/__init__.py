@@ -6,7 +6,7 @@ from .dump_reader import DiffReport, Dump, diff, open_dump
 from .dumping import DumpOptions
 from .engine import Engine, ModelOptions
 from .errors import Busy, Cancelled, Error, Unsupported
-from .model import Model, benchmark
+from .model import Model, StatefulModel, benchmark
 from .profiling import Comparison, Profile, profile
 from .pytorch import from_torch, load_weights
 from .records import BenchmarkResult, Explanation, Latency, Result, TensorInfo
@@ -42,6 +42,7 @@ __all__ = [
     "Profile",
     "Result",
     "Simulator",
+    "StatefulModel",
     "StepReport",
     "TensorInfo",
     "Trace",

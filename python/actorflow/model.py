@@ -44,6 +44,13 @@ class Model(_native.Model):
             self, lambda ticket: self._start(ticket, inputs, outputs, timeout, deadline, wait)
         )
 
+    def stateful(self, carried: Mapping[str, str] | None = None) -> "StatefulModel":
+        """A fresh state that feeds each of these outputs to its input in the next run.
+
+        By default each output `present.X` feeds `past_key_values.X`.
+        """
+        return StatefulModel(self, dict(carried or {}))
+
     def start_dump(self, dump: DumpOptions | Path) -> None:
         """Dumps the runs from here on, as options or a configuration say, in place of any dump so far."""
         _native.start_dump(self, native_config(dump))
@@ -63,6 +70,29 @@ class Model(_native.Model):
     def explain(self) -> Explanation:
         """The plan that the nodes agreed on."""
         return Explanation(*self._explain())
+
+
+class StatefulModel(_native.StatefulModel):
+    """A model with tensors that it carries from run to run, from `Model.stateful`.
+
+    Runs are neither given those nor return them. One that fails or is cancelled leaves them as they were.
+    """
+
+    __slots__ = ("__weakref__",)
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return [_info(*parts) for parts in self._inputs()]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return [_info(*parts) for parts in self._outputs()]
+
+    def copy(self) -> "StatefulModel":
+        """A state that goes on from here independently."""
+        return StatefulModel(self)
+
+    __copy__ = copy
 
 
 def _info(name: str, dtype: np.dtype[Any], shape: list[int] | None) -> TensorInfo:

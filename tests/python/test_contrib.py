@@ -442,7 +442,8 @@ FUSED = [attention(SHOWN), multi_head(tokens(2, 3, 8), tokens(2, 3, 8), unidirec
 
 @pytest.mark.parametrize("case", FUSED, ids=lambda case: case.op)
 def test_attention_takes_the_fused_kernel(engine, case):
-    assert "attention.blocked" in str(engine.load(case.model(True)).explain())
+    kernel = "attention.cached" if case.op == "GroupQueryAttention" else "attention.blocked"
+    assert kernel in str(engine.load(case.model(True)).explain())
 
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])

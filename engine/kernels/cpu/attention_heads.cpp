@@ -9,14 +9,11 @@
 #include "engine/kernels/vector/bfloat16_words.hpp"
 #include "engine/kernels/vector/masks.hpp"
 #include "engine/kernels/vector/rows.hpp"
+#include "engine/ops/attention_geometry.hpp"
 
 namespace actorflow::fused_attention {
-namespace {
 
-// A score that is put this low has no weight beside any real one.
-constexpr float hidden_below = -1e30F;
-
-}  // namespace
+using attention::hidden_below;
 
 std::vector<Layouts> layout_choices(size_t rank) {
   const Layout plain, interleaved = rank == 4 ? Layout({0, 2, 1, 3}) : Layout({1, 0, 2});

@@ -5,6 +5,7 @@
 
 #include "engine/kernels/precision.hpp"
 #include "engine/kernels/storage.hpp"
+#include "engine/ops/operator.hpp"
 #include "engine/ops/quantized_matmul.hpp"
 
 namespace actorflow {
@@ -16,6 +17,9 @@ bool require_quantized_input(Query& query) {
                        "its input is not quantised");
 }
 
+// Fewer weights than this may well stay in cache from run to run.
+constexpr double min_streamed_weights = 1 << 16;
+
 std::vector<Arithmetic> arithmetics_for(const Query& query, size_t weights_port) {
   const Facts& weights = query.site.input(weights_port);
   if (weights.dtype == DType::int8) return {Arithmetic::int8};
@@ -24,7 +28,12 @@ std::vector<Arithmetic> arithmetics_for(const Query& query, size_t weights_port)
   const DType wanted = wanted_dtypes(query.site, query.context.options.precision).inputs[weights_port];
   if (wanted == DType::float16) return {Arithmetic::float16_weights};
   const bool has_narrow_rows = input_storages(query, 0).back().dtype == DType::bfloat16;
-  if (wanted != DType::bfloat16 && !(has_narrow_rows && fits_bfloat16(weights))) return {Arithmetic::float32};
+  // A float32 export of a bfloat16 checkpoint loses nothing by it, and a token reads half as many bytes.
+  const bool is_streamed = query.context.options.target == Target::cpu &&
+                           has_trait(query.site.node(), Trait::matmul) && !pinned_dtype(query.site.node()) &&
+                           weights.nominal_count() >= min_streamed_weights;
+  if (wanted != DType::bfloat16 && !((has_narrow_rows || is_streamed) && fits_bfloat16(weights)))
+    return {Arithmetic::float32};
   if (has_narrow_rows && has_bfloat16_dot()) return {Arithmetic::bfloat16, Arithmetic::bfloat16_weights};
   return {Arithmetic::bfloat16_weights};
 }

@@ -7,7 +7,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "engine/tensor/lanes-inl.hpp"
+#include "engine/kernels/vector/softmax-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace actorflow::HWY_NAMESPACE {
@@ -27,12 +27,6 @@ HWY_INLINE float row_sum(int64_t length, const Term& term) {
     total += hn::ReduceSum(d, partial);
   }
   return static_cast<float>(total);
-}
-
-// A masked score is spared its exponential, since underflow is slow.
-HWY_INLINE V softmax_weight(V x) {
-  const auto vanishes = x < splat(least_exponent);
-  return hn::IfThenZeroElse(vanishes, exponential(hn::IfThenZeroElse(vanishes, x)));
 }
 
 void softmax(float* to, const float* from, int64_t length, float scale, const float* mask, bool zeroes_nan) {

@@ -56,8 +56,6 @@ class GroupQueryAttention {
     const double scale = given != 0 ? given : 1 / std::sqrt(head_size_);
     const int64_t window = e_.integer("local_window_size", -1);
     check(window == -1 || window > 0, "local_window_size must be positive or -1, not {}", window);
-    if (softcap == 0 && !bias) return {attend_by_group(keys, values, scale, window), keys, values};
-    // The fused kernel has no cap, and ONNX's own operator has one.
     const Symbol attended = e_.op("Attention", {queries_, keys, values, bias, {}, {}, ends_},
                                   {{"q_num_heads", heads_},
                                    {"kv_num_heads", key_heads_},
@@ -103,7 +101,7 @@ class GroupQueryAttention {
 
   // A first prompt may be padded on the right, and then ends beyond its sample's own length.
   void place_tokens() {
-    const Symbol length = axis_size(queries_, 1);
+    const Symbol length = axis_size(e_.input(0), 1);
     ends_ = applied("Max", reshaped(e_.cast(e_.input(5), DType::int64), {-1}) + 1, length);
     positions_ = unsqueezed(ends_ - length, {1}) + count_up(length);
   }
@@ -111,20 +109,6 @@ class GroupQueryAttention {
   Symbol cached(Symbol fresh, size_t past_port) {
     return e_.op("AppendToCache", {fresh, ends_, e_.input(6), e_.optional_input(past_port)},
                  {{"num_heads", key_heads_}});
-  }
-
-  // The queries that share a head of keys become more rows of one head, so no key is repeated in memory.
-  Symbol attend_by_group(Symbol keys, Symbol values, double scale, int64_t window) {
-    const int64_t group = heads_ / key_heads_;
-    const Symbol grouped =
-        transposed(reshaped(queries_, {0, 0, key_heads_, group * head_size_}), {0, 2, 1, 3});
-    const Symbol rows = reshaped(grouped, {0, 0, -1, head_size_});
-    const Symbol mask = e_.op("CausalMask", {positions_, e_.op("Shape", {keys}, {{"start", 2}, {"end", 3}})},
-                              {{"to", onnx_code(keys.dtype())}, {"repeats", group}, {"window", window}});
-    const Symbol scores = e_.op("MatMul", {rows, transposed(keys, {0, 1, 3, 2})}) * scale + mask;
-    const Symbol attended = e_.op("MatMul", {applied("Softmax", scores), values});
-    const Symbol by_token = transposed(reshaped(attended, {0, 0, -1, group * head_size_}), {0, 2, 1, 3});
-    return e_.reshape_like(by_token, queries_);
   }
 
   Expander& e_;

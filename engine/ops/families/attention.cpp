@@ -54,14 +54,14 @@ Tensor additive(const Tensor& given) {
   return bias;
 }
 
-// A query that may see no key attends to nothing.
 template <class T>
-void normalise(T* line, int64_t count) {
+void normalise(T* line, int64_t count, const UndefinedRows& undefined) {
   const T peak = fold_line<T, T>({line, line + count}, std::numeric_limits<T>::lowest(),
                                  [](T a, T b) { return std::max(a, b); });
   vector_loop(count, [=](int64_t i) { line[i] = exponential::decay(line[i] - peak); });
   const double sum = sum_of<T>({line, line + count});
-  const auto factor = static_cast<T>(sum == 0 ? 0 : 1 / sum);
+  if (undefined.is_zero(sum)) return void(std::fill_n(line, count, T{0}));
+  const auto factor = static_cast<T>(1 / sum);
   vector_loop(count, [=](int64_t i) { line[i] *= factor; });
 }
 
@@ -80,7 +80,8 @@ class Attention {
             call.attributes().real("scale", 1 / std::sqrt(std::max<int64_t>(queries_.heads.size.size(), 1)))),
         softcap_(call.attributes().real("softcap", 0)),
         total_(geometry_.total().size()),
-        visibility_(call, geometry_) {
+        visibility_(call, geometry_),
+        undefined_rows_(call.attributes()) {
     for (HeadTensor* operand : {&queries_, &keys_, &values_})
       operand->tensor = cast(operand->tensor, dtype_of<T>());
     if (call.has_input(mask)) read_mask(call);
@@ -164,7 +165,7 @@ class Attention {
     if (mask_) add_mask(at, line, end);
     fill_hidden(arithmetic::lowest<T>);
     show(Stage::masked);
-    normalise(line + begin, end - begin);
+    normalise(line + begin, end - begin, undefined_rows_);
     fill_hidden(0);
     show(Stage::normalised);
   }
@@ -182,6 +183,7 @@ class Attention {
   T scale_, softcap_;
   int64_t total_;
   Visibility visibility_;
+  UndefinedRows undefined_rows_;
   Tensor mask_;
   Strides mask_strides_;
 };
