@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from .decoders import DECODERS, SMOLLM2
 from .export import Network, Recipe, dynamo, make, torchscript
 from .quantized import QUANTIZED
 from .transformer import decoder, detector, encoder, image_classifier, ready_file, transcriber, translator
@@ -55,8 +56,9 @@ CATALOG = {
     "bert": Recipe(partial(encoder, "google-bert/bert-base-uncased"), dynamo),
     "bert-torchscript": Recipe(partial(encoder, "google-bert/bert-base-uncased"), torchscript),
     "gpt2": Recipe(partial(decoder, "openai-community/gpt2"), dynamo),
+    "smollm2": Recipe(partial(decoder, SMOLLM2), dynamo),
     "t5-small": Recipe(partial(translator, "google-t5/t5-small"), dynamo),
     "whisper-tiny": Recipe(partial(transcriber, "openai/whisper-tiny"), dynamo),
 }
 # Each fills an empty model folder.
-MAKERS = {name: partial(make, recipe) for name, recipe in CATALOG.items()} | QUANTIZED | TUNABLE
+MAKERS = {name: partial(make, recipe) for name, recipe in CATALOG.items()} | DECODERS | QUANTIZED | TUNABLE

@@ -1,9 +1,6 @@
 """Files that ONNX Runtime's quantiser, optimiser and GenAI builder make from pretrained models."""
 
 import os
-import shutil
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -19,12 +16,12 @@ from onnxruntime.transformers import optimizer
 
 from ..engines import Arrays
 from . import Model, get, samples
+from .decoders import SMOLLM2
 from .transformer import TEXT
 
 CALIBRATION_SAMPLES, CHECKED_SAMPLES = 24, 6
 PROMPT_TOKENS = 64
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -99,23 +96,11 @@ def add_decoder_inputs(model: Model, repository: str, new_tokens: int) -> None:
     model.save_checks(checks)
 
 
-def int4_prompt(repository: str, model: Model) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder", "-p", "int4", "-e", "cpu"]
-        places = ["-m", repository, "-o", f"{scratch}/built", "-c", f"{scratch}/cache"]
-        subprocess.run(
-            [*builder, *places, "--extra_options", "hf_token=false"], check=True, stdout=sys.stderr
-        )
-        for file in Path(scratch).glob("built/model.onnx*"):
-            shutil.move(file, model.folder)
-    add_decoder_inputs(model, repository, PROMPT_TOKENS)
-
-
-def next_token(name: str, repository: str, model: Model) -> None:
-    """The same file as another model, with the inputs of one step of decoding."""
+def decoder_step(name: str, repository: str, new_tokens: int, model: Model) -> None:
+    """The same file as another model, with the inputs of one run."""
     for file in get(name).folder.glob("model.onnx*"):
         os.link(file, model.folder / file.name)
-    add_decoder_inputs(model, repository, 1)
+    add_decoder_inputs(model, repository, new_tokens)
 
 
 QDQ, QOPERATOR = QuantFormat.QDQ, QuantFormat.QOperator
@@ -136,6 +121,6 @@ QUANTIZED: dict[str, Callable[[Model], None]] = {
     "minilm-dynamic": partial(dynamic, "minilm-hub", MINILM),
     "minilm-fused-dynamic": partial(dynamic, "minilm-hub", MINILM, is_fused=True),
     "bert-fused-dynamic": partial(dynamic, "bert-torchscript", BERT, is_fused=True),
-    "smollm2-int4-prompt": partial(int4_prompt, SMOLLM2),
-    "smollm2-int4-token": partial(next_token, "smollm2-int4-prompt", SMOLLM2),
+    "smollm2-int4-prompt": partial(decoder_step, "smollm2-int4", SMOLLM2, PROMPT_TOKENS),
+    "smollm2-int4-token": partial(decoder_step, "smollm2-int4", SMOLLM2, 1),
 }

@@ -87,7 +87,7 @@ def detector(repository: str) -> Network:
 
 def decoder(repository: str) -> Network:
     """One graph for the prompt, whose past is empty, and for each later token."""
-    module = CachedDecoder(transformers.AutoModelForCausalLM.from_pretrained(repository))
+    module = CachedDecoder(transformers.AutoModelForCausalLM.from_pretrained(repository, dtype=torch.float32))
     text = transformers.AutoTokenizer.from_pretrained(repository)(TEXT, return_tensors="pt").input_ids
     slots = [f"{i}.{part}" for i in range(module.model.config.num_hidden_layers) for part in ("key", "value")]
 

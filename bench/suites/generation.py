@@ -1,17 +1,19 @@
-"""Greedy decoding with a key-value cache, which meets a new shape at every token."""
+"""Greedy decoding with a key-value cache that is fed back by hand, which meets a new shape at every token."""
 
+import itertools
 import statistics
 import time
 from collections.abc import Iterator
-from functools import partial
+from typing import Any
 
-from samples.generate_text import generate
+import numpy as np
 
 from ..engines import ONNX_RUNTIME, OPENVINO, OURS, Contender, outputs_of
 from ..race import case_named, line_up, rounds
 from ..report import Table
 from ..workers import Session
 from . import Options
+from .decoding import Tokens, greedy
 
 PROMPT = [464, 46371, 28356, 19952, 262, 16046, 790, 6180, 11]
 TOKENS_FOR_EACH_SECOND = 32
@@ -19,11 +21,19 @@ TOKENS_FOR_EACH_SECOND = 32
 
 def decode(session: Session, count: int) -> tuple[list[int], float]:
     connect, example = session.loaded[0]
-    cache = {name: array.shape for name, array in example.items() if name.startswith("past")}
+    run = connect()
     # The files of the example are sorted as text, and the model's outputs by layer.
-    cache = dict(sorted(cache.items(), key=lambda item: int(item[0].split(".")[1])))
+    names = sorted((name for name in example if name.startswith("past")), key=lambda n: int(n.split(".")[1]))
+    cache = {name: example[name][:, :, :0] for name in names}
+
+    def step(inputs: dict[str, Tokens]) -> Any:  # noqa: ANN401
+        logits, *present = outputs_of(run, inputs | cache)
+        cache.update(zip(names, present, strict=True))
+        return logits
+
     start = time.perf_counter()
-    tokens = list(generate(partial(outputs_of, connect()), cache, PROMPT, count))
+    stream = greedy(step, list(example), 0, np.array([PROMPT]))
+    tokens = [int(token.item()) for token in itertools.islice(stream, count)]
     return tokens, count / (time.perf_counter() - start)
 
 
