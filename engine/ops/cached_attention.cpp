@@ -76,9 +76,15 @@ bool has_regular_mask(const Site& site, const Ports& ports, const Sizes& sizes) 
 bool has_regular_angles(const Site& site, const Ports& ports, const Sizes& sizes) {
   if (!ports.cosines || !ports.sines) return true;
   const Dims& angles = *site.input(*ports.cosines).dims;
+  if (!ports.positions) {
+    const int64_t samples = !angles.empty() && angles[0] == 1 ? 1 : sizes.batch;
+    return angles == site.input(*ports.sines).dims &&
+           has_shape(site, ports.cosines, {samples, 1, sizes.added, sizes.key_size});
+  }
   return angles.size() == 2 && angles == site.input(*ports.sines).dims &&
          2 * angles[1].size() == site.attributes().integer("rotary_embedding_dim") &&
-         2 * angles[1].size() <= sizes.key_size && has_shape(site, ports.positions, {sizes.batch, sizes.added});
+         2 * angles[1].size() <= sizes.key_size &&
+         has_shape(site, ports.positions, {sizes.batch, sizes.added});
 }
 
 // Each new token binds the node again, and inferring the body would take longer than the attention does.
@@ -118,13 +124,13 @@ Shape Sizes::attended_shape() const {
 
 std::optional<Sizes> regular_sizes(const Site& site, const Ports& ports) {
   Sizes sizes{};
-  const bool is_regular =
-      std::ranges::all_of(site.inputs(), &Facts::has_fixed_shape) && read_new_tokens(site, sizes) &&
-      read_cache(site, ports, sizes) &&
-      std::min({sizes.batch, sizes.heads, sizes.key_heads, sizes.key_size, sizes.value_size, sizes.added,
-                sizes.length}) > 0 &&
-      sizes.heads % sizes.key_heads == 0 && std::max(sizes.key_size, sizes.value_size) <= max_paged_head_size &&
-      has_regular_mask(site, ports, sizes) && has_regular_angles(site, ports, sizes);
+  const bool is_regular = std::ranges::all_of(site.inputs(), &Facts::has_fixed_shape) &&
+                          read_new_tokens(site, sizes) && read_cache(site, ports, sizes) &&
+                          std::min({sizes.batch, sizes.heads, sizes.key_heads, sizes.key_size,
+                                    sizes.value_size, sizes.added, sizes.length}) > 0 &&
+                          sizes.heads % sizes.key_heads == 0 &&
+                          std::max(sizes.key_size, sizes.value_size) <= max_paged_head_size &&
+                          has_regular_mask(site, ports, sizes) && has_regular_angles(site, ports, sizes);
   return is_regular ? std::optional(sizes) : std::nullopt;
 }
 

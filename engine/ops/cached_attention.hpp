@@ -19,7 +19,7 @@ struct Ports {
   std::optional<size_t> past_keys, past_values, mask;
   /// As in AppendToCache. Without them, the new tokens follow the whole past.
   std::optional<size_t> ends, total;
-  /// As in RotaryEmbedding.
+  /// As in RotaryEmbedding. With no positions, the first two are [batch or 1, 1, new tokens, size].
   std::optional<size_t> cosines, sines, positions;
   /// The outputs.
   std::optional<size_t> attended, present_keys, present_values;

@@ -7,12 +7,13 @@
 #include "engine/passes/decoder_passes.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/passes/rewriting.hpp"
+#include "engine/passes/rotated_halves.hpp"
 
 namespace actorflow {
 namespace {
 
-// Matches backward from an Attention: its cache, and for a GroupQueryAttention the rotary embedding and the
-// Split before that.
+// Matches backward from an Attention: its cache, its rotary embedding, and the Split of a
+// GroupQueryAttention.
 class Fusion {
  public:
   Fusion(Graph& graph, NodeId id)
@@ -28,6 +29,7 @@ class Fusion {
     if (!is_plain()) return false;
     const bool has_own_past = input(attention::past_key) != absent;
     if (!(has_own_past ? take_own_past() : take_appends())) return false;
+    if (has_own_past) take_rotated_halves();
     if (!has_own_past && take_rotations()) take_split();
     if (const ValueId mask = input(attention::mask); mask != absent) {
       add_input("mask", additive(mask));
@@ -147,6 +149,18 @@ class Fusion {
     take_producer(attention::query);
     take_producer(attention::key);
     return true;
+  }
+
+  void take_rotated_halves() {
+    const auto queries = rotated_halves(graph_, input(attention::query)),
+               keys = rotated_halves(graph_, input(attention::key));
+    if (!queries || !keys || queries->cosines != keys->cosines || queries->sines != keys->sines) return;
+    add_input("cosines", keys->cosines);
+    add_input("sines", keys->sines);
+    head_.inputs[attention::query] = queries->x;
+    head_.inputs[attention::key] = keys->x;
+    for (const auto* rotation : {&*queries, &*keys})
+      members_.insert(members_.end(), rotation->members.begin(), rotation->members.end());
   }
 
   void take_split() {

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <utility>
 
 #include "engine/check.hpp"
+#include "engine/ops/cached_attention.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/plan/node_candidates.hpp"
@@ -24,6 +26,23 @@ void mark_updates(Plan& plan) {
   }
 }
 
+// A decoder's matmuls each keep all threads busy for some microseconds. Running those that read one tensor
+// side by side would only add the cost of waking a thread, twice in every layer.
+void chain_sibling_matmuls(Graph& graph) {
+  const auto nodes = graph.order();
+  if (std::ranges::none_of(nodes, [&](NodeId id) { return graph.node(id).op == cached_attention::op; }))
+    return;
+  std::map<ValueId, NodeId> last_readers;
+  for (NodeId id : nodes) {
+    const Node& node = graph.node(id);
+    if ((!has_trait(node, Trait::matmul) && node.op != "BlockMatMul") || node.inputs.size() < 2 ||
+        !graph.value(node.inputs[1]).is_constant())
+      continue;
+    const auto [last, is_first] = last_readers.try_emplace(node.inputs[0], id);
+    if (!is_first) graph.add_control_edge(std::exchange(last->second, id), id);
+  }
+}
+
 }  // namespace
 
 void order_nodes(Plan& plan) {
@@ -34,6 +53,7 @@ void order_nodes(Plan& plan) {
                                             : plan.kernel(id).storage == Storage::view;
     });
   }
+  chain_sibling_matmuls(graph);
   std::vector<bool> has_successor(graph.node_limit());
   const auto nodes = graph.order();
   for (NodeId id : nodes) {

@@ -159,16 +159,16 @@ class Binder {
       place.known = convert(binding_.facts[output]->value, form);
     } else if (slot != absent && !views_other_memory) {
       place.offset = 0;
+      in_arena_.emplace_back(output, form.device);
       slot_bytes_[slot] = std::max(slot_bytes_[slot], bytes);
     }
   }
 
   void assign_offsets() {
     std::vector<std::optional<int64_t>> offsets(slot_bytes_.size());
-    for (ValueId id = 0; id < graph_.value_limit(); ++id) {
-      if (!binding_.places[id].offset) continue;
+    for (const auto& [id, device] : in_arena_) {
       const int32_t slot = plan_.memory.slots[id];
-      int64_t& end = binding_.arena_bytes[static_cast<size_t>(graph_.value(id).form.device)];
+      int64_t& end = binding_.arena_bytes[static_cast<size_t>(device)];
       if (!offsets[slot]) offsets[slot] = std::exchange(end, end + slot_bytes_[slot]);
       binding_.places[id].offset = offsets[slot];
     }
@@ -176,10 +176,9 @@ class Binder {
 
   void list_transients() {
     for (ValueId id = 0; id < graph_.value_limit(); ++id) {
-      const Value& value = graph_.value(id);
-      if (value.is_constant() || !binding_.places[id].is_transient()) continue;
+      if (!binding_.facts[id] || !binding_.places[id].is_transient()) continue;
       binding_.transients.push_back(id);
-      for (Use use : value.uses) binding_.firings[use.node].transient_inputs.push_back(id);
+      for (Use use : graph_.value(id).uses) binding_.firings[use.node].transient_inputs.push_back(id);
     }
   }
 
@@ -188,6 +187,7 @@ class Binder {
   Binding& binding_;
   const Binding* earlier_;
   std::vector<int64_t> slot_bytes_;
+  std::vector<std::pair<ValueId, Device>> in_arena_;
 };
 
 }  // namespace

@@ -57,7 +57,10 @@ class Decoder:
 
     def declare_masks(self, g):
         if self.form != "grouped":
-            return [g.input("mask", "bool", [None, 1, None, None])]
+            tables = [
+                g.input(name, "float32", [None, 1, None, self.size]) for name in ("cos", "sin") if self.rotary
+            ]
+            return [g.input("mask", "bool", [None, 1, None, None]), *tables]
         mask = g.input("mask", "int32", [None, None])
         counts = g.op("ReduceSum", [mask, g.constant([1])], keepdims=0)
         total = g.op("Cast", [g.op("Shape", [mask], start=1)], to=6)
@@ -103,14 +106,19 @@ class Decoder:
             g.op("Transpose", [g.op("Reshape", list(pair))], perm=[0, 2, 1, 3])
             for pair in zip(parts, shapes, strict=True)
         )
+        if self.rotary:
+            tables = masks[1:]
+            queries, fresh[0] = (self.rotated_halves(g, heads, *tables) for heads in (queries, fresh[0]))
+        masks = masks[:1]
         present = [g.op("Concat", list(pair), axis=-2) for pair in zip(past, fresh, strict=True)]
         keys, values = map(repeated, present)
         if self.form == "outside":
             attended = g.op("Attention", [queries, keys, values, *masks])
         else:
-            # As in transformers, the mask is cut to the length of the repeated keys.
+            # As in older versions of transformers, the mask is cut to the length of the repeated keys.
             length = g.op("Shape", [keys], start=2, end=3)
-            mask = g.op("Slice", [*masks, g.constant([0]), length, g.constant([3])])
+            cut = [*masks, g.constant([0]), length, g.constant([3])]
+            mask = masks[0] if self.rotary else g.op("Slice", cut)
             hidden = number(-np.inf if self.form == "guarded" else np.finfo(np.float32).min)
             products = g.op("MatMul", [queries, self.transposed(g, keys, queries, length)])
             scores = g.op("Mul", [products, number(self.size**-0.5)])
@@ -120,6 +128,14 @@ class Decoder:
             attended = g.op("MatMul", [weights, values])
         by_token = g.op("Transpose", [attended], perm=[0, 2, 1, 3])
         return g.op("Reshape", [by_token, g.constant([0, 0, self.width])]), *present
+
+    def rotated_halves(self, g, x, cos, sin):
+        first, second = (
+            g.op("Slice", [x, *(g.constant([n]) for n in (begin, end, -1))])
+            for begin, end in [(0, self.size // 2), (self.size // 2, 1 << 40)]
+        )
+        swapped = g.op("Concat", [g.op("Neg", [second]), first], axis=-1)
+        return g.op("Add", [g.op("Mul", [x, cos]), g.op("Mul", [swapped, sin])])
 
     def transposed(self, g, keys, queries, length):
         if self.form != "guarded":
@@ -141,7 +157,12 @@ class Decoder:
             if self.form == "grouped"
             else self.shown(end)[None, None, start:]
         )
-        return {"x": x[:, start:end], "mask": mask, "fault": np.int64(0)}
+        inputs = {"x": x[:, start:end], "mask": mask, "fault": np.int64(0)}
+        if self.rotary and self.form != "grouped":
+            # One table for all samples, or one for each.
+            repeats = (len(x) if start % 2 else 1, 1, 1, 2)
+            inputs["cos"], inputs["sin"] = (np.tile(table[start:end], repeats) for table in self.angles())
+        return inputs
 
     def empty_cache(self, batch):
         empty = np.zeros((batch, self.key_heads, 0, self.size), np.float32)

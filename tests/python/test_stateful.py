@@ -16,6 +16,7 @@ VARIANTS = [
     Decoder("concat", heads=2, size=20),
     Decoder("guarded", key_heads=1, window=70),
     Decoder("outside"),
+    Decoder("concat", size=40, rotary=40),
     Decoder("attention", heads=4, size=72, softcap=2.0),
     Decoder("grouped", heads=2, size=6),
     Decoder("grouped", size=48, rotary=40, interleaved=1, window=100, softcap=3.0),
@@ -40,7 +41,7 @@ def run_by_hand(model, inputs, cache):
 def test_a_state_gives_the_bits_of_feeding_back_by_hand(engine, decoder):
     model, alone = engine.load(decoder.graph()), actorflow.Engine(threads=1).load(decoder.graph())
     operators = [node["op"] for node in model.explain()["nodes"]]
-    assert operators.count("CachedAttention") == LAYERS and "Expand" not in operators
+    assert operators.count("CachedAttention") == LAYERS and not {"Expand", "Neg"} & set(operators)
     # These cross pages and segments, with few tokens and with many, and outgrow the memory more than once.
     ends = [0, 5, 6, 63, 64, 65, 66, 254, 255, 258, 259, 530, 531]
     x = tokens(decoder, 2, ends[-1])

@@ -233,11 +233,20 @@ class Firing {
   }
 
   Rotation rotation_at(int64_t sample, int64_t token) const {
-    if (!ports_.positions || !ports_.cosines || !ports_.sines) return {};
-    const int64_t offset =
+    if (!ports_.cosines || !ports_.sines) return {};
+    const Tensor& table = call_.input(*ports_.cosines);
+    const float *cosines = table.data<float>(), *sines = call_.input(*ports_.sines).data<float>();
+    if (!ports_.positions) {
+      const int64_t at = (sample % table.shape()[0] * sizes_.added + token) * sizes_.key_size;
+      return {.cosines = cosines + at,
+              .sines = sines + at,
+              .pairs = sizes_.key_size / 2,
+              .is_interleaved = false,
+              .second_offset = sizes_.key_size / 2};
+    }
+    const int64_t at =
         call_.input(*ports_.positions).data<int64_t>()[sample * sizes_.added + token] * settings_.pairs;
-    return {call_.input(*ports_.cosines).data<float>() + offset,
-            call_.input(*ports_.sines).data<float>() + offset, settings_.pairs, settings_.is_interleaved};
+    return {cosines + at, sines + at, settings_.pairs, settings_.is_interleaved};
   }
 
   void gather_queries(float* to, const Block& block) const {

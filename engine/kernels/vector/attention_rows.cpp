@@ -59,10 +59,12 @@ void normalize(float* to, const float* attended, float total, int64_t size) {
 // Turns `first` and `second`, which are the two features of each pair, in place.
 void turn(float* first, float* second, const Rotation& rotation) {
   for_each_vector(rotation.pairs, [&](int64_t at, auto access) HWY_ATTR {
-    const V cosine = access.load(rotation.cosines + at), sine = access.load(rotation.sines + at);
+    const float *cosine = rotation.cosines + at, *sine = rotation.sines + at;
+    const int64_t offset = rotation.second_offset;
     const V x = access.load(first + at), y = access.load(second + at);
-    access.store(with_quiet_nans(hn::NegMulAdd(sine, y, cosine * x)), first + at);
-    access.store(with_quiet_nans(hn::MulAdd(sine, x, cosine * y)), second + at);
+    access.store(with_quiet_nans(hn::NegMulAdd(access.load(sine), y, access.load(cosine) * x)), first + at);
+    access.store(with_quiet_nans(hn::MulAdd(access.load(sine + offset), x, access.load(cosine + offset) * y)),
+                 second + at);
   });
 }
 

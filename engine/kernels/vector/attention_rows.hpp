@@ -31,6 +31,8 @@ struct Rotation {
   /// Zero for none.
   int64_t pairs;
   bool is_interleaved;
+  /// How much further on the factors for the second feature of a pair are, if it has its own.
+  int64_t second_offset = 0;
 };
 
 /// Copies a head's features and turns the first pairs of them, as RotaryEmbedding does. NaNs that it computes
