@@ -318,7 +318,8 @@ class Firing {
     // Rows a power of two apart would crowd the same sets of the first-level cache.
     constexpr int64_t stride = segment_tokens + 16;
     const Scratch scores(block.rows * stride);
-    key_pages_.score({scores.data(), stride}, {asking, sizes_.key_size}, block.rows, block.head, first, end);
+    key_pages_.score({scores.data(), stride}, {asking, sizes_.key_size}, block.rows, block.head, first, end,
+                     value_pages_.page(block.head, first));
     for (int64_t row = 0; row < block.rows; ++row) {
       const int64_t from = std::clamp(seen[row].first, first, end),
                     to = std::clamp(seen[row].second, from, end);
@@ -328,7 +329,8 @@ class Firing {
       const float* mask = mask_ == nullptr ? nullptr : mask_ + mask_offset(query_at(block, row)) + from;
       parts.set_sums(first_part + row, weigh_scores(line + (from - first), to - from, scoring_, mask));
     }
-    value_pages_.sum(parts.from_row(first_part), {scores.data(), stride}, block.rows, block.head, first, end);
+    value_pages_.sum(parts.from_row(first_part), {scores.data(), stride}, block.rows, block.head, first, end,
+                     key_pages_.page(block.head, start + segment_tokens));
     return true;
   }
 
