@@ -4,12 +4,17 @@
 
 #include "api/graph_builder.hpp"
 #include "api/model.hpp"
+#include "engine/onnx/overrides.hpp"
 
 namespace actorflow {
 
 class Runtime;
 
 std::string_view version();
+
+/// What an ONNX file says about its model, whether or not the engine can run it. Nothing is planned.
+ModelInfo inspect(const std::filesystem::path& path);
+ModelInfo inspect_bytes(std::string_view onnx);
 
 struct EngineOptions {
   /// How many threads work at once, callers included. By default, the cores that the process may use.
@@ -31,8 +36,9 @@ class Engine {
   int threads() const;
 
   /// Each plans a model, and returns it ready to run.
-  Model load(const std::filesystem::path& path, ModelOptions options = {}) const;
-  Model load_bytes(std::string_view onnx, ModelOptions options = {}) const;
+  Model load(const std::filesystem::path& path, ModelOptions options = {},
+             const Overrides& overrides = {}) const;
+  Model load_bytes(std::string_view onnx, ModelOptions options = {}, const Overrides& overrides = {}) const;
   Model load(const GraphBuilder& builder, ModelOptions options = {}) const;
 
   void start_trace(const std::filesystem::path& path, const std::string& steps = "all") const;

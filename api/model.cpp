@@ -5,6 +5,8 @@
 #include "actors/runtime.hpp"
 #include "api/engine.hpp"
 #include "engine/check.hpp"
+#include "engine/onnx/description.hpp"
+#include "engine/onnx/random_shapes.hpp"
 #include "engine/options/dump_options.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -51,7 +53,10 @@ const Tensor& Result::operator[](std::string_view name) const {
   return outputs[found - infos->begin()];
 }
 
-Model::Model(std::shared_ptr<const SupervisedGraph> graph) : graph_(std::move(graph)) {
+Model::Model(std::shared_ptr<const SupervisedGraph> graph, ModelInfo info, Inputs defaults)
+    : graph_(std::move(graph)),
+      info_(std::make_shared<const ModelInfo>(with_planned_shapes(std::move(info), graph_->plan().graph))),
+      defaults_(std::make_shared<const Inputs>(std::move(defaults))) {
   const Graph& planned = graph_->plan().graph;
   std::vector<TensorInfo> inputs, outputs;
   for (ValueId id : planned.inputs())
@@ -68,17 +73,25 @@ std::vector<Tensor> Model::in_order(const Inputs& inputs) const {
   std::vector<Tensor> tensors;
   tensors.reserve(inputs_->size());
   const TensorInfo* missing = nullptr;
+  size_t known = 0;
   for (const TensorInfo& info : *inputs_) {
     if (const auto found = inputs.find(info.name); found != inputs.end()) {
       tensors.push_back(found->second);
+      ++known;
+    } else if (const auto fallback = defaults_->find(info.name); fallback != defaults_->end()) {
+      tensors.push_back(fallback->second);
     } else if (missing == nullptr) {
       missing = &info;
     }
   }
   // A name that is misspelt explains the one that is missing, so it comes first.
-  for (auto given = inputs.begin(); tensors.size() != inputs.size() && given != inputs.end(); ++given) {
-    check(std::ranges::count(*inputs_, given->first, &TensorInfo::name) != 0,
-          "the model has no input '{}'; its inputs are {}", given->first, names_of(*inputs_));
+  for (auto given = inputs.begin(); known != inputs.size() && given != inputs.end(); ++given) {
+    if (std::ranges::count(*inputs_, given->first, &TensorInfo::name) != 0) continue;
+    check(std::ranges::count(info_->initializers, given->first) == 0,
+          "'{}' is an initializer, and so a constant. Replace it or make it overridable when you load the "
+          "model",
+          given->first);
+    fail("the model has no input '{}'; its inputs are {}", given->first, names_of(*inputs_));
   }
   if (missing != nullptr)
     fail("input '{}' is missing; the model's inputs are {}", missing->name, names_of(*inputs_));
@@ -117,27 +130,15 @@ std::future<Result> Model::submit(const Inputs& inputs, const RunOptions& option
 }
 
 Inputs Model::with_random_inputs(Inputs given, uint64_t seed) const {
-  // An open size follows the same open axis of an input that is given, as a mask follows its tokens.
-  std::map<size_t, int64_t> open_sizes;
-  for (const TensorInfo& info : *inputs_) {
-    const auto found = given.find(info.name);
-    if (found == given.end() || !info.shape || info.shape->size() != found->second.rank()) continue;
-    for (size_t axis = 0; axis < info.shape->size(); ++axis) {
-      if ((*info.shape)[axis] == any_size) open_sizes.emplace(axis, found->second.shape()[axis]);
-    }
-  }
-  const Graph& graph = graph_->plan().graph;
-  for (ValueId id : graph.inputs()) {
-    const Value& input = graph.value(id);
-    if (given.contains(input.name)) continue;
-    check(input.facts.dims.has_value(),
+  std::map<std::string, Shape> shapes;
+  for (const auto& [name, tensor] : given) shapes[name] = tensor.shape();
+  shapes = agreeing_shapes(info_->inputs, std::move(shapes));
+  for (const TensorInfo& input : *inputs_) {
+    if (given.contains(input.name) || defaults_->contains(input.name)) continue;
+    check(!is_container(input.dtype), "input '{}' is a {}, so it cannot be random", input.name, input.dtype);
+    check(shapes.contains(input.name),
           "the model does not say what shape input '{}' has, so give the input or its shape", input.name);
-    Shape shape = input.facts.nominal_shape();
-    for (const auto& [axis, size] : open_sizes) {
-      if (axis < shape.size() && !(*input.facts.dims)[axis].is_fixed()) shape[axis] = size;
-    }
-    given[input.name] =
-        random_tensor(input.facts.dtype, std::move(shape), RandomStream(seed).fork(input.name));
+    given[input.name] = random_tensor(input.dtype, shapes[input.name], RandomStream(seed).fork(input.name));
   }
   return given;
 }

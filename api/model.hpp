@@ -5,6 +5,7 @@
 #include <map>
 
 #include "engine/explain/explanation.hpp"
+#include "engine/onnx/model_info.hpp"
 #include "engine/options/model_options.hpp"
 #include "engine/run/request.hpp"
 
@@ -41,11 +42,14 @@ struct Result {
 /// A planned graph. Thread-safe; copies share the model, which is unloaded with the last of them.
 class Model {
  public:
-  explicit Model(std::shared_ptr<const SupervisedGraph> graph);
+  /// An input that has one of the `defaults` may be left out of a run.
+  explicit Model(std::shared_ptr<const SupervisedGraph> graph, ModelInfo info = {}, Inputs defaults = {});
 
   int graph_id() const;
   const std::vector<TensorInfo>& inputs() const { return *inputs_; }
   const std::vector<TensorInfo>& outputs() const { return *outputs_; }
+  /// What its file says, such as metadata and the names of sizes, with the sizes that planning has fixed.
+  const ModelInfo& info() const { return *info_; }
 
   Result run(const Inputs& inputs, const RunOptions& options = {}) const;
   std::future<Result> submit(const Inputs& inputs, const RunOptions& options = {}) const;
@@ -56,7 +60,8 @@ class Model {
   /// A fresh state that feeds outputs to inputs from run to run (api/stateful_model.hpp).
   StatefulModel stateful(std::map<std::string, std::string> carried = {}) const;
 
-  /// Adds a seeded random tensor for each input that is not given. Integers are 0 or 1.
+  /// Adds a seeded random tensor for each input that is not given and has no default. Integers are 0 or 1.
+  /// Sizes that share a name are equal.
   Inputs with_random_inputs(Inputs given = {}, uint64_t seed = 0) const;
 
   /// A copy of a variable's value after the last run that finished.
@@ -84,6 +89,8 @@ class Model {
 
   std::shared_ptr<const SupervisedGraph> graph_;
   std::shared_ptr<const std::vector<TensorInfo>> inputs_, outputs_;
+  std::shared_ptr<const ModelInfo> info_;
+  std::shared_ptr<const Inputs> defaults_;
 };
 
 }  // namespace actorflow

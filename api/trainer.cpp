@@ -6,9 +6,10 @@
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
 #include "engine/files/notes.hpp"
-#include "engine/graph/module_path.hpp"
+#include "engine/graph/size_names.hpp"
 #include "engine/named.hpp"
 #include "engine/onnx/onnx.hpp"
+#include "engine/passes/pins.hpp"
 #include "engine/train/digest.hpp"
 #include "engine/train/export.hpp"
 
@@ -34,6 +35,7 @@ TrainerOptions resolved(TrainerOptions options) {
 }
 
 NominalSizes take_sizes(ModelOptions& options, const Graph& model) {
+  options.shapes = with_whole_shapes(model, std::move(options.shapes));
   check_shapes_name_inputs(model, options.shapes);
   NominalSizes sizes{0, std::exchange(options.shapes, {})};
   if (!sizes.shapes.empty()) sizes.batch = sizes.shapes.begin()->second[0];
@@ -225,11 +227,7 @@ Evaluation Trainer::evaluate(const BatchStream& batches) const {
   ModelOptions options = state.options.model;
   options.graph_id.reset();
   options.print_after.clear();
-  std::erase_if(options.fix_precision, [&](const auto& pin) {
-    return graph.find_node(pin.first) == absent && std::ranges::none_of(graph.order(), [&](NodeId id) {
-             return module_matches(pin.first, graph.node(id).module);
-           });
-  });
+  std::erase_if(options.fix_precision, [&](const auto& pin) { return !picks_a_node(graph, pin.first); });
   const BatchStream conformed = [&] {
     auto parts = batches();
     for (size_t part = 0; parts && part < parts->size(); ++part)

@@ -2,6 +2,7 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/model_flags.hpp"
+#include "cli/status_line.hpp"
 #include "cli/stop_signals.hpp"
 #include "engine/check.hpp"
 
@@ -13,33 +14,40 @@ struct BenchArguments : ModelFlags {
   BenchmarkOptions benchmark;
 };
 
+// The names of its inputs and of their sizes.
+std::set<std::string> names_in(const std::string& path) {
+  std::set<std::string> names;
+  for (const DeclaredPort& input : inspect(path).inputs) {
+    names.insert(input.name);
+    names.insert(input.size_names.begin(), input.size_names.end());
+  }
+  return names;
+}
+
 // With several models, each takes the inputs and shapes that it has a name for.
 std::vector<Workload> load_workloads(const BenchArguments& flags, const Engine& engine,
-                                     const ModelOptions& options, const Inputs& given) {
-  std::set<std::string> used;
+                                     const ModelOptions& options, const GivenInputs& given,
+                                     const Overrides& overrides) {
+  std::set<std::string> known, used;
   std::vector<Workload> workloads;
   for (const std::string& path : flags.models) {
     ModelOptions own = options;
-    if (flags.models.size() > 1 && !options.shapes.empty()) {
-      const auto inputs =
-          engine.load(path, {.dump = std::make_shared<DumpOptions>(DumpOptions{.is_enabled = false})})
-              .inputs();
-      std::erase_if(own.shapes, [&](const auto& shape) {
-        return std::ranges::count(inputs, shape.first, &TensorInfo::name) == 0;
-      });
-    }
-    const Model model = engine.load(path, own);
-    Inputs inputs;
+    if (flags.models.size() > 1 && !options.shapes.empty())
+      std::erase_if(own.shapes,
+                    [names = names_in(path)](const auto& shape) { return !names.contains(shape.first); });
+    for (const auto& [name, shape] : own.shapes) used.insert(name);
+    const Model model = load_model(engine, path, own, overrides);
+    Inputs offered = given.inputs_of(model), inputs;
     for (const TensorInfo& input : model.inputs()) {
-      used.insert(input.name);
-      if (given.contains(input.name)) inputs.insert(*given.find(input.name));
+      known.insert(input.name);
+      inputs.insert(offered.extract(input.name));
     }
     workloads.push_back({model, std::move(inputs)});
   }
-  for (const auto& [name, tensor] : given)
-    check(used.contains(name), "no model has an input '{}'; theirs are {}", name, used);
+  for (const auto& [name, tensor] : given.named())
+    check(known.contains(name), "no model has an input '{}'; theirs are {}", name, known);
   for (const auto& [name, shape] : options.shapes)
-    check(used.contains(name), "no model has an input '{}'; theirs are {}", name, used);
+    check(used.contains(name), "no model has an input or a size '{}'; their inputs are {}", name, known);
   for (Workload& workload : workloads)
     workload.inputs = fill_inputs(workload.model, workload.inputs, options.seed);
   return workloads;
@@ -49,10 +57,12 @@ Json percentiles(const Latency& latency) { return {{"p50", latency.p50_ms}, {"p9
 
 void bench(const BenchArguments& flags) {
   const ModelOptions options = flags.options();
-  const Inputs given = flags.read_inputs();
+  const GivenInputs given = flags.read_inputs();
+  const Overrides overrides = flags.read_overrides();
   const Engine engine = flags.engine();
-  const std::vector<Workload> workloads = load_workloads(flags, engine, options, given);
+  const std::vector<Workload> workloads = load_workloads(flags, engine, options, given, overrides);
   const BenchmarkResult result = until_stopped(engine, [&](const auto& stop) {
+    const StatusLine status([&] { return fmt::format("Measuring for {} s", flags.benchmark.seconds); });
     return benchmark(workloads, {flags.benchmark.clients, flags.benchmark.seconds, stop});
   });
   engine.flush();

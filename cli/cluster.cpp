@@ -53,7 +53,7 @@ void add_cluster_command(CLI::App& app) {
   const auto flags = std::make_shared<ClusterArguments>();
   CLI::App& command =
       *app.add_subcommand("cluster", "Make a cluster file, by measuring this machine or from nccl-tests");
-  command.add_option("--output", flags->output, "In place of standard output")->type_name("FILE");
+  command.add_option("-o,--output", flags->output, "In place of standard output")->type_name("FILE");
   command.add_flag("--json", "A cluster file is always JSON");
   CLI::Option* fit = add_repeatable(command, "--fit", flags->measurements, "FILE",
                                     "The output of nccl-tests, or a table such as bytes,time_us");

@@ -6,6 +6,7 @@ namespace actorflow::cli {
 
 // Each adds a subcommand, whose callback does its work.
 void add_run_command(CLI::App& app);
+void add_inspect_command(CLI::App& app);
 void add_explain_command(CLI::App& app);
 void add_bench_command(CLI::App& app);
 void add_tune_command(CLI::App& app);

@@ -35,7 +35,7 @@ void explain(const ExplainArguments& flags) {
     trainer.plan({flags.batch});
     show(flags, trainer, flags.rank);
   } else {
-    show(flags, engine.load(flags.model, flags.options()));
+    show(flags, load_model(engine, flags.model, flags.options()));
   }
   engine.flush();
 }

@@ -1,11 +1,9 @@
 #include "cli/model_flags.hpp"
 
+#include "cli/status_line.hpp"
 #include "engine/check.hpp"
 #include "engine/files/notes.hpp"
-#include "engine/files/npy.hpp"
 #include "engine/options/model_option_table.hpp"
-#include "engine/tensor/cast.hpp"
-#include "engine/tensor/nibbles.hpp"
 
 namespace actorflow::cli {
 
@@ -22,8 +20,13 @@ void ModelFlags::add_to(CLI::App& command) {
   command.add_flag("--json", json, "Print the result as one JSON object");
 }
 
-void ModelFlags::add_inputs_to(CLI::App& command) {
-  add_repeatable(command, "--input", inputs_, "NAME=FILE.npy", "One of the model's inputs");
+void ModelFlags::add_inputs_to(CLI::App& command, bool are_positional) {
+  if (are_positional)
+    command.add_option("inputs", bare_inputs_, "The same as --input")->type_name("[NAME=]FILE");
+  add_repeatable(command, "-i,--input", inputs_, "[NAME=]FILE",
+                 "An .npy, .npz or .pb file, a test_data_set folder, or - for standard input");
+  add_repeatable(command, "--initializer", initializers_, "NAME=FILE",
+                 "A value in place of one of the model's initializers");
   dump_.add_to(command);
 }
 
@@ -34,27 +37,26 @@ ModelOptions ModelFlags::options() const {
   return options;
 }
 
-Inputs ModelFlags::read_inputs() const {
-  Inputs inputs;
-  for (const auto& [name, path] : by_name(inputs_, "NAME=FILE.npy", false)) inputs[name] = read_npy(path);
-  return inputs;
+GivenInputs ModelFlags::read_inputs() const {
+  Texts sources = bare_inputs_;
+  sources.insert(sources.end(), inputs_.begin(), inputs_.end());
+  return GivenInputs(sources);
 }
 
-Inputs with_nibbles(const Model& model, Inputs inputs) {
-  for (const TensorInfo& info : model.inputs()) {
-    if (!dtypes::nibbles.contains(info.dtype) || !inputs.contains(info.name)) continue;
-    Tensor& input = inputs[info.name];
-    const Tensor narrow = cast(input, info.dtype);
-    if (as_bytes(narrow).dtype() != input.dtype()) continue;
-    check(identical(as_bytes(narrow), input), "input '{}' has values that {} cannot hold", info.name,
-          info.dtype);
-    input = narrow;
-  }
-  return inputs;
+Overrides ModelFlags::read_overrides() const {
+  by_name(initializers_, "NAME=FILE", false);
+  return {.initializers = GivenInputs(initializers_).named()};
+}
+
+Model load_model(const Engine& engine, const std::filesystem::path& path, const ModelOptions& options,
+                 const Overrides& overrides) {
+  // What is printed after a pass would run into the status.
+  if (!options.print_after.empty()) return engine.load(path, options, overrides);
+  return with_status("Planning the model", [&] { return engine.load(path, options, overrides); });
 }
 
 Inputs fill_inputs(const Model& model, const Inputs& given, uint64_t seed) {
-  Inputs inputs = model.with_random_inputs(with_nibbles(model, given), seed);
+  Inputs inputs = model.with_random_inputs(given, seed);
   for (const auto& [name, tensor] : inputs) {
     if (!given.contains(name))
       print_note(

@@ -5,8 +5,7 @@
 #include <map>
 #include <optional>
 
-#include "engine/named.hpp"
-#include "engine/options/option_row.hpp"
+#include "engine/options/model_option_table.hpp"
 #include "engine/tensor/shape.hpp"
 
 namespace actorflow::cli {
@@ -51,9 +50,7 @@ class OptionFlags {
     const std::string flag(row.flag), help = help_for(field, row);
     CLI::Option* option = nullptr;
     if constexpr (std::is_enum_v<Field>) {
-      const auto choose = [&field, row](const std::string& name) {
-        field = enum_named<Field>(row.name(), row.choices, name);
-      };
+      const auto choose = [&field, row](const std::string& name) { field = choice_named<Field>(row, name); };
       option = command_.add_option_function<std::string>(flag, choose, help)
                    ->type_name(fmt::format("{}", fmt::join(row.choices, "|")));
     } else if constexpr (std::is_same_v<Field, std::string>) {

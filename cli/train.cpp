@@ -158,7 +158,7 @@ void add_train_command(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("train", "Train a model on ranks in this process, or under mpirun");
   command.add_option("model", flags->model, "An ONNX file")->required();
   add_data_flags(command, *flags);
-  command.add_option("--output", flags->fit.output, "Leave a checkpoint and model.onnx here")
+  command.add_option("-o,--output", flags->fit.output, "Leave a checkpoint and model.onnx here")
       ->type_name("DIR");
   add_count(command, "--checkpoint-every", flags->fit.checkpoint_every, "Also save after so many steps");
   command

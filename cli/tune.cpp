@@ -50,7 +50,7 @@ void add_tune_command(CLI::App& app) {
       .add_option("--tolerance", flags->options.tolerance,
                   "The relative L2 error that each output may have (default: 0.01)")
       ->type_name("X");
-  command.add_option("--output", flags->output, "Where to write the tuned model")
+  command.add_option("-o,--output", flags->output, "Where to write the tuned model")
       ->type_name("FILE.onnx")
       ->required();
   command

@@ -17,6 +17,7 @@ void bind_files(nb::module_& module);
 void bind_graph_builder(nb::module_& module);
 void bind_device_arrays(nb::module_& module);
 void bind_model(nb::module_& module);
+void bind_model_files(nb::module_& module);
 void bind_simulator(nb::module_& module);
 void bind_trainer(nb::module_& module);
 void bind_trainer_options(nb::module_& module);

@@ -14,6 +14,7 @@
 #include "engine/check.hpp"
 #include "python/arrays.hpp"
 #include "python/bindings.hpp"
+#include "python/cancellation.hpp"
 
 namespace actorflow::python {
 namespace {
@@ -53,11 +54,12 @@ RunOptions run_options(Names outputs, Seconds timeout, Seconds deadline, bool wa
 
 template <class Bound>
 nb::object run(const Bound& model, nb::handle arrays, Names outputs, Seconds timeout, Seconds deadline,
-               bool wait) {
+               bool wait, SharedCancellation* shared) {
   RunOptions options = run_options(std::move(outputs), timeout, deadline, wait);
   Lenders lenders;
   const Inputs inputs = borrow_inputs(arrays, lenders);
   return to_result(interruptibly([&](const auto& cancellation) {
+    if (shared != nullptr) shared->lead(cancellation);
     options.cancellation = cancellation;
     return model->run(inputs, options);
   }));
@@ -99,10 +101,11 @@ class Completions {
 
 // Returns a function that cancels the run.
 nb::object start(const BoundModel& model, uint64_t ticket, nb::handle arrays, Names outputs, Seconds timeout,
-                 Seconds deadline, bool wait) {
+                 Seconds deadline, bool wait, SharedCancellation* shared) {
   RunOptions options = run_options(std::move(outputs), timeout, deadline, wait);
   const Inputs inputs = copy_inputs(arrays);
   interruptibly([&](const auto& cancellation) {
+    if (shared != nullptr) shared->lead(cancellation);
     options.cancellation = cancellation;
     model->submit(inputs, options, [ticket](std::future<Result> result) {
       Completions::instance().put({ticket, std::move(result)});
@@ -146,7 +149,8 @@ nb::tuple measure(const std::vector<std::pair<const BoundModel*, nb::object>>& g
   return nb::make_tuple(result.runs_per_second, latencies);
 }
 
-void load(BoundModel* self, const BoundEngine& engine, nb::handle source, ModelOptions options) {
+void load(BoundModel* self, const BoundEngine& engine, nb::handle source, ModelOptions options,
+          const Overrides& overrides) {
   std::function<Model()> planned;
   if (nb::isinstance<GraphBuilder>(source)) {
     planned = [&, &builder = nb::cast<const GraphBuilder&>(source)] {
@@ -154,10 +158,12 @@ void load(BoundModel* self, const BoundEngine& engine, nb::handle source, ModelO
     };
   } else if (nb::bytes bytes; nb::try_cast(source, bytes)) {
     planned = [&, onnx = std::string_view(bytes.c_str(), bytes.size())] {
-      return engine->load_bytes(onnx, options);
+      return engine->load_bytes(onnx, options, overrides);
     };
   } else {
-    planned = [&, path = nb::cast<std::filesystem::path>(source)] { return engine->load(path, options); };
+    planned = [&, path = nb::cast<std::filesystem::path>(source)] {
+      return engine->load(path, options, overrides);
+    };
   }
   new (self) BoundModel(interruptibly([&](const auto& cancellation) {
     options.cancellation = cancellation;
@@ -170,7 +176,7 @@ template <class Bound>
 nb::class_<Bound> runnable_class(nb::module_& module, const char* name) {
   return nb::class_<Bound>(module, name)
       .def("run", run<Bound>, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(), "timeout"_a = nb::none(),
-           "deadline"_a = nb::none(), "wait"_a = true,
+           "deadline"_a = nb::none(), "wait"_a = true, "cancellation"_a = nb::none(),
            "Runs the model on arrays by name, and returns its outputs by name. The arrays are read in place.")
       .def("_inputs", [](const Bound& self) { return describe(self->inputs()); })
       .def("_outputs", [](const Bound& self) { return describe(self->outputs()); });
@@ -215,10 +221,16 @@ void bind_model(nb::module_& module) {
   graph_id_name = PyUnicode_InternFromString("graph_id");
   global_step_name = PyUnicode_InternFromString("global_step");
 
+  nb::class_<SharedCancellation>(module, "Cancellation",
+                                 "Stops the runs that are given it, before their next node.")
+      .def(nb::init<>())
+      .def("cancel", &SharedCancellation::cancel)
+      .def_prop_ro("is_cancelled", &SharedCancellation::is_cancelled);
+
   runnable_class<BoundModel>(module, "Model")
       .def("__init__", load)
       .def("_start", start, "ticket"_a, "inputs"_a, "outputs"_a.none(), "timeout"_a.none(),
-           "deadline"_a.none(), "wait"_a)
+           "deadline"_a.none(), "wait"_a, "cancellation"_a.none())
       .def_prop_ro("graph_id", [](const BoundModel& self) { return self->graph_id(); })
       .def("with_random_inputs", random_inputs, "given"_a = nb::dict(), "seed"_a = 0,
            "Adds a seeded random array for each input that is not given. Integers are 0 or 1.")

@@ -53,6 +53,7 @@ NB_MODULE(_native, module) {  // NOLINT(*-unnecessary-value-param): the macro's 
   bind_graph_builder(module);
   bind_engine(module);
   bind_device_arrays(module);
+  bind_model_files(module);
   bind_model(module);
   bind_dumps(module);
   bind_trainer(module);

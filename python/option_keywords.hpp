@@ -8,8 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "engine/named.hpp"
-#include "engine/options/option_row.hpp"
+#include "engine/options/model_option_table.hpp"
 #include "python/bindings.hpp"
 
 namespace actorflow::python {
@@ -20,7 +19,7 @@ bool set_option(Field& field, const OptionRow& row, nb::handle value) {
   if constexpr (std::is_enum_v<Field>) {
     std::string name;
     if (!nb::try_cast(value, name)) return false;
-    field = enum_named<Field>(row.name(), row.choices, name);
+    field = choice_named<Field>(row, name);
     return true;
   } else {
     return nb::try_cast(value, field);

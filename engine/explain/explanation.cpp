@@ -6,6 +6,7 @@
 #include "engine/check.hpp"
 #include "engine/graph/listing.hpp"
 #include "engine/graph/module_path.hpp"
+#include "engine/graph/size_names.hpp"
 #include "engine/mesh/shards.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/place/shardings.hpp"
@@ -26,6 +27,42 @@ Texts texts_of(const std::vector<Form>& forms) {
   Texts texts;
   for (const Form& form : forms) texts.push_back(format_as(form));
   return texts;
+}
+
+using Shapes = std::vector<std::optional<Dims>>;
+
+Shapes shapes_of(const Graph& graph, const std::vector<ValueId>& ports) {
+  Shapes shapes;
+  for (ValueId id : ports) {
+    if (id != absent) shapes.push_back(graph.value(id).facts.dims);
+  }
+  return shapes;
+}
+
+// An open size reads as its name, or else as `~128`, the size at which its costs were estimated.
+std::string size_text(const Explanation& plan, Dim size) {
+  const auto name = plan.size_names.find(size.symbol());
+  return name == plan.size_names.end() ? to_string(size) : name->second;
+}
+
+std::string shape_text(const Explanation& plan, const std::optional<Dims>& shape) {
+  if (!shape) return "[...]";
+  Texts sizes;
+  for (Dim size : *shape) sizes.push_back(size_text(plan, size));
+  return fmt::format("[{}]", fmt::join(sizes, ", "));
+}
+
+nlohmann::ordered_json shapes_json(const Explanation& plan, const Shapes& shapes) {
+  auto list = nlohmann::ordered_json::array();
+  for (const auto& shape : shapes) {
+    auto& sizes = list.emplace_back();
+    if (!shape) continue;
+    sizes = nlohmann::ordered_json::array();
+    for (Dim size : *shape)
+      sizes.push_back(size.is_fixed() ? nlohmann::ordered_json(size.size())
+                                      : nlohmann::ordered_json(size_text(plan, size)));
+  }
+  return list;
 }
 
 void add_shardings(const Plan& plan, std::vector<Explanation::Entry>& entries) {
@@ -59,7 +96,8 @@ Explanation explain_plan(const Plan& plan) {
   Explanation result{.cost = agreement.cost,
                      .greedy_cost = agreement.greedy_cost,
                      .optimal = agreement.is_optimal,
-                     .largest_table = agreement.largest_table};
+                     .largest_table = agreement.largest_table,
+                     .size_names = size_names_by_symbol(plan.graph)};
   for (NodeId id : plan.order) {
     const Node& node = plan.graph.node(id);
     const Candidate& kernel = plan.kernel(id);
@@ -67,6 +105,8 @@ Explanation explain_plan(const Plan& plan) {
                             present(kernel.inputs, node.inputs), present(kernel.outputs, node.outputs),
                             kernel.cost, member_names(node), node.is_conversion});
     result.nodes.back().module = node.module;
+    result.nodes.back().input_shapes = shapes_of(plan.graph, node.inputs);
+    result.nodes.back().output_shapes = shapes_of(plan.graph, node.outputs);
   }
   if (plan.placement && plan.placement->ranks > 1) add_shardings(plan, result.nodes);
   for (size_t place = 0; NodeId id : plan.order)
@@ -76,7 +116,7 @@ Explanation explain_plan(const Plan& plan) {
 }
 
 std::string Explanation::table() const {
-  std::vector<Texts> rows{{"node", "op", "provider", "kernel", "output", "est. us"}};
+  std::vector<Texts> rows{{"node", "op", "provider", "kernel", "output", "shape", "est. us"}};
   const bool is_split =
       std::ranges::any_of(nodes, [](const Entry& node) { return !node.output_shardings.empty(); });
   if (is_split) rows[0].insert(rows[0].end() - 1, "sharding");
@@ -88,6 +128,7 @@ std::string Explanation::table() const {
         node.members.empty() ? node.op : fmt::format("{} ({} fused)", node.op, node.members.size());
     rows.push_back({node.name, op, node.provider, node.kernel,
                     node.outputs.empty() ? "" : format_as(node.outputs[0]),
+                    node.outputs.empty() ? "" : shape_text(*this, node.output_shapes[0]),
                     fmt::format("{:.1f}", microseconds(node.cost))});
     if (is_split)
       rows.back().insert(rows.back().end() - 1, node.outputs.empty() ? "" : node.output_shardings[0]);
@@ -121,6 +162,8 @@ std::string Explanation::json() const {
                     {"kernel", node.kernel},
                     {"inputs", texts_of(node.inputs)},
                     {"outputs", texts_of(node.outputs)},
+                    {"input_shapes", shapes_json(*this, node.input_shapes)},
+                    {"output_shapes", shapes_json(*this, node.output_shapes)},
                     {"cost", node.cost},
                     {"members", node.members},
                     {"is_conversion", node.is_conversion},

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/graph/dim.hpp"
 #include "engine/kernels/cost.hpp"
 #include "engine/tensor/layout.hpp"
 
@@ -24,6 +27,8 @@ struct Explanation {
     std::vector<std::string> input_shardings, output_shardings;
     /// The path of the exporter's module that it came from, if that is known.
     std::string module;
+    /// For the same ports. Absent where not even the rank is known.
+    std::vector<std::optional<Dims>> input_shapes, output_shapes;
   };
 
   /// In the order of execution.
@@ -34,6 +39,8 @@ struct Explanation {
   Cost cost = 0, greedy_cost = 0;
   bool optimal = false;
   int64_t largest_table = 0;
+  /// What the file calls the open sizes, by their symbols.
+  std::map<uint64_t, std::string> size_names;
 
   std::string table() const;
   std::string json() const;

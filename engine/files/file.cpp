@@ -1,5 +1,8 @@
 #include "engine/files/file.hpp"
 
+#include <unistd.h>
+
+#include <array>
 #include <cstring>
 
 #include "engine/check.hpp"
@@ -47,7 +50,14 @@ void File::write(std::span<const std::byte> bytes) {
 
 std::string read_whole_file(const std::filesystem::path& path) {
   File file = File::open(path);
-  return file.read_text(file.size());
+  if (!std::filesystem::is_fifo(path)) return file.read_text(file.size());
+  std::string text;
+  std::array<char, 1 << 16> block{};
+  while (const ssize_t count = ::read(file.descriptor(), block.data(), block.size())) {
+    check(count > 0 || errno == EINTR, "cannot read '{}': {}", path.string(), std::strerror(errno));
+    if (count > 0) text.append(block.data(), count);
+  }
+  return text;
 }
 
 }  // namespace actorflow

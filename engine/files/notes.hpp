@@ -8,4 +8,7 @@ namespace actorflow {
 /// reader, the line is dropped and the work goes on.
 void print_note(std::string_view line);
 
+/// For a terminal: replaces the line of status, which the next note erases. An empty one erases it now.
+void show_status(std::string_view line);
+
 }  // namespace actorflow

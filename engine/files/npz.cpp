@@ -29,6 +29,13 @@ Archive open_archive(const fs::path& path) {
   fail("cannot read '{}': {}", path.string(), cause);
 }
 
+Archive open_archive(const fs::path& path, const std::string& bytes) {
+  zip_source_t* source = zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr);
+  if (zip_t* archive = zip_open_from_source(source, ZIP_RDONLY, nullptr)) return {archive, zip_discard};
+  zip_source_free(source);
+  fail("cannot read '{}': it is truncated, or not an npz file", path.string());
+}
+
 // Calls `parse(read, size)` on an entry's bytes.
 template <class Parse>
 auto read_entry(zip_t* archive, const fs::path& path, const std::string& entry, const Parse& parse) {
@@ -109,6 +116,11 @@ struct Sink {
 }  // namespace
 
 NpzReader::NpzReader(fs::path path) : path_(std::move(path)), archive_(open_archive(path_)) {}
+
+NpzReader::NpzReader(fs::path path, std::string bytes)
+    : path_(std::move(path)),
+      bytes_(std::make_shared<const std::string>(std::move(bytes))),
+      archive_(open_archive(path_, *bytes_)) {}
 
 std::vector<std::string> NpzReader::names() const {
   std::vector<std::string> names;

@@ -15,6 +15,8 @@ namespace actorflow {
 class NpzReader {
  public:
   explicit NpzReader(std::filesystem::path path);
+  /// For what has come through a pipe. The path is only for errors.
+  NpzReader(std::filesystem::path path, std::string bytes);
 
   /// The arrays' names, without `.npy`.
   std::vector<std::string> names() const;
@@ -24,6 +26,7 @@ class NpzReader {
 
  private:
   std::filesystem::path path_;
+  std::shared_ptr<const std::string> bytes_;
   std::shared_ptr<zip> archive_;
 };
 

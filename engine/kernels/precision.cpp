@@ -104,10 +104,10 @@ void launch_widened(const Launch& launch, const HalfPorts& ports, const WideCons
 
 std::optional<DType> pinned_dtype(const Node& node) {
   if (!node.attributes.has("fix_precision")) return std::nullopt;
-  const size_t choice =
-      in_context([&] { return format_as(node); },
-                 [&] { return node.attributes.choice("fix_precision", {"float32", "float16"}); });
-  return choice == 0 ? DType::float32 : DType::float16;
+  const size_t choice = in_context(
+      [&] { return format_as(node); },
+      [&] { return node.attributes.choice("fix_precision", {"float32", "float16", "fp32", "fp16"}); });
+  return choice % 2 == 0 ? DType::float32 : DType::float16;
 }
 
 bool is_wider(DType wide, DType narrow) {

@@ -10,7 +10,10 @@
 #include "engine/files/inputs.hpp"
 #include "engine/files/mapping.hpp"
 #include "engine/graph/limits.hpp"
+#include "engine/graph/size_names.hpp"
+#include "engine/onnx/description.hpp"
 #include "engine/onnx/graph_reader.hpp"
+#include "engine/onnx/loading.hpp"
 #include "engine/onnx/local_functions.hpp"
 #include "engine/onnx/model_size.hpp"
 #include "engine/onnx/onnx.hpp"
@@ -107,11 +110,15 @@ std::string header_of(const onnx::ModelProto& model) {
   return header.SerializeAsString();
 }
 
-OnnxModel read_model(onnx::ModelProto& model, bool parsed, const std::filesystem::path& path,
-                     int least_opset) {
-  // Protobuf gives no reason, and has a limit of its own on nesting, a little above ours.
-  check(parsed && model.has_graph(), "it is truncated, or not an ONNX model, or nested past the limit of {}",
-        max_nesting);
+void name_input_sizes(Graph& graph, const onnx::GraphProto& proto) {
+  for (const onnx::ValueInfoProto& input : proto.input()) {
+    Texts names;
+    for (const auto& dim : input.type().tensor_type().shape().dim()) names.push_back(dim.dim_param());
+    if (graph.input_node() != absent) name_sizes(graph, input.name(), std::move(names));
+  }
+}
+
+OnnxModel read_model(onnx::ModelProto& model, const std::filesystem::path& path, int least_opset) {
   check_limits(model);
   inline_local_functions(model);
   int64_t opset = default_opset(model);
@@ -125,6 +132,7 @@ OnnxModel read_model(onnx::ModelProto& model, bool parsed, const std::filesystem
   GraphReader reader(static_cast<int>(opset), path);
   Graph graph = reader.read(*model.mutable_graph());
   reader.finish();
+  name_input_sizes(graph, model.graph());
   for (const auto* entries : {&model.graph().metadata_props(), &model.metadata_props()}) {
     for (const auto& entry : *entries) graph.metadata[entry.key()] = entry.value();
   }
@@ -156,43 +164,91 @@ std::map<std::string, Tensor> take_external_weights(onnx::GraphProto& graph,
   return zeros;
 }
 
-OnnxModel read_file(const std::filesystem::path& path, bool reads_weights, int least_opset) {
+void check_parsed(const onnx::ModelProto& model, bool is_parsed) {
+  // Protobuf gives no reason, and has a limit of its own on nesting, a little above ours.
+  check(is_parsed && model.has_graph(),
+        "it is truncated, or not an ONNX model, or nested past the limit of {}", max_nesting);
+}
+
+// Each returns `use(model)`, and says in an error which model it was.
+template <class Use>
+auto with_model_file(const std::filesystem::path& path, const Use& use) {
   const File file = File::open(path);
   return in_context([&] { return fmt::format("cannot load '{}'", path.string()); },
                     [&] {
                       google::protobuf::io::FileInputStream stream(file.descriptor(), read_block_bytes);
                       onnx::ModelProto model;
-                      const bool parsed = model.ParseFromZeroCopyStream(&stream) && model.has_graph();
-                      std::map<std::string, Tensor> zeros;
-                      if (parsed && !reads_weights)
-                        zeros = take_external_weights(*model.mutable_graph(), path);
-                      OnnxModel read = read_model(model, parsed, path, least_opset);
-                      for (const auto& [name, tensor] : zeros) {
-                        if (const ValueId id = read.graph.find_value(name); id != absent)
-                          read.graph.value(id).facts = Facts::of(tensor);
-                      }
-                      return read;
+                      check_parsed(model, model.ParseFromZeroCopyStream(&stream));
+                      return use(model);
                     });
+}
+
+template <class Use>
+auto with_model_bytes(std::string_view bytes, const Use& use) {
+  return in_context([] { return "cannot load the model"; },
+                    [&] {
+                      onnx::ModelProto model;
+                      check_parsed(model, model.ParseFromString(bytes));
+                      return use(model);
+                    });
+}
+
+ImportedModel import_model(onnx::ModelProto& model, const std::filesystem::path& path,
+                           const Overrides& overrides) {
+  ImportedModel imported{.info = describe_model(model)};
+  imported.defaults = apply_overrides(*model.mutable_graph(), overrides, path);
+  imported.graph = read_model(model, path, oldest_opset).graph;
+  return imported;
+}
+
+ModelInfo inspect_model(onnx::ModelProto& model, const std::filesystem::path& path) {
+  ModelInfo info = describe_model(model);
+  try {
+    read_model(model, path, oldest_opset);
+  } catch (const std::exception& error) {
+    info.problem = error.what();
+  }
+  return info;
 }
 
 }  // namespace
 
 Graph import_onnx_file(const std::filesystem::path& path) { return read_onnx_file(path).graph; }
 Graph import_onnx_bytes(std::string_view bytes) { return read_onnx_bytes(bytes).graph; }
+
 Graph import_onnx_outline(const std::filesystem::path& path) {
-  return read_file(path, false, oldest_opset).graph;
+  return with_model_file(path, [&](onnx::ModelProto& model) {
+    const auto zeros = take_external_weights(*model.mutable_graph(), path);
+    Graph graph = read_model(model, path, oldest_opset).graph;
+    for (const auto& [name, tensor] : zeros) {
+      if (const ValueId id = graph.find_value(name); id != absent) graph.value(id).facts = Facts::of(tensor);
+    }
+    return graph;
+  });
 }
 
 OnnxModel read_onnx_file(const std::filesystem::path& path, int least_opset) {
-  return read_file(path, true, least_opset);
+  return with_model_file(path, [&](onnx::ModelProto& model) { return read_model(model, path, least_opset); });
 }
 
 OnnxModel read_onnx_bytes(std::string_view bytes, int least_opset) {
-  return in_context([] { return "cannot load the model"; },
-                    [&] {
-                      onnx::ModelProto model;
-                      return read_model(model, model.ParseFromString(bytes), {}, least_opset);
-                    });
+  return with_model_bytes(bytes, [&](onnx::ModelProto& model) { return read_model(model, {}, least_opset); });
+}
+
+ImportedModel import_model_file(const std::filesystem::path& path, const Overrides& overrides) {
+  return with_model_file(path, [&](onnx::ModelProto& model) { return import_model(model, path, overrides); });
+}
+
+ImportedModel import_model_bytes(std::string_view bytes, const Overrides& overrides) {
+  return with_model_bytes(bytes, [&](onnx::ModelProto& model) { return import_model(model, {}, overrides); });
+}
+
+ModelInfo inspect_onnx_file(const std::filesystem::path& path) {
+  return with_model_file(path, [&](onnx::ModelProto& model) { return inspect_model(model, path); });
+}
+
+ModelInfo inspect_onnx_bytes(std::string_view bytes) {
+  return with_model_bytes(bytes, [&](onnx::ModelProto& model) { return inspect_model(model, {}); });
 }
 
 }  // namespace actorflow

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "engine/named.hpp"
 #include "engine/options/model_options.hpp"
 #include "engine/options/option_row.hpp"
 
@@ -9,6 +10,16 @@ namespace actorflow {
 
 inline constexpr auto target_names = std::to_array<std::string_view>({"cpu", "cube", "cuda"});
 inline constexpr auto precision_names = std::to_array<std::string_view>({"keep", "fp16", "bf16"});
+
+/// The value of an enumeration's option, in this table or another.
+template <class Field>
+Field choice_named(const OptionRow& row, std::string_view name) {
+  if constexpr (std::is_same_v<Field, Precision>) {
+    return precision_named(name);
+  } else {
+    return enum_named<Field>(row.name(), row.choices, name);
+  }
+}
 
 /// The table of a `ModelOptions`.
 void for_each_model_option(auto& options, const auto& row) {
@@ -28,14 +39,16 @@ void for_each_model_option(auto& options, const auto& row) {
                                    .help = "The type in which float32 tensors are stored",
                                    .choices = precision_names,
                                    .effect = results});
-  row(options.fix_precision, OptionRow{.keyword = "fix_precision",
-                                       .flag = "--fix-precision",
-                                       .help = "Pin the type that a node computes in",
-                                       .form = "NODE=float32"});
-  row(options.shapes, OptionRow{.keyword = "shapes",
-                                .flag = "--shape",
-                                .help = "Fix the shape of an input",
-                                .form = "NAME=1x3x224x224"});
+  row(options.fix_precision,
+      OptionRow{.keyword = "fix_precision",
+                .flag = "--fix-precision",
+                .help = "Pin the type that a node, an operator type or name-regex(X) computes in",
+                .form = "NODE=float32"});
+  row(options.shapes,
+      OptionRow{.keyword = "shapes",
+                .flag = "--shape",
+                .help = "Fix the shape of an input, or a size by its name, as in batch_size=8",
+                .form = "NAME=1x3x224x224"});
   row(options.seed, OptionRow{.keyword = "seed",
                               .flag = "--seed",
                               .help = "For random operators and random inputs",

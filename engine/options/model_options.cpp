@@ -7,6 +7,10 @@ namespace actorflow {
 
 Target target_named(std::string_view name) { return enum_named<Target>("target", target_names, name); }
 Precision precision_named(std::string_view name) {
+  // These are the spellings of `fix_precision` and of dtypes.
+  if (name == "float32" || name == "fp32") return Precision::keep;
+  if (name == "float16") return Precision::fp16;
+  if (name == "bfloat16") return Precision::bf16;
   return enum_named<Precision>("precision", precision_names, name);
 }
 std::string_view format_as(Target target) { return target_names[static_cast<size_t>(target)]; }

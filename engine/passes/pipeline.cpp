@@ -18,12 +18,6 @@ Pass pass(std::string_view name, bool (*run)(Graph&), bool is_optional = true) {
   return {name, [run](Graph& graph, const PlanOptions&) { return run(graph); }, is_optional};
 }
 
-bool infer_facts_and_pins(Graph& graph, const PlanOptions& options) {
-  infer_facts(graph);
-  pin_modules(graph, options);
-  return true;
-}
-
 bool run_pass(const Pass& pass, Graph& graph, const PlanOptions& options) {
   if (options.disabled_passes.contains(std::string(pass.name)) || !pass.run(graph, options)) return false;
   in_context([&] { return fmt::format("pass '{}' left a broken graph", pass.name); }, [&] { verify(graph); });
@@ -36,7 +30,7 @@ const std::vector<PassStage>& pass_stages() {
   static const std::vector<PassStage> stages{
       {"infer-shapes",
        {{"apply-options", apply_options, false},
-        {"infer-facts", infer_facts_and_pins, false},
+        pass("infer-facts", infer_facts, false),
         pass("drop-assignments", drop_assignments, false)}},
       {"simplify",
        {

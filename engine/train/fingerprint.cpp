@@ -1,6 +1,7 @@
 #include "engine/train/fingerprint.hpp"
 
 #define XXH_INLINE_ALL
+#define XXH_NO_INLINE_HINTS 1  // Its forced inlining does not compile at -Og.
 #include <xxhash.h>
 
 #include "engine/check.hpp"

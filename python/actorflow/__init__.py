@@ -1,15 +1,15 @@
 """Runs and trains ONNX models on negotiating node actors."""
 
 from . import _native
-from ._native import DeviceArray, GraphBuilder, Wire
+from ._native import Cancellation, DeviceArray, GraphBuilder, Wire
 from .dump_reader import DiffReport, Dump, diff, open_dump
 from .dumping import DumpOptions
-from .engine import Engine, ModelOptions
+from .engine import Engine, ModelOptions, inspect
 from .errors import Busy, Cancelled, Error, Unsupported
 from .model import Model, StatefulModel, benchmark
 from .profiling import Comparison, Profile, profile
 from .pytorch import from_torch, load_weights
-from .records import BenchmarkResult, Explanation, Latency, Result, TensorInfo
+from .records import BenchmarkResult, Explanation, Latency, ModelInfo, Result, TensorInfo
 from .reference_dump import write_reference_dump
 from .simulator import Prediction, Simulator, collective_us, measure_machine
 from .trace import Trace, read_trace
@@ -22,6 +22,7 @@ __version__ = _native.version()
 __all__ = [
     "BenchmarkResult",
     "Busy",
+    "Cancellation",
     "Cancelled",
     "Comparison",
     "DeviceArray",
@@ -37,6 +38,7 @@ __all__ = [
     "GraphBuilder",
     "Latency",
     "Model",
+    "ModelInfo",
     "ModelOptions",
     "Prediction",
     "Profile",
@@ -56,6 +58,7 @@ __all__ = [
     "collective_us",
     "diff",
     "from_torch",
+    "inspect",
     "load_weights",
     "measure_machine",
     "open_dump",

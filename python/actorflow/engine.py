@@ -2,24 +2,37 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from typing import Literal, TypedDict, Unpack
+from typing import Any, Literal, Protocol, TypedDict, Unpack, runtime_checkable
+
+import numpy as np
 
 from . import _native
-from .dumping import DumpOptions, Path, flushed_at_exit, native_config
+from .dumping import DumpOptions, Path, as_list, flushed_at_exit, native_config
 from .model import Model
+from .records import ModelInfo
 
-Source = Path | bytes | bytearray | memoryview | _native.GraphBuilder
+
+@runtime_checkable
+class ModelProto(Protocol):
+    """An `onnx.ModelProto`, whose package need not be installed."""
+
+    ir_version: int
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
+
+
+Source = Path | bytes | bytearray | memoryview | ModelProto | _native.GraphBuilder
 
 
 class ModelOptions(TypedDict, total=False):
     """The keywords of `Engine.load`."""
 
     target: Literal["cpu", "cube", "cuda"]
-    precision: Literal["keep", "fp16", "bf16"]
+    precision: Literal["keep", "fp16", "bf16", "fp32", "float32", "float16", "bfloat16"]
     allows_tf32: bool
     device: int | None
     fix_precision: Mapping[str, str]
-    shapes: Mapping[str, Sequence[int]]
+    shapes: Mapping[str, Sequence[int] | int]
     seed: int
     graph_id: int | None
     graph_options: Mapping[str, str]
@@ -53,18 +66,44 @@ class Engine(_native.Engine):
     ) -> None:
         super().__init__(threads or 0, trace, shuffle_seed, trace_steps)
 
-    def load(self, source: Source, **options: Unpack[ModelOptions]) -> Model:
-        """Plans a model from the path of an ONNX file, from its bytes, or from a built graph."""
-        model = Model(self, checked_source(source), native_model_options(options))
+    def load(
+        self,
+        source: Source,
+        *,
+        initializers: Mapping[str, Any] | None = None,
+        overridable: Collection[str] = (),
+        **options: Unpack[ModelOptions],
+    ) -> Model:
+        """Plans a model from an ONNX file's path, bytes or ModelProto, or from a built graph.
+
+        `initializers` replaces the values of some of the file's initializers. Those in `overridable` become
+        inputs, which a run may leave out.
+        """
+        overrides = _native.Overrides(initializers or {}, as_list(overridable))
+        if isinstance(source, _native.GraphBuilder) and (initializers or overridable):
+            source = source.to_onnx()
+        model = Model(self, checked_source(source), native_model_options(options), overrides)
         flushed_at_exit.update([self, model])
         return model
+
+
+def inspect(source: Source) -> ModelInfo:
+    """What an ONNX model says about itself, whether or not the engine can run it. Nothing is planned."""
+    source = checked_source(source)
+    return ModelInfo(
+        *_native.inspect(source.to_onnx() if isinstance(source, _native.GraphBuilder) else source)
+    )
 
 
 def checked_source(source: Source) -> Path | bytes | _native.GraphBuilder:
     if isinstance(source, bytearray | memoryview):
         return bytes(source)
+    if isinstance(source, ModelProto):
+        return source.SerializeToString()
     if not isinstance(source, str | os.PathLike | bytes | _native.GraphBuilder):
-        raise TypeError(f"a model is a path, bytes or a GraphBuilder, not {type(source).__name__}")
+        raise TypeError(
+            f"a model is a path, bytes, a ModelProto or a GraphBuilder, not {type(source).__name__}"
+        )
     return source
 
 
@@ -75,6 +114,10 @@ def native_model_options(options: ModelOptions) -> _native.ModelOptions:
         raise TypeError("give dump or dump_dir, not both")
     if (dump := dump if folder is None else DumpOptions(folder)) is not None:
         native_config(dump).apply_to(native)
+    if isinstance(shapes := options.get("shapes"), Mapping):
+        options["shapes"] = {
+            name: [size] if isinstance(size, int | np.integer) else size for name, size in shapes.items()
+        }
     for name, value in options.items():
         if name not in ModelOptions.__annotations__:
             raise TypeError(f"'{name}' is not an option; those are {', '.join(ModelOptions.__annotations__)}")

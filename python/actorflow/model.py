@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _futures, _native
 from .dumping import DumpOptions, Path, as_list, native_config
-from .records import BenchmarkResult, Explanation, Latency, Result, TensorInfo
+from .records import BenchmarkResult, Explanation, Latency, ModelInfo, Result, TensorInfo
 
 Inputs = Mapping[str, Any]
 
@@ -26,6 +26,11 @@ class Model(_native.Model):
     def outputs(self) -> list[TensorInfo]:
         return [_info(*parts) for parts in self._outputs()]
 
+    @property
+    def info(self) -> ModelInfo:
+        """What its file says, such as metadata and the names of sizes, and the sizes that planning found."""
+        return ModelInfo(*_native.model_info(self))
+
     def submit(
         self,
         inputs: Inputs,
@@ -34,6 +39,7 @@ class Model(_native.Model):
         timeout: float | None = None,
         deadline: float | None = None,
         wait: bool = True,
+        cancellation: _native.Cancellation | None = None,
     ) -> Future[Result]:
         """Starts a run on a copy of the inputs. Cancelling the future stops it before its next node.
 
@@ -41,7 +47,7 @@ class Model(_native.Model):
         If the model's queue is full, this waits for room, or raises `Busy` when `wait` is false.
         """
         return _futures.launch(
-            self, lambda ticket: self._start(ticket, inputs, outputs, timeout, deadline, wait)
+            self, lambda ticket: self._start(ticket, inputs, outputs, timeout, deadline, wait, cancellation)
         )
 
     def stateful(self, carried: Mapping[str, str] | None = None) -> "StatefulModel":

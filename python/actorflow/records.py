@@ -56,6 +56,12 @@ class Explanation(Report):
     __slots__ = ()
 
 
+class ModelInfo(Report):
+    """What a model's file says, with the keys of `actorflow inspect --json`."""
+
+    __slots__ = ()
+
+
 class Latency(NamedTuple):
     runs: int
     p50_ms: float

@@ -104,7 +104,7 @@ def run_export(graph: onnx.ModelProto, tensors: Tensors, batch: Tensors, referen
         probe = Probe(graph)
         probe.drop_assignments()
         save_model(with_tensors(probe.model, tensors), path)
-        outputs = _native.Model(engine, path, options.model).run(inputs)
+        outputs = _native.Model(engine, path, options.model, _native.Overrides({}, [])).run(inputs)
         results = {Quantity("output", name): _tensor(array) for name, array in outputs.items()}
         if not reference.loss_terms:
             return results
