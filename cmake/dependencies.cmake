@@ -10,6 +10,9 @@ find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(re2 CONFIG REQUIRED)
 find_package(TBB CONFIG REQUIRED)
 
+# The C interface includes it, so it is installed too.
+find_file(DLPACK_HEADER dlpack/dlpack.h REQUIRED)
+
 # For bundle.cmake, which needs patchelf 0.18 or later.
 find_program(PATCHELF patchelf)
 

@@ -8,6 +8,7 @@ execute_process(COMMAND "${CMAKE_CURRENT_LIST_DIR}/../scripts/setup" --no-build 
 execute_process(COMMAND bash -c [[source "$0" && printf %s "$prefix"]] "${CMAKE_CURRENT_LIST_DIR}/../scripts/environment.sh"
                 OUTPUT_VARIABLE prefix COMMAND_ERROR_IS_FATAL ANY)
 
+set(CMAKE_C_COMPILER "${prefix}/bin/gcc" CACHE FILEPATH "")
 set(CMAKE_CXX_COMPILER "${prefix}/bin/g++" CACHE FILEPATH "")
 set(CMAKE_PREFIX_PATH "${prefix};${CMAKE_PREFIX_PATH}" CACHE STRING "" FORCE)
 # With relative paths in its keys, the compiler cache serves every clone.
