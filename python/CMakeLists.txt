@@ -1,12 +1,13 @@
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT} NumPy)
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 in_batches(sources)
+# From Python 3.12 on, a wheel uses the stable ABI, and so serves all later versions.
 # In a domain of its own, it shares no state with modules that run on another copy of the C++ library.
-nanobind_add_module(python_module NB_SUPPRESS_WARNINGS NB_DOMAIN actorflow ${sources})
+nanobind_add_module(python_module STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN actorflow ${sources})
 set_target_properties(python_module PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY unbundled)
 add_layer_headers(python)
 target_link_libraries(python_module PRIVATE actorflow cli_headers python_headers fmt::fmt Python::NumPy)
@@ -14,7 +15,7 @@ target_link_libraries(python_module PRIVATE actorflow cli_headers python_headers
 # With the Python files linked beside the module, build/python holds the whole package.
 set(package "${CMAKE_CURRENT_BINARY_DIR}/actorflow")
 file(MAKE_DIRECTORY "${package}/lib")
-file(GLOB files CONFIGURE_DEPENDS actorflow/*.py actorflow/*.pyi actorflow/py.typed actorflow/pytorch)
+file(GLOB files CONFIGURE_DEPENDS actorflow/*.py actorflow/*.pyi actorflow/py.typed actorflow/ort actorflow/pytorch)
 foreach(file IN LISTS files)
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK "${file}" "${package}/${name}" SYMBOLIC)
@@ -47,5 +48,9 @@ endif()
 # Debian keeps a part of Python's headers in a folder that the environment's compiler does not search.
 if(Python_INCLUDE_DIRS MATCHES "^/usr/include/")
   target_compile_options(python_module PRIVATE -idirafter/usr/include)
-  target_compile_options(nanobind-static PRIVATE -idirafter/usr/include)
+  foreach(library nanobind-static nanobind-static-abi3)
+    if(TARGET ${library})
+      target_compile_options(${library} PRIVATE -idirafter/usr/include)
+    endif()
+  endforeach()
 endif()
