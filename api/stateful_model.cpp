@@ -46,7 +46,8 @@ StatefulModel::StatefulModel(Model model, std::map<std::string, std::string> car
   const Plan& plan = model.graph_->plan();
   if (carried.empty()) carried = default_carried(plan.graph);
   check(!carried.empty(),
-        "the model has no outputs present.X with inputs past_key_values.X, so say which output feeds which input");
+        "the model has no outputs present.X with inputs past_key_values.X, so say which output feeds which "
+        "input");
   Description description{std::move(model)};
   for (const auto& [output, input] : carried) port_named(plan.graph.output_names(), output, "output");
   std::vector<TensorInfo> outputs;
@@ -57,12 +58,14 @@ StatefulModel::StatefulModel(Model model, std::map<std::string, std::string> car
       outputs.push_back(info);
       continue;
     }
-    check(description.carried_by_input(entry.mapped()) == nullptr, "two outputs feed input '{}'", entry.mapped());
+    check(description.carried_by_input(entry.mapped()) == nullptr, "two outputs feed input '{}'",
+          entry.mapped());
     description.carried.emplace_back(plan, info.name, entry.mapped());
   }
   description.outputs = std::make_shared<const std::vector<TensorInfo>>(std::move(outputs));
-  std::ranges::copy_if(description.model.inputs(), std::back_inserter(description.inputs),
-                       [&](const TensorInfo& info) { return description.carried_by_input(info.name) == nullptr; });
+  std::ranges::copy_if(
+      description.model.inputs(), std::back_inserter(description.inputs),
+      [&](const TensorInfo& info) { return description.carried_by_input(info.name) == nullptr; });
   description_ = std::make_shared<const Description>(std::move(description));
 }
 
@@ -81,7 +84,8 @@ Result StatefulModel::run(const Inputs& inputs, const RunOptions& options) const
   const auto& [model, carried, given_inputs, given_outputs, is_carried] = *description_;
   RunOptions extended = options;
   for (const CarriedTensor& tensor : carried) {
-    check(!inputs.contains(tensor.input()), "input '{}' is carried, so a run cannot be given it", tensor.input());
+    check(!inputs.contains(tensor.input()), "input '{}' is carried, so a run cannot be given it",
+          tensor.input());
     if (!options.outputs) continue;
     check(std::ranges::count(*options.outputs, tensor.output()) == 0,
           "output '{}' is carried, so a run does not return it", tensor.output());
@@ -137,7 +141,8 @@ StatefulModel StatefulModel::copy() const {
   StatefulModel other(description_);
   const std::lock_guard lock(state_->mutex);
   for (const auto& [name, tensor] : state_->tensors)
-    other.state_->tensors[name] = is_paged(tensor) ? description_->carried_by_input(name)->kept_copy(tensor) : tensor;
+    other.state_->tensors[name] =
+        is_paged(tensor) ? description_->carried_by_input(name)->kept_copy(tensor) : tensor;
   return other;
 }
 
@@ -155,12 +160,15 @@ int64_t StatefulModel::held_tokens() const {
     if (carried.is_unchanged()) continue;
     const auto axis = carried.token_axis();
     if (!axis)
-      fail("output '{}' is not input '{}' with more tokens, so the state has no prefix to go back to; keep a copy "
-           "of the state instead", carried.output(), carried.input());
+      fail(
+          "output '{}' is not input '{}' with more tokens, so the state has no prefix to go back to; keep a "
+          "copy "
+          "of the state instead",
+          carried.output(), carried.input());
     const auto found = state_->tensors.find(carried.input());
     const int64_t own = found == state_->tensors.end() ? 0 : found->second.shape().at(*axis);
-    check(length.value_or(own) == own, "input '{}' holds {} tokens, where another holds {}", carried.input(), own,
-          length.value_or(own));
+    check(length.value_or(own) == own, "input '{}' holds {} tokens, where another holds {}", carried.input(),
+          own, length.value_or(own));
     length = own;
   }
   return length.value_or(0);
@@ -182,9 +190,7 @@ void StatefulModel::truncate(int64_t length) const {
     for (const CarriedTensor& carried : description_->carried) {
       if (carried.is_unchanged()) continue;
       Tensor& tensor = shorter.at(carried.input());
-      if (is_paged(tensor) != in_place) continue;
-      tensor = carried.prefix(tensor, length);
-      carried.check_fits(tensor);
+      if (is_paged(tensor) == in_place) tensor = carried.prefix(tensor, length);
     }
   }
   state_->tensors = std::move(shorter);

@@ -61,10 +61,10 @@ class Binder {
   }
 
  private:
-  void record(ValueId id, Facts facts) {
+  void record(ValueId id, const Facts& facts) {
     const bool is_as_before =
         earlier_ != nullptr && earlier_->facts[id] && is_same(*earlier_->facts[id], facts);
-    binding_.facts[id] = is_as_before ? earlier_->facts[id] : std::make_shared<const Facts>(std::move(facts));
+    binding_.facts[id] = is_as_before ? earlier_->facts[id] : std::make_shared<const Facts>(facts);
   }
 
   std::vector<const Facts*> inputs_of(const Node& node) const {

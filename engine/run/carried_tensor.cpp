@@ -105,7 +105,8 @@ CarriedTensor::CarriedTensor(const Plan& plan, std::string output, std::string i
   if (const auto appending = appending_of(graph, computed)) {
     const auto& inputs = graph.producer(computed)->inputs;
     if (appending->port < inputs.size() && before_conversions(plan, inputs[appending->port]) == from) {
-      token_axis_ = appending->axis;
+      // A buffer of a fixed length has no shorter form.
+      if (!given.dims || !given.dims->at(appending->axis).is_fixed()) token_axis_ = appending->axis;
       if (computed == to && inputs[appending->port] == from && has_one_reader(graph, from) &&
           has_one_reader(graph, to))
         paged_as_ = appending->kind;

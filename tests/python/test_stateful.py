@@ -230,3 +230,25 @@ def test_any_concat_can_be_cut_back(engine):
     assert state.run({"x": [[1, 2], [3, 4]]})["sum"].tolist() == [3, 7]
     state.truncate(1)
     assert state.run({"x": [[10], [20]]})["sum"].tolist() == [11, 23]
+
+
+def test_a_buffer_of_a_fixed_length_is_carried_and_cannot_be_cut(engine):
+    cache = {name: np.zeros((1, 2, 100, 16), np.float32) for name in GROUPED.empty_cache(1)}
+    model = engine.load(GROUPED.graph(), shapes={name: array.shape for name, array in cache.items()})
+    state, x = model.stateful(), tokens(GROUPED, 1, 70)
+    for span in [(0, 63), (63, 64), (64, 70)]:
+        inputs = GROUPED.inputs(x, *span)
+        assert bits(state.run(inputs)) == bits(run_by_hand(model, inputs, cache))
+    with pytest.raises(actorflow.Error, match="no prefix"):
+        state.truncate(3)
+    assert bits(state.carried()) == bits(cache)
+
+
+def test_a_dump_shows_a_paged_cache_in_row_major_order(engine, tmp_path):
+    model = engine.load(GROUPED.graph(), dump=actorflow.DumpOptions(tmp_path, inputs=True))
+    state, x = model.stateful(), tokens(GROUPED, 1, 70)
+    state.run(GROUPED.inputs(x, 0, 69))
+    state.run(GROUPED.inputs(x, 69, 70))
+    model.flush()
+    dumped = bits({file: np.load(file) for file in tmp_path.rglob("*CachedAttention*.npy")}).values()
+    assert set(bits(state.carried()).values()) <= set(dumped)
