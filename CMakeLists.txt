@@ -27,7 +27,7 @@ include(cmake/layers.cmake)
 include(cmake/page.cmake)
 
 add_floor(core FOLDERS . threads tensor files graph mesh options
-          LIBRARIES fmt::fmt TBB::tbb highway re2::re2 nlohmann_json::nlohmann_json OpenSSL::Crypto libzip::zip)
+          LIBRARIES fmt::fmt highway re2::re2 nlohmann_json::nlohmann_json OpenSSL::Crypto libzip::zip)
 add_floor(ops FOLDERS ops onnx LIBRARIES DNNL::dnnl onnx)
 add_floor(kernels FOLDERS kernels)
 add_floor(compiler FOLDERS passes plan)

@@ -12,17 +12,24 @@ namespace actorflow {
 /// The one way in which a message leaves. `context` is the sender's execution unit, or null from outside the
 /// pool.
 template <class Handle, class Message>
-void dispatch_message(Services& services, caf::execution_unit* context, uint32_t sender, const Handle& to,
-                      Message message, const Subject& subject = {}) noexcept {  // NOLINT(*-exception-escape)
+void deliver(caf::execution_unit* context, const Handle& to,
+             Envelope<Message> envelope) noexcept {  // NOLINT(*-exception-escape)
   static_assert(
       caf::detail::tl_contains<typename Handle::signatures, caf::reacts_to<Envelope<Message>>>::value,
       "the receiver's interface does not take this message");
-  Envelope<Message> envelope{std::move(message), subject, sender,
-                             services.tracer.stamp(kind_of<Message>, subject.run, subject.step)};
   auto element = caf::make_mailbox_element(nullptr, caf::make_message_id(), {}, std::move(envelope));
   hand_over(element->content().get(0));
   to->enqueue(std::move(element), context);
   hand_over(caf::actor_cast<caf::actor_control_block*>(to));
+}
+
+/// Delivers a message that is sent now.
+template <class Handle, class Message>
+void dispatch_message(Services& services, caf::execution_unit* context, uint32_t sender, const Handle& to,
+                      Message message, const Subject& subject = {}) noexcept {  // NOLINT(*-exception-escape)
+  deliver(context, to,
+          Envelope<Message>{std::move(message), subject, sender,
+                            services.tracer.stamp(kind_of<Message>, subject.run, subject.step)});
 }
 
 /// A typed CAF actor that hands each message to the overload `Derived::on(message)`, and records it in the
@@ -47,11 +54,6 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
  protected:
   template <class Handle, class Message>
   void tell(const Handle& to, Message message, const Subject& subject = {}) {
-    // A run has no number yet when it is submitted.
-    if (kind_of<Message> == MessageKind::start && record_ != nullptr && record_->run == 0) {
-      record_->run = subject.run;
-      record_->step = subject.step;
-    }
     dispatch_message(services, this->context(), id_, to, std::move(message), subject);
   }
 
@@ -82,7 +84,7 @@ class Actor<Derived, caf::typed_actor<Signatures...>> : public caf::typed_event_
   template <class Message>
   void handle_and_record(Envelope<Message>& envelope) noexcept {  // NOLINT(*-exception-escape)
     // What an actor stands for may be gone by the time that it closes.
-    if (envelope.sent == 0 || std::is_same_v<Message, Close>)
+    if (envelope.sent == 0 || kind_of<Message> == MessageKind::close)
       return static_cast<Derived*>(this)->on(std::move(envelope.message));
     MessageRecord record = begin_record(envelope.subject);
     record_ = &record;

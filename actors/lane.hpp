@@ -1,9 +1,11 @@
 #pragma once
 
+#include <future>
 #include <map>
 
 #include "actors/dumping.hpp"
 #include "actors/services.hpp"
+#include "actors/shared_passes.hpp"
 #include "engine/run/executor.hpp"
 #include "engine/trace/traced_plan.hpp"
 #include "messages/actors.hpp"
@@ -15,6 +17,8 @@ class PlacingRound;
 
 /// What the lanes of one graph share, and the ranks of one stage.
 struct LoadedGraph {
+  /// Never kept. It breaks once all the rest has been freed.
+  std::promise<void> lifetime;
   int graph_id = 0;
   Plan plan;
   /// `Loading::candidates`.
@@ -23,6 +27,9 @@ struct LoadedGraph {
   std::shared_ptr<const PlacingRound> placing;
   BindingCache bindings;
   TracedPlan traced;
+  /// A model and its subgraphs have the same.
+  std::shared_ptr<RunCounters> counters;
+  std::shared_ptr<SharedPasses> shared_passes;
   /// The supervisor of each subgraph, by node and attribute.
   std::map<std::pair<NodeId, std::string>, SupervisorActor> subgraphs;
   /// The highest global step of the runs that have finished. It is not kept in training.
@@ -40,12 +47,16 @@ struct Lane {
   /// By node id.
   std::vector<NodeActor> nodes;
   std::unique_ptr<Executor> executor;
+  /// When its last run ended.
+  int64_t idle_since = 0;
 
   // The run in flight.
   Submit request;
   uint64_t run = 0;
   RunContext run_context;
-  int64_t due = 0;
+  Due due;
+  /// Whether it counts among `SharedPasses::runs`.
+  bool shares = false;
   /// The node at which a training run waits for its backward pass.
   Accepts<Resume> paused;
   /// Null unless the run is being dumped.

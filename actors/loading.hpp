@@ -11,6 +11,7 @@ class Collectives;
 struct Candidates;
 struct LoadedGraph;
 struct Placement;
+class RunCounters;
 
 /// Which stages a supervisor takes a graph through.
 enum class PipelineKind : uint8_t {
@@ -43,6 +44,8 @@ struct Loading {
   uint64_t first_step = 0;
   /// By node, where the nodes negotiate on these and query no kernels.
   std::vector<std::shared_ptr<const Candidates>> candidates;
+  /// For a subgraph: those of its model.
+  std::shared_ptr<RunCounters> counters;
 };
 
 }  // namespace actorflow

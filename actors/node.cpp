@@ -4,11 +4,16 @@
 #include "actors/lane.hpp"
 #include "engine/check.hpp"
 #include "engine/collective/node_exchange.hpp"
+#include "engine/kernels/shared_launch.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
+#include "engine/tensor/memory_use.hpp"
 
 namespace actorflow {
 namespace {
+
+// A node is slow until seen otherwise.
+constexpr int64_t first_duration = 1'000'000;
 
 // How a node's firing ends.
 enum class Completion : uint8_t { at_once, after_subgraphs, after_exchange, when_scheduled };
@@ -69,10 +74,32 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     fire();
   }
 
+  void on(const SharePass& share) {
+    const std::span others = std::span(share.firings).subspan(1);
+    const bool is_computed = !others.empty() && compute_together(share.firings);
+    for (const SharedFiring& other : others) {
+      Subject about = other.subject;
+      if (is_computed) about.bytes = shared_launch()->weight_bytes;
+      worker().set_due(other.due.time);
+      tell(other.node, Shared{is_computed}, about);
+    }
+    on(Shared{is_computed});
+  }
+
+  void on(Shared shared) {
+    worker().set_due(lane_->due.time);
+    waiting_call_.reset();
+    attempt([&] {
+      if (shared.is_computed) return frame().settle_nans(id_);
+      compute();
+    });
+    finish_computing();
+  }
+
   void on(Takeover /*takeover*/) { fire(); }
 
   void on(Resume resume) {
-    worker().due = lane_->due;
+    worker().set_due(lane_->due.time);
     if (completion_ == Completion::after_subgraphs) return run_subgraph(std::move(resume.outcome));
     if (resume.outcome.error) attempt([&] { std::rethrow_exception(resume.outcome.error); });
     finish_computing();
@@ -120,7 +147,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
   }
 
   void fire() try {
-    worker().due = lane_->due;
+    worker().set_due(lane_->due.time);
     if (services.fault_injector && !lane_->has_failed) [[unlikely]] {
       services.inject_fault(Spot::actor, node().name);
       attempt([&] {
@@ -136,6 +163,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     if (completion_ == Completion::when_scheduled)
       return tell(lane_->supervisor, Paused{lane_->index, caf::actor_cast<Accepts<Resume>>(handle())},
                   subject());
+    if (lane_->shares && waits_for_pass()) return;
     attempt([&] { compute(); });
     if (completion_ == Completion::after_exchange) {
       contribute();
@@ -161,8 +189,65 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
       const auto& chosen = lane_->request.options.outputs;
       executor().choose_outputs(chosen && !lane_->request.parent ? &*chosen : nullptr);
       executor().begin({.is_dumped = lane_->dump != nullptr, .is_timed = traced() != nullptr});
+      const RunSize& size = frame().binding()->size;
+      if (lane_->request.parent) extend_due_time(size.cost);
+      lane_->shares = size.shared_rows > 0 && !plan_.options.training;
+      if (!lane_->shares) return;
+      ++lane_->loaded->shared_passes->runs;
+      // Runs that other work has kept from starting go together, however far apart they came.
+      const Due if_new = services.clock.due(size.cost, lane_->request.options.priority);
+      lane_->due.slack = std::max(lane_->due.slack, if_new.time - lane_->due.time);
     });
     end_firing();
+  }
+
+  // A subgraph is work that its run's due time did not allow for. Without this a long loop would stay ahead
+  // of all that came after it.
+  void extend_due_time(Cost cost) {
+    lane_->due = services.clock.due(cost, lane_->request.options.priority);
+    lane_->due.time = std::max(lane_->due.time, lane_->request.parent->due);
+    worker().set_due(lane_->due.time);
+  }
+
+  const SharedLaunch* shared_launch() const {
+    return frame().binding()->firings[id_].launch.target<SharedLaunch>();
+  }
+
+  // If so, the node gets `SharePass` or `Shared`.
+  bool waits_for_pass() {
+    SharedPasses& passes = *lane_->loaded->shared_passes;
+    if (passes.runs.load(std::memory_order_relaxed) < 2 || shared_launch() == nullptr) return false;
+    attempt([&] {
+      const Call call = frame().call(id_);
+      in_context([&] { return call.describe(); }, [&] { frame().allocate_outputs(id_); });
+      waiting_call_ = std::make_unique<Call>(call);
+    });
+    if (!waiting_call_) return false;
+    const Subject about = subject();
+    passes.join(id_, {caf::actor_cast<Accepts<SharePass, Shared>>(handle()), actor_id(), shared_launch(),
+                      waiting_call_.get(), lane_->due, about,
+                      services.tracer.stamp(MessageKind::share, about.run, about.step)});
+    return true;
+  }
+
+  // It does so even if its own run has failed meanwhile, since no tensor goes until its readers have passed
+  // on.
+  bool compute_together(std::span<const SharedFiring> firings) {
+    try {
+      worker().expect_busy(first_duration);
+      services.inject_fault(Spot::shared_pass, node().name);
+      if (!shared_launch()->together) {
+        for (const SharedFiring& firing : firings) firing.launch->alone(*firing.call);
+        return true;
+      }
+      std::vector<const Call*> calls;
+      calls.reserve(firings.size());
+      for (const SharedFiring& firing : firings) calls.push_back(firing.call);
+      shared_launch()->together(calls);
+      return true;
+    } catch (...) {
+      return false;
+    }
   }
 
   // Does a part of the run, unless that has already failed.
@@ -172,6 +257,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     try {
       check<Cancelled>(!services.is_stopping.load(std::memory_order_relaxed), "the engine is shutting down");
       lane_->request.options.throw_if_stopped();
+      std::optional<MemoryMeter::Scope> metered;
+      if (lane_->request.meter) metered.emplace(lane_->request.meter);
       action();
     } catch (const Cancelled&) {
       fail_run(absent);
@@ -192,7 +279,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
   // The clock only decides which thread runs what, never what is computed.
   void compute() {
     if (!worker().has_others_waiting()) return executor().fire(id_);
-    worker().expect_busy(last_duration_);
+    // The last run's shapes may have been much smaller. The estimate may be several times too high.
+    worker().expect_busy(std::max(last_duration_, frame().binding()->firings[id_].cost / 8));
     const int64_t start = now_ns();
     executor().fire(id_);
     last_duration_ = now_ns() - start;
@@ -212,7 +300,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     return lane_->dump ? lane_->dump->values_to_copy(id_) : std::nullopt;
   }
 
-  bool is_idle() override { return !worker().has_others_waiting() && !services.pool.should_yield(INT64_MAX); }
+  bool is_idle() override { return !worker().has_others_waiting() && !services.pool.should_yield(never); }
 
   std::function<void()> waker() override {
     return [&services = services, id = actor_id(), self = handle(), about = subject()] {
@@ -280,6 +368,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     if (traced() != nullptr) attempt([&] { trace_device(); });
     outcome.error = lane_->error;
     executor().end();
+    if (std::exchange(lane_->shares, false)) --lane_->loaded->shared_passes->runs;
     tell(lane_->supervisor, Finished{lane_->index, std::move(outcome)}, subject());
   }
 
@@ -308,11 +397,15 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     }
     RunContext run_context = lane_->run_context;
     run_context.trip = call.random().bits(trips_);
-    const Submit::Parent parent{handle(), run_context, lane_->run, lane_->due,
+    const Submit::Parent parent{handle(), run_context, lane_->run, lane_->due.time,
                                 lane_->dump ? lane_->dump->within(id_, request->subgraph, trips_) : nullptr};
     ++trips_;
     tell(lane_->loaded->subgraphs.at({id_, request->subgraph}),
-         Submit{std::move(request->inputs), lane_->request.options, {}, parent}, subject());
+         Submit{.inputs = std::move(request->inputs),
+                .options = lane_->request.options,
+                .parent = parent,
+                .meter = lane_->request.meter},
+         subject());
   }
 
   std::shared_ptr<Lane> lane_;
@@ -321,7 +414,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
   std::unique_ptr<Negotiator> negotiator_;
 
   int32_t arrived_ = 0;
-  int64_t last_duration_ = 1'000'000;  // Slow until seen otherwise.
+  int64_t last_duration_ = first_duration;
+  std::unique_ptr<Call> waiting_call_;
 
   Completion completion_;
   std::shared_ptr<const CollectiveGroup> group_;

@@ -8,12 +8,15 @@
 #include "actors/loading.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/run/request.hpp"
+#include "engine/run/stats.hpp"
 #include "engine/trace/tracer.hpp"
 
 // The door to the actors, with no CAF in it.
 namespace actorflow {
 
+class Housekeeper;
 class Services;
+struct Submit;
 class SupervisedGraph;
 
 /// One micro-batch on one rank.
@@ -27,10 +30,12 @@ struct RankRun {
 /// An actor system on a pool of its own. Destroying it cancels the runs in flight, and waits for its actors.
 class Runtime {
  public:
-  static std::shared_ptr<Runtime> create(int threads, std::optional<uint64_t> shuffle_seed);
+  static std::shared_ptr<Runtime> create(int threads, std::optional<uint64_t> shuffle_seed,
+                                         int64_t memory_limit = 0);
   ~Runtime();
 
   int threads() const;
+  EngineStats stats() const;
   Tracer& tracer() const;
   DumpRegistry& dumps() { return dumps_; }
   int next_graph_id() { return next_graph_id_++; }
@@ -44,10 +49,13 @@ class Runtime {
   void run_together(std::span<RankRun> runs) const;
 
  private:
-  Runtime(int threads, std::optional<uint64_t> shuffle_seed);
+  friend SupervisedGraph;
+
+  Runtime(int threads, std::optional<uint64_t> shuffle_seed, int64_t memory_limit);
 
   DumpRegistry dumps_;
   std::unique_ptr<Services> services_;
+  std::unique_ptr<Housekeeper> housekeeper_;
   std::atomic<int> next_graph_id_ = 0;
   int fork_generation_;
 };
@@ -74,6 +82,12 @@ class SupervisedGraph {
   /// `done` is called on the pool, and must not throw.
   void submit(std::vector<Tensor> inputs, const RunOptions& options, std::function<void(Outcome)> done) const;
 
+  /// Refuses further runs, and waits for those that it has unless this is one of the engine's threads. The
+  /// options can end the wait.
+  void drain(const RunOptions& options) const;
+  /// Lets a graph go. If nobody else holds it, its memory is back with the system on return.
+  static void unload(std::shared_ptr<const SupervisedGraph> graph);
+
   /// A copy of a variable's value after the last run that finished.
   Tensor variable(const std::string& name) const;
 
@@ -86,6 +100,9 @@ class SupervisedGraph {
 
   /// Returns the step of the next run.
   uint64_t set_dump(std::shared_ptr<Dumping> dumping) const;
+
+  /// Works out the size and the due time of a run, and waits for room in the queue.
+  Submit request_for(std::vector<Tensor> inputs, const RunOptions& options) const;
 
   struct Handle;
   class Admission;

@@ -15,12 +15,14 @@ constexpr size_t messages_per_resume = 256;
 Scheduler::Scheduler(caf::actor_system& system, Pool& pool, std::optional<uint64_t> shuffle_seed)
     : abstract_coordinator(system), pool_(pool), shuffle_seed_(shuffle_seed) {}
 
-void Scheduler::post(caf::resumable* actor, int64_t due) {
-  pool_.post(due, [this, actor, due] {
-    Worker worker(*this, due);
-    worker.exec_later(actor);
-    worker.drive();
-  });
+void Scheduler::post(caf::resumable* actor, int64_t due) { pool_.post(due, task_for(actor, due).work); }
+
+Pool::Task Scheduler::task_for(caf::resumable* actor, int64_t due) {
+  return {due, [this, actor] {
+            Worker worker(*this, Pool::current_due());
+            worker.exec_later(actor);
+            worker.drive();
+          }};
 }
 
 std::optional<size_t> Scheduler::shuffled_pick(size_t count) {
@@ -35,7 +37,7 @@ void Scheduler::stop() {
 }
 
 Worker::Worker(Scheduler& scheduler, int64_t due)
-    : execution_unit(&scheduler.system()), due(due), scheduler_(scheduler) {}
+    : execution_unit(&scheduler.system()), scheduler_(scheduler), due_(due) {}
 
 void Worker::drive() {
   while (!ready_.empty()) {
@@ -44,7 +46,7 @@ void Worker::drive() {
     const Runnable next = ready_.back();
     ready_.pop_back();
     if (ready_.empty()) others_waited_ = 0;
-    due = next.due;
+    set_due(next.due);
     take_over(next.actor);
     if (next.actor->resume(this, pick ? 1 : messages_per_resume) == caf::resumable::resume_later) {
       ready_.push_back(next);
@@ -56,13 +58,18 @@ void Worker::drive() {
 }
 
 void Worker::expect_busy(int64_t nanoseconds) {
+  if (ready_.empty()) return;
   others_waited_ += nanoseconds;
   if (others_waited_ > max_wait_ns) share();
 }
 
 void Worker::share() {
   // Newest first, as this thread would have taken them.
-  for (; !ready_.empty(); ready_.pop_back()) scheduler_.post(ready_.back().actor, ready_.back().due);
+  std::vector<Pool::Task> tasks;
+  tasks.reserve(ready_.size());
+  for (; !ready_.empty(); ready_.pop_back())
+    tasks.push_back(scheduler_.task_for(ready_.back().actor, ready_.back().due));
+  scheduler_.pool().post(tasks);
   others_waited_ = 0;
 }
 

@@ -21,6 +21,8 @@ class Scheduler final : public caf::scheduler::abstract_coordinator {
   /// For an actor woken from outside the pool.
   void enqueue(caf::resumable* actor) override { post(actor, 0); }
   void post(caf::resumable* actor, int64_t due);
+  /// A task that resumes an actor.
+  Pool::Task task_for(caf::resumable* actor, int64_t due);
 
   Pool& pool() const { return pool_; }
   /// Which of `count` runnable actors goes next, if the order is shuffled.
@@ -49,7 +51,7 @@ class Worker final : public caf::execution_unit {
  public:
   Worker(Scheduler& scheduler, int64_t due);
 
-  void exec_later(caf::resumable* actor) override { ready_.push_back({actor, due}); }
+  void exec_later(caf::resumable* actor) override { ready_.push_back({actor, due_}); }
   /// Resumes actors until none is left, or the pool has something more urgent.
   void drive();
 
@@ -58,7 +60,7 @@ class Worker final : public caf::execution_unit {
   void expect_busy(int64_t nanoseconds);
 
   /// When the work in hand should be done. The actors that it wakes inherit this.
-  int64_t due;
+  void set_due(int64_t due) { Pool::set_current_due(due_ = due); }
 
  private:
   struct Runnable {
@@ -68,6 +70,7 @@ class Worker final : public caf::execution_unit {
   void share();
 
   Scheduler& scheduler_;
+  int64_t due_;
   std::vector<Runnable> ready_;
   int64_t others_waited_ = 0;
 };

@@ -18,8 +18,8 @@ caf::actor_system_config& with_scheduler(caf::actor_system_config& config, Pool&
 
 }  // namespace
 
-Services::Services(int threads, std::optional<uint64_t> shuffle_seed)
-    : pool(threads), system(with_scheduler(config_, pool, shuffle_seed)) {
+Services::Services(int threads, std::optional<uint64_t> shuffle_seed, int64_t memory_limit)
+    : pool(threads), memory(memory_limit), system(with_scheduler(config_, pool, shuffle_seed)) {
   release_logger();
 }
 

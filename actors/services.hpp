@@ -5,6 +5,8 @@
 
 #include "actors/fault_injector.hpp"
 #include "actors/scheduler.hpp"
+#include "engine/run/memory_budget.hpp"
+#include "engine/run/virtual_clock.hpp"
 #include "engine/trace/tracer.hpp"
 
 namespace actorflow {
@@ -12,7 +14,7 @@ namespace actorflow {
 /// What all the actors of one engine share. Its destructor waits for them to stop.
 class Services {
  public:
-  Services(int threads, std::optional<uint64_t> shuffle_seed);
+  Services(int threads, std::optional<uint64_t> shuffle_seed, int64_t memory_limit);
   ~Services() { is_stopping = true; }
 
   Scheduler& scheduler() { return static_cast<Scheduler&>(system.scheduler()); }
@@ -33,6 +35,8 @@ class Services {
   FaultInjector fault_injector;
   Tracer tracer;
   Pool pool;
+  VirtualClock clock;
+  MemoryBudget memory;
   std::atomic<uint32_t> last_actor_id = 0;
   std::atomic<uint64_t> last_run_id = 0;
   /// Cancels every run.

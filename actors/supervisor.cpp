@@ -1,5 +1,5 @@
-// A graph's supervisor. It drives the planning stages, and then gives a step and a lane to each run that is
-// admitted (actors/admission.hpp).
+// A graph's supervisor. It drives the planning stages, and then gives a step to each run, and a lane once it
+// is admitted (actors/admission.hpp).
 #include "actors/supervisor.hpp"
 
 #include "actors/actor.hpp"
@@ -20,6 +20,8 @@ namespace {
 
 // Planning gives way to any run that is shorter than this.
 constexpr int64_t planning_patience_ns = 200'000'000;
+// A lane that has had no run for so long is closed, unless it is the last.
+constexpr int64_t max_lane_idle_ns = 2'000'000'000;
 
 std::span<const std::string_view> stage_names(PipelineKind pipeline_kind) {
   static const std::map<PipelineKind, std::vector<std::string_view>> names{
@@ -64,10 +66,11 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     if (!loading_.adopted) {
       loaded_->graph_id = graph_id;
       loaded_->given_candidates = std::move(loading_.candidates);
+      loaded_->counters = loading_.counters ? loading_.counters : std::make_shared<RunCounters>();
       plan().options = loading_.options;
       plan().placement = loading_.placement;
     }
-    admission_ = admission_for(plan());
+    admission_ = admission_for(*services, *loaded_);
   }
 
   ActorRecord identity() const {
@@ -79,12 +82,13 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
 
   void on(Stage stage) {
     stage_ = stage.index;
-    worker().due = now_ns() + planning_patience_ns;
+    worker().set_due(services.clock.due(planning_patience_ns / 2).time);
     while_planning([&] {
       services.inject_fault(Spot::stage, stage_names_[stage_]);
       const auto& cancellation = loading_.options.cancellation;
       check<Cancelled>(!cancellation || !cancellation->is_cancelled(),
                        "the load was cancelled before stage '{}'", stage_names_[stage_]);
+      const WeightListing listing(weights_);
       if (stages().at(stage_names_[stage_])(*this)) end_stage();
     });
   }
@@ -123,7 +127,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
   }
 
   void on(Submit request) {
-    admission_->add(std::move(request));
+    if (!request.parent) services.clock.run_arrived();
+    admission_->add(std::move(request), *this);
     dispatch();
   }
 
@@ -132,9 +137,14 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     if (assigns_variables_) plan().variables->settle(!finished.outcome.error);
     if (lane.run_context.rank == nullptr && lane.run_context.step > loaded_->finished_step)
       loaded_->finished_step.store(lane.run_context.step, std::memory_order_release);
-    admission_->finished(finished.outcome.error);
+    if (!finished.outcome.error) services.clock.work_done(lane.due);
+    --running_;
+    admission_->finished(lane.request, finished.outcome.error);
+    lane.idle_since = now_ns();
     idle_lanes_.push_back(finished.lane);
-    reply(std::exchange(lane.request, {}), std::move(finished.outcome));
+    const Submit request = std::exchange(lane.request, {});
+    publish_counts();
+    reply(request, std::move(finished.outcome));
     dispatch();
   }
 
@@ -152,7 +162,19 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
 
   void on(SetDump request) {
     dumping_ = std::move(request.dumping);
-    request.done(next_step_);
+    request.done(admission_->first_step().value_or(next_step_));
+  }
+
+  void on(Review /*review*/) {
+    // The lanes that were used last are at the back.
+    while (lane_count() > 1 && !idle_lanes_.empty() &&
+           now_ns() - lanes_[idle_lanes_.front()]->idle_since > max_lane_idle_ns) {
+      tell_nodes(*std::exchange(lanes_[idle_lanes_.front()], nullptr), Close{});
+      closed_lanes_.push_back(idle_lanes_.front());
+      idle_lanes_.pop_front();
+    }
+    for (const auto& [place, subgraph] : loaded_->subgraphs) tell(subgraph, Review{});
+    dispatch();
   }
 
   void on(Close /*close*/) {
@@ -213,8 +235,17 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     for (NodeId id : plan().order)
       assigns_variables_ |= has_trait(plan().graph.node(id), Trait::assigns_variable);
     if (!plan().steps.empty()) open_lane(lanes_.empty() ? add_lane() : lanes_[0]);
+    if (!plan().steps.empty() && !plan().options.training) prepare_to_serve();
     trim_memory_pool();
     announce(nullptr);
+  }
+
+  void prepare_to_serve() {
+    loaded_->shared_passes = std::make_shared<SharedPasses>(services, plan(), loaded_->counters);
+    services.memory.add_weights(weights_);
+    has_added_weights_ = true;
+    for (const auto& [block, bytes] : weights_) loaded_->counters->weight_bytes += bytes;
+    publish_counts();
   }
 
   void announce(const std::exception_ptr& error) {
@@ -258,7 +289,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
         const SupervisorActor child = spawn_supervisor(services,
                                                        {.import = [graph = *subgraph] { return *graph; },
                                                         .options = subgraph_options(plan().options),
-                                                        .rank = loading_.rank},
+                                                        .rank = loading_.rank,
+                                                        .counters = loaded_->counters},
                                                        loaded_->graph_id, {.parent = handle()});
         loaded_->subgraphs.emplace(std::pair(id, name), child);
         tell(child, first_stage, first_stage_subject);
@@ -278,11 +310,16 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
   const std::shared_ptr<Lane>& add_lane() {
     auto lane = std::make_shared<Lane>();
     lane->loaded = loaded_;
-    lane->index = static_cast<int>(lanes_.size());
     lane->supervisor = handle();
     lane->rank = loading_.rank;
     lane->collectives = loading_.collectives;
-    return lanes_.emplace_back(std::move(lane));
+    if (closed_lanes_.empty()) {
+      closed_lanes_.push_back(static_cast<int>(lanes_.size()));
+      lanes_.emplace_back();
+    }
+    lane->index = closed_lanes_.back();
+    closed_lanes_.pop_back();
+    return lanes_[lane->index] = lane;
   }
 
   // Gives each node an actor if it has none, and stops the actors of nodes that are gone.
@@ -304,17 +341,31 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
 
   void dispatch() {
     admission_->admit(*this);
-    if (is_closing_ && admission_->is_empty() && std::ranges::none_of(lanes_, is_running)) close();
+    publish_counts();
+    if (is_closing_ && admission_->size() == 0 && running_ == 0) close();
   }
 
-  static bool is_running(const std::shared_ptr<Lane>& lane) {
-    return lane->request.done || lane->request.parent;
+  int64_t lane_count() const { return std::ssize(lanes_) - std::ssize(closed_lanes_); }
+
+  void publish_counts() {
+    if (loading_.counters) return;  // They are its model's.
+    RunCounters& counters = *loaded_->counters;
+    counters.running.store(running_, std::memory_order_relaxed);
+    counters.queued.store(admission_->size(), std::memory_order_relaxed);
+    counters.lanes.store(lane_count(), std::memory_order_relaxed);
   }
 
   // With a single lane, runs that assign variables take effect in step order.
-  bool has_room() const override {
-    const int limit = assigns_variables_ ? 1 : loaded_->plan.options.lanes;
-    return !idle_lanes_.empty() || std::ssize(lanes_) < limit;
+  int64_t lane_limit() const override {
+    if (assigns_variables_) return 1;
+    return loaded_->plan.options.lanes == 0 ? INT64_MAX : loaded_->plan.options.lanes;
+  }
+
+  bool keeps_order() const override { return assigns_variables_ || dumping_; }
+
+  std::function<void()> waker() override {
+    return
+        [&services = services, self = handle()] { dispatch_message(services, nullptr, 0, self, Review{}); };
   }
 
   void ensure_idle_lane() override {
@@ -325,17 +376,34 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     if (dumping_) dumping_->dump().failure()->report();
   }
 
+  void number(Submit& request) override {
+    if (const auto& parent = request.parent) {
+      request.run = parent->run;
+      request.run_context = parent->run_context;
+      request.due.time = parent->due;
+      return;
+    }
+    request.run = ++services.last_run_id;
+    if (!request.run_context) request.run_context = RunContext{plan().options.seed, next_step_};
+    next_step_ = request.run_context->step + 1;
+    if (request.due.time == 0)
+      request.due = services.clock.due(plan().agreement.cost, request.options.priority);
+    // It had neither when it was submitted.
+    if (MessageRecord* record = traced(); record != nullptr && record->run == 0) {
+      record->run = request.run;
+      record->step = request.run_context->step;
+    }
+  }
+
   void start(Submit request) override {
     // The lane that was used last has the warmest arena.
     Lane& lane = *lanes_[idle_lanes_.back()];
     idle_lanes_.pop_back();
-    const auto& parent = request.parent;
-    lane.run = parent ? parent->run : ++services.last_run_id;
-    lane.run_context = parent ? parent->run_context
-                              : request.run_context.value_or(RunContext{plan().options.seed, next_step_});
-    next_step_ = lane.run_context.step + 1;
-    // Earliest due first: a small run overtakes large ones, and a large one still gets its turn.
-    worker().due = lane.due = parent ? parent->due : now_ns() + 2 * plan().agreement.cost;
+    ++running_;
+    lane.run = request.run;
+    lane.run_context = request.run_context.value();
+    lane.due = request.due;
+    worker().set_due(lane.due.time);
     lane.request = std::move(request);
     lane.error = dumping_ || lane.request.parent ? begin_dump(lane, dumping_, actor_id()) : nullptr;
     lane.has_failed.store(lane.error != nullptr, std::memory_order_relaxed);
@@ -345,7 +413,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
 
   void start_backward(int index, const std::exception_ptr& error) override {
     Lane& lane = *lanes_[index];
-    worker().due = lane.due;
+    worker().set_due(lane.due.time);
     tell(std::exchange(lane.paused, nullptr), Resume{{.error = error}}, {lane.run, lane.run_context.step});
   }
 
@@ -354,7 +422,12 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
   }
 
   void reply(const Submit& request, Outcome outcome) {
-    if (!request.parent) return request.done(std::move(outcome));
+    if (!request.parent) {
+      services.clock.run_left();
+      if (request.submitted_ns != 0)
+        loaded_->counters->run_ended(outcome.error, now_ns() - request.submitted_ns);
+      return request.done(std::move(outcome));
+    }
     tell(request.parent->node, Resume{std::move(outcome)},
          {request.parent->run, request.parent->run_context.step});
   }
@@ -363,10 +436,15 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     if (!loading_.adopted) {
       for (const auto& [place, subgraph] : std::exchange(loaded_->subgraphs, {})) tell(subgraph, Close{});
     }
-    for (const auto& lane : std::exchange(lanes_, {})) tell_nodes(*lane, Close{});
+    for (const auto& lane : std::exchange(lanes_, {})) {
+      if (lane) tell_nodes(*lane, Close{});
+    }
+    if (has_added_weights_) services.memory.remove_weights(weights_);
     moderator_.reset();
     dumping_.reset();
     loading_ = {};
+    admission_.reset();
+    loaded_.reset();  // A handle that outlives the actor must not keep the weights.
     quit();
   }
 
@@ -380,8 +458,14 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
   size_t subgraphs_due_ = 0;
   std::exception_ptr subgraph_error_;
 
+  WeightBlocks weights_;
+  bool has_added_weights_ = false;
+
+  // Null where one was closed.
   std::vector<std::shared_ptr<Lane>> lanes_;
-  std::vector<int> idle_lanes_;
+  std::deque<int> idle_lanes_;
+  std::vector<int> closed_lanes_;
+  int64_t running_ = 0;
   std::unique_ptr<Admission> admission_;
   uint64_t next_step_ = loading_.first_step;
   std::shared_ptr<Dumping> dumping_;

@@ -37,11 +37,13 @@ ModelInfo inspect(const std::filesystem::path& path) { return inspect_onnx_file(
 ModelInfo inspect_bytes(std::string_view onnx) { return inspect_onnx_bytes(onnx); }
 
 Engine::Engine(const EngineOptions& options)
-    : runtime_(Runtime::create(options.threads, options.shuffle_seed)) {
+    : runtime_(Runtime::create(options.threads, options.shuffle_seed, options.memory_limit)) {
   if (!options.trace.empty()) start_trace(options.trace, options.trace_steps);
 }
 
 int Engine::threads() const { return runtime_->threads(); }
+
+EngineStats Engine::stats() const { return runtime_->stats(); }
 
 Model Engine::load(const std::filesystem::path& path, ModelOptions options,
                    const Overrides& overrides) const {

@@ -5,6 +5,7 @@
 #include "api/graph_builder.hpp"
 #include "api/model.hpp"
 #include "engine/onnx/overrides.hpp"
+#include "engine/run/stats.hpp"
 
 namespace actorflow {
 
@@ -25,6 +26,9 @@ struct EngineOptions {
   std::optional<uint64_t> shuffle_seed;
   /// The global steps to trace: `all`, or numbers and inclusive ranges such as `0|5-8`.
   std::string trace_steps = "all";
+  /// The most bytes for the weights of all models and the tensors of their runs, or 0 for no limit. A run
+  /// waits until it fits, and a run or a load that never could is refused.
+  int64_t memory_limit = 0;
 };
 
 /// One pool of threads, for any number of models and callers. Thread-safe; copies share the engine.
@@ -34,6 +38,8 @@ class Engine {
   explicit Engine(const EngineOptions& options = {});
 
   int threads() const;
+  /// The runs, queues and memory of each model. It takes microseconds, and holds up no run.
+  EngineStats stats() const;
 
   /// Each plans a model, and returns it ready to run.
   Model load(const std::filesystem::path& path, ModelOptions options = {},

@@ -9,6 +9,7 @@
 #include "engine/onnx/random_shapes.hpp"
 #include "engine/options/dump_options.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/threads/forks.hpp"
 
 namespace actorflow {
 namespace {
@@ -53,11 +54,32 @@ const Tensor& Result::operator[](std::string_view name) const {
   return outputs[found - infos->begin()];
 }
 
-Model::Model(std::shared_ptr<const SupervisedGraph> graph, ModelInfo info, Inputs defaults)
-    : graph_(std::move(graph)),
-      info_(std::make_shared<const ModelInfo>(with_planned_shapes(std::move(info), graph_->plan().graph))),
+struct Model::Holder {
+  // Null once the model is closed.
+  std::shared_ptr<const SupervisedGraph> get() {
+    if (fork_generation() != generation) return graph;
+    const std::lock_guard lock(mutex);
+    return graph;
+  }
+
+  std::shared_ptr<const SupervisedGraph> take() {
+    if (fork_generation() != generation) return nullptr;
+    const std::lock_guard lock(mutex);
+    return std::move(graph);
+  }
+
+  std::shared_ptr<const SupervisedGraph> graph;
+  // The child of a fork may find it held for ever, and so leaves the graph as it is.
+  std::mutex mutex;
+  int generation = fork_generation();
+};
+
+Model::Model(std::shared_ptr<const SupervisedGraph> loaded, ModelInfo info, Inputs defaults)
+    : holder_(std::make_shared<Holder>(std::move(loaded))),
+      graph_id_(graph()->id()),
+      info_(std::make_shared<const ModelInfo>(with_planned_shapes(std::move(info), graph()->plan().graph))),
       defaults_(std::make_shared<const Inputs>(std::move(defaults))) {
-  const Graph& planned = graph_->plan().graph;
+  const Graph& planned = graph()->plan().graph;
   std::vector<TensorInfo> inputs, outputs;
   for (ValueId id : planned.inputs())
     inputs.push_back(info_of(planned.value(id).name, planned.value(id).facts));
@@ -67,7 +89,16 @@ Model::Model(std::shared_ptr<const SupervisedGraph> graph, ModelInfo info, Input
   outputs_ = std::make_shared<const std::vector<TensorInfo>>(std::move(outputs));
 }
 
-int Model::graph_id() const { return graph_->id(); }
+std::shared_ptr<const SupervisedGraph> Model::graph() const {
+  auto held = holder_->get();
+  check(held != nullptr, "the model is closed");
+  return held;
+}
+
+void Model::close(const RunOptions& options) const {
+  if (const auto held = holder_->get()) held->drain(options);
+  if (auto held = holder_->take()) SupervisedGraph::unload(std::move(held));
+}
 
 std::vector<Tensor> Model::in_order(const Inputs& inputs) const {
   std::vector<Tensor> tensors;
@@ -102,23 +133,23 @@ Result Model::blank_result(const RunOptions& options) const {
   if (!options.outputs) return {.infos = outputs_, .graph_id = graph_id()};
   auto chosen = std::make_shared<std::vector<TensorInfo>>();
   for (const std::string& name : *options.outputs)
-    chosen->push_back((*outputs_)[port_named(graph_->plan().graph.output_names(), name, "output")]);
+    chosen->push_back((*outputs_)[port_named(graph()->plan().graph.output_names(), name, "output")]);
   return {.infos = std::move(chosen), .graph_id = graph_id()};
 }
 
 Result Model::run(const Inputs& inputs, const RunOptions& options) const {
   Result blank = blank_result(options);
-  return result_of(graph_->run(in_order(inputs), options), std::move(blank));
+  return result_of(graph()->run(in_order(inputs), options), std::move(blank));
 }
 
 void Model::submit(const Inputs& inputs, const RunOptions& options,
                    std::function<void(std::future<Result>)> done) const {
-  graph_->submit(in_order(inputs), options,
-                 [blank = blank_result(options), done = std::move(done)](Outcome outcome) {
-                   std::packaged_task<Result(Outcome, Result)> settle(result_of);
-                   settle(std::move(outcome), blank);
-                   done(settle.get_future());
-                 });
+  graph()->submit(in_order(inputs), options,
+                  [blank = blank_result(options), done = std::move(done)](Outcome outcome) {
+                    std::packaged_task<Result(Outcome, Result)> settle(result_of);
+                    settle(std::move(outcome), blank);
+                    done(settle.get_future());
+                  });
 }
 
 std::future<Result> Model::submit(const Inputs& inputs, const RunOptions& options) const {
@@ -143,10 +174,10 @@ Inputs Model::with_random_inputs(Inputs given, uint64_t seed) const {
   return given;
 }
 
-Tensor Model::variable(const std::string& name) const { return graph_->variable(name); }
+Tensor Model::variable(const std::string& name) const { return graph()->variable(name); }
 
 void Model::start_dump(const DumpOptions& options) const {
-  graph_->change_dump([&](DumpOptions& current) { current = options; }, version());
+  graph()->change_dump([&](DumpOptions& current) { current = options; }, version());
 }
 
 void Model::stop_dump() const { start_dump({.is_enabled = false}); }
@@ -157,17 +188,19 @@ void Model::mark_for_dump(const Texts& nodes) const {
       current.warn("the model has no dump of marked nodes, so a mark does nothing");
     current.marked.insert(nodes.begin(), nodes.end());
   };
-  graph_->change_dump(mark, version());
+  graph()->change_dump(mark, version());
 }
 
-void Model::flush() const { graph_->flush_dump(); }
+void Model::flush() const {
+  if (const auto held = holder_->get()) held->flush_dump();
+}
 
-Explanation Model::explain() const { return explain_plan(graph_->plan()); }
+Explanation Model::explain() const { return explain_plan(graph()->plan()); }
 
 std::string Model::explain_node(const std::string& name) const {
-  return actorflow::explain_node(graph_->plan(), name);
+  return actorflow::explain_node(graph()->plan(), name);
 }
 
-std::string Model::dot() const { return plan_picture(graph_->plan()); }
+std::string Model::dot() const { return plan_picture(graph()->plan()); }
 
 }  // namespace actorflow

@@ -43,9 +43,9 @@ struct Result {
 class Model {
  public:
   /// An input that has one of the `defaults` may be left out of a run.
-  explicit Model(std::shared_ptr<const SupervisedGraph> graph, ModelInfo info = {}, Inputs defaults = {});
+  explicit Model(std::shared_ptr<const SupervisedGraph> loaded, ModelInfo info = {}, Inputs defaults = {});
 
-  int graph_id() const;
+  int graph_id() const { return graph_id_; }
   const std::vector<TensorInfo>& inputs() const { return *inputs_; }
   const std::vector<TensorInfo>& outputs() const { return *outputs_; }
   /// What its file says, such as metadata and the names of sizes, with the sizes that planning has fixed.
@@ -75,6 +75,10 @@ class Model {
   /// Returns once what finished runs have dumped is in its files. Fails if a write did.
   void flush() const;
 
+  /// Refuses further runs, waits for those in flight, flushes the dump, and frees the model's memory, for all
+  /// copies of it. The options' cancellation or deadline ends the wait. A callback does not wait at all.
+  void close(const RunOptions& options = {}) const;
+
   Explanation explain() const;
   std::string explain_node(const std::string& name) const;
   /// The plan as a picture, in Graphviz's language.
@@ -86,8 +90,12 @@ class Model {
   std::vector<Tensor> in_order(const Inputs& inputs) const;
   /// A result that lacks only what the run will give.
   Result blank_result(const RunOptions& options) const;
+  /// Fails once the model is closed.
+  std::shared_ptr<const SupervisedGraph> graph() const;
 
-  std::shared_ptr<const SupervisedGraph> graph_;
+  struct Holder;
+  std::shared_ptr<Holder> holder_;
+  int graph_id_;
   std::shared_ptr<const std::vector<TensorInfo>> inputs_, outputs_;
   std::shared_ptr<const ModelInfo> info_;
   std::shared_ptr<const Inputs> defaults_;

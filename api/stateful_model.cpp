@@ -43,7 +43,8 @@ StatefulModel Model::stateful(std::map<std::string, std::string> carried) const 
 
 StatefulModel::StatefulModel(Model model, std::map<std::string, std::string> carried)
     : state_(std::make_unique<State>()) {
-  const Plan& plan = model.graph_->plan();
+  const auto held = model.graph();
+  const Plan& plan = held->plan();
   if (carried.empty()) carried = default_carried(plan.graph);
   check(!carried.empty(),
         "the model has no outputs present.X with inputs past_key_values.X, so say which output feeds which "

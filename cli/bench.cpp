@@ -81,7 +81,8 @@ void bench(const BenchArguments& flags) {
               {"runs_per_second", result.runs_per_second},
               {"clients", flags.benchmark.clients},
               {"threads", engine.threads()},
-              {"models", models}});
+              {"models", models},
+              {"stats", Json::parse(engine.stats().json())}});
 }
 
 }  // namespace

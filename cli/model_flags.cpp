@@ -1,5 +1,7 @@
 #include "cli/model_flags.hpp"
 
+#include <CLI/ExtraValidators.hpp>
+
 #include "cli/status_line.hpp"
 #include "engine/check.hpp"
 #include "engine/files/notes.hpp"
@@ -27,6 +29,11 @@ void ModelFlags::add_inputs_to(CLI::App& command, bool are_positional) {
                  "An .npy, .npz or .pb file, a test_data_set folder, or - for standard input");
   add_repeatable(command, "--initializer", initializers_, "NAME=FILE",
                  "A value in place of one of the model's initializers");
+  command
+      .add_option("--memory-limit", engine_.memory_limit,
+                  "The most memory for weights and runs, such as 2GiB")
+      ->transform(CLI::AsSizeValue(true))
+      ->type_name("SIZE");
   dump_.add_to(command);
 }
 

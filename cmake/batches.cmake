@@ -10,9 +10,8 @@ function(in_batches list)
   set(result "")
   set(batches "")
   foreach(source IN LISTS ${list})
-    # Highway includes a file once for each instruction set, files that register something all use the same names, and
-    # sanitizers.cmake gives the user of oneTBB flags of its own.
-    file(STRINGS "${source}" is_alone REGEX "HWY_TARGET_INCLUDE|^const [A-Za-z]+(Family|Registration) |/tbb/" LIMIT_COUNT 1)
+    # Highway includes a file once for each instruction set, and files that register something all use the same names.
+    file(STRINGS "${source}" is_alone REGEX "HWY_TARGET_INCLUDE|^const [A-Za-z]+(Family|Registration) " LIMIT_COUNT 1)
     if(is_alone)
       list(APPEND result "${source}")
       continue()

@@ -8,7 +8,6 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(ONNX CONFIG REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto)
 find_package(re2 CONFIG REQUIRED)
-find_package(TBB CONFIG REQUIRED)
 
 # The C interface includes it, so it is installed too.
 find_file(DLPACK_HEADER dlpack/dlpack.h REQUIRED)

@@ -7,9 +7,6 @@ elseif(ACTORFLOW_SANITIZE STREQUAL "thread")
   set(flags -fsanitize=thread -Wno-tsan)
   units_of(threaded_tests tests/actors/*.cpp tests/harness/*.cpp)
   set_source_files_properties(${threaded_tests} DIRECTORY tests PROPERTIES COMPILE_OPTIONS "${flags}")
-  # It would see only the part of oneTBB that is in headers.
-  set_source_files_properties(engine/threads/pool.cpp PROPERTIES COMPILE_OPTIONS
-                              "-fno-sanitize=thread;-D__SANITIZE_THREAD__")
   # It adds a member to protobuf's messages, which ONNX's library was built without.
   units_of(with_protobuf engine/onnx/*.cpp)
   set_source_files_properties(${with_protobuf} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)

@@ -5,6 +5,11 @@
 //   node        --Data-->     node         once per edge; a node fires when it has them all
 //   output node --Finished--> supervisor   which tells the caller
 //
+// Runs that have reached the same weights share a pass over them (actors/shared_passes.hpp):
+//
+//   pool      --SharePass--> node          of the most urgent run, which computes for them all
+//   that node --Shared-->    node          the same one, in each of the other lanes
+//
 // In training, a run pauses between its two passes:
 //
 //   turn node   --Paused-->   supervisor   which keeps the pipeline's schedule
@@ -24,11 +29,16 @@
 #include "engine/graph/node.hpp"
 #include "engine/ops/call.hpp"
 #include "engine/run/request.hpp"
+#include "engine/run/run_size.hpp"
+#include "engine/run/virtual_clock.hpp"
 #include "messages/envelope.hpp"
 
 namespace actorflow {
 
 struct DumpContext;
+class MemoryMeter;
+struct SharedFiring;
+struct SharedLaunch;
 
 struct Start {
   static constexpr auto kind = MessageKind::start;
@@ -50,7 +60,31 @@ struct Takeover {
   static constexpr auto kind = MessageKind::resume;
 };
 
-using RunningNode = Accepts<Data, Start, Resume, Takeover>;
+struct SharePass {
+  static constexpr auto kind = MessageKind::share;
+  /// The receiver's own is the first.
+  std::vector<SharedFiring> firings;
+};
+
+struct Shared {
+  static constexpr auto kind = MessageKind::shared;
+  /// False if the pass failed. Each node then computes alone, so that only the run at fault fails.
+  bool is_computed;
+};
+
+/// A firing that waits for a pass over its node's weights.
+struct SharedFiring {
+  Accepts<SharePass, Shared> node;
+  uint32_t actor;
+  const SharedLaunch* launch;
+  const Call* call;
+  Due due;
+  Subject subject;
+  /// On the tracer's clock, or 0.
+  int64_t joined;
+};
+
+using RunningNode = Accepts<Data, Shared, SharePass, Start, Resume, Takeover>;
 
 struct Submit {
   static constexpr auto kind = MessageKind::submit;
@@ -69,8 +103,24 @@ struct Submit {
     std::shared_ptr<const DumpContext> dump;
   };
   std::optional<Parent> parent;
-  /// For a micro-batch of a training step.
+  /// Given for a micro-batch of a training step. Other runs get theirs with their global step.
   std::optional<RunContext> run_context;
+
+  /// For a program's run. The caller's thread works these out, so that the supervisor is never a bottleneck.
+  RunSize size;
+  Due due;
+  int64_t submitted_ns = 0;
+
+  /// Admission fills these in. Only a run under a memory limit has a meter, which its subgraphs share.
+  uint64_t run = 0;
+  int64_t reserved_bytes = 0;
+  std::shared_ptr<MemoryMeter> meter;
+};
+
+/// Asks a supervisor to look at its queue again, and to close the lanes that have long been idle. Traces
+/// leave it out.
+struct Review {
+  static constexpr auto kind = MessageKind::close;
 };
 
 struct Finished {
@@ -91,6 +141,6 @@ struct Down {
   NodeId node;
 };
 
-using RunHost = Accepts<Submit, Finished, Paused, Down>;
+using RunHost = Accepts<Submit, Finished, Paused, Down, Review>;
 
 }  // namespace actorflow

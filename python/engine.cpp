@@ -26,13 +26,17 @@ void bind_engine(nb::module_& module) {
       .def(
           "__init__",
           [](BoundEngine* self, int threads, const std::optional<fs::path>& trace,
-             std::optional<uint64_t> shuffle_seed, const std::string& trace_steps) {
+             std::optional<uint64_t> shuffle_seed, const std::string& trace_steps, int64_t memory_limit) {
             new (self) BoundEngine(Engine({.threads = threads,
                                            .trace = trace.value_or(""),
                                            .shuffle_seed = shuffle_seed,
-                                           .trace_steps = trace_steps}));
+                                           .trace_steps = trace_steps,
+                                           .memory_limit = memory_limit}));
           },
-          "threads"_a, "trace"_a.none(), "shuffle_seed"_a.none(), "trace_steps"_a, Unlocked())
+          "threads"_a, "trace"_a.none(), "shuffle_seed"_a.none(), "trace_steps"_a, "memory_limit"_a,
+          Unlocked())
+      .def(
+          "_stats", [](const BoundEngine& self) { return self->stats().json(); }, Unlocked())
       .def_prop_ro("threads", [](const BoundEngine& self) { return self->threads(); })
       .def(
           "start_trace",

@@ -60,6 +60,7 @@ void watch_interpreter() {
       nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
   Py_AtExit(stop_calls);
   pthread_atfork(nullptr, nullptr, [] {
+    main_thread = PyThread_get_thread_ident();
     threads_without_gil = 0;
     in_progress.clear();
   });

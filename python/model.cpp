@@ -5,6 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <pthread.h>
+
 #include <cmath>
 #include <condition_variable>
 #include <deque>
@@ -37,14 +39,14 @@ nb::object to_result(const Result& result) {
 }
 
 // A deadline is a reading of `time.monotonic`, which is the steady clock.
-RunOptions run_options(Names outputs, Seconds timeout, Seconds deadline, bool wait) {
+RunOptions run_options(Names outputs, Seconds timeout, Seconds deadline, bool wait, int priority) {
   using Clock = std::chrono::steady_clock;
   const auto duration = [](double seconds) {
     constexpr double forever = 3e9;
     check(!std::isnan(seconds), "a timeout or a deadline cannot be NaN");
     return Clock::duration(std::llround(std::clamp(seconds, -forever, forever) * Clock::period::den));
   };
-  RunOptions options{.waits_when_full = wait, .outputs = std::move(outputs)};
+  RunOptions options{.waits_when_full = wait, .outputs = std::move(outputs), .priority = priority};
   if (timeout) options.deadline = Clock::now() + duration(*timeout);
   if (deadline)
     options.deadline =
@@ -54,8 +56,8 @@ RunOptions run_options(Names outputs, Seconds timeout, Seconds deadline, bool wa
 
 template <class Bound>
 nb::object run(const Bound& model, nb::handle arrays, Names outputs, Seconds timeout, Seconds deadline,
-               bool wait, SharedCancellation* shared) {
-  RunOptions options = run_options(std::move(outputs), timeout, deadline, wait);
+               bool wait, SharedCancellation* shared, int priority) {
+  RunOptions options = run_options(std::move(outputs), timeout, deadline, wait, priority);
   Lenders lenders;
   const Inputs inputs = borrow_inputs(arrays, lenders);
   return to_result(interruptibly([&](const auto& cancellation) {
@@ -75,7 +77,10 @@ struct Completion {
 class Completions {
  public:
   static Completions& instance() {
-    static auto* completions = new Completions;  // Runs may end while statics are destroyed.
+    // It is never freed, since runs may end while statics are destroyed. The child of a fork starts afresh.
+    static auto* completions = new Completions;
+    [[maybe_unused]] static const int registered =
+        pthread_atfork(nullptr, nullptr, [] { completions = new Completions; });
     return *completions;
   }
 
@@ -101,8 +106,8 @@ class Completions {
 
 // Returns a function that cancels the run.
 nb::object start(const BoundModel& model, uint64_t ticket, nb::handle arrays, Names outputs, Seconds timeout,
-                 Seconds deadline, bool wait, SharedCancellation* shared) {
-  RunOptions options = run_options(std::move(outputs), timeout, deadline, wait);
+                 Seconds deadline, bool wait, SharedCancellation* shared, int priority) {
+  RunOptions options = run_options(std::move(outputs), timeout, deadline, wait, priority);
   const Inputs inputs = copy_inputs(arrays);
   interruptibly([&](const auto& cancellation) {
     if (shared != nullptr) shared->lead(cancellation);
@@ -176,7 +181,7 @@ template <class Bound>
 nb::class_<Bound> runnable_class(nb::module_& module, const char* name) {
   return nb::class_<Bound>(module, name)
       .def("run", run<Bound>, "inputs"_a, "outputs"_a = nb::none(), nb::kw_only(), "timeout"_a = nb::none(),
-           "deadline"_a = nb::none(), "wait"_a = true, "cancellation"_a = nb::none(),
+           "deadline"_a = nb::none(), "wait"_a = true, "cancellation"_a = nb::none(), "priority"_a = 0,
            "Runs the model on arrays by name, and returns its outputs by name. The arrays are read in place.")
       .def("_inputs", [](const Bound& self) { return describe(self->inputs()); })
       .def("_outputs", [](const Bound& self) { return describe(self->outputs()); });
@@ -230,7 +235,13 @@ void bind_model(nb::module_& module) {
   runnable_class<BoundModel>(module, "Model")
       .def("__init__", load)
       .def("_start", start, "ticket"_a, "inputs"_a, "outputs"_a.none(), "timeout"_a.none(),
-           "deadline"_a.none(), "wait"_a, "cancellation"_a.none())
+           "deadline"_a.none(), "wait"_a, "cancellation"_a.none(), "priority"_a)
+      .def(
+          "close",
+          [](const BoundModel& self) {
+            interruptibly([&](const auto& cancellation) { self->close({cancellation}); });
+          },
+          "Refuses further runs, waits for those in flight, and frees the model's memory.")
       .def_prop_ro("graph_id", [](const BoundModel& self) { return self->graph_id(); })
       .def("with_random_inputs", random_inputs, "given"_a = nb::dict(), "seed"_a = 0,
            "Adds a seeded random array for each input that is not given. Integers are 0 or 1.")

@@ -14,6 +14,9 @@ dependencies:
   - pytorch-cpu
   - torchvision
   - transformers 5.*
+  - fastapi
+  - uvicorn
+  - httpx
   - pip
   - pip:
     - onnxscript>=0.7  # conda-forge's is too old for its PyTorch.

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <deque>
 
 #include "engine/check.hpp"
 #include "engine/graph/graph.hpp"
+#include "engine/kernels/shared_launch.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
 
@@ -75,29 +77,68 @@ struct HalfPorts {
   std::vector<DType> output_dtypes;
 };
 
-void launch_widened(const Launch& launch, const HalfPorts& ports, const WideConstants& constants,
-                    const Call& call) {
-  std::vector<const Tensor*> inputs(call.inputs().begin(), call.inputs().end());
-  std::vector<Tensor*> outputs(call.outputs().begin(), call.outputs().end());
-  std::vector<Tensor> wide;
-  wide.reserve(ports.inputs.size() + ports.outputs.size());
-  for (size_t port : ports.inputs) {
-    inputs[port] =
-        constants[port] ? &constants[port] : &wide.emplace_back(cast(call.input(port), DType::float32));
-  }
-  for (size_t port : ports.outputs) {
-    const Tensor& half = call.output(port);
-    outputs[port] =
-        &wide.emplace_back(half ? Tensor({DType::float32, half.layout()}, half.shape()) : Tensor());
-  }
-  launch(Call(call.node(), inputs, outputs, call.run_context()));
-  for (size_t port : ports.outputs) {
-    if (call.output(port)) {
-      cast_into(call.output(port), *outputs[port]);
-    } else {
-      call.set_output(port, cast(*outputs[port], ports.output_dtypes[port]));
+// A call as a float32 kernel expects it. It points into itself, and so stays where it is made.
+class WidenedCall {
+ public:
+  WidenedCall(const HalfPorts& ports, const WideConstants& constants, const Call& call)
+      : ports_(ports),
+        call_(call),
+        inputs_(call.inputs().begin(), call.inputs().end()),
+        outputs_(call.outputs().begin(), call.outputs().end()),
+        widened_(call.node(), inputs_, outputs_, call.run_context()) {
+    wide_.reserve(ports.inputs.size() + ports.outputs.size());
+    for (size_t port : ports.inputs) {
+      inputs_[port] =
+          constants[port] ? &constants[port] : &wide_.emplace_back(cast(call.input(port), DType::float32));
+    }
+    for (size_t port : ports.outputs) {
+      const Tensor& half = call.output(port);
+      outputs_[port] =
+          &wide_.emplace_back(half ? Tensor({DType::float32, half.layout()}, half.shape()) : Tensor());
     }
   }
+  WidenedCall(const WidenedCall&) = delete;
+
+  const Call& get() const { return widened_; }
+
+  void narrow_outputs() const {
+    for (size_t port : ports_.outputs) {
+      if (call_.output(port)) {
+        cast_into(call_.output(port), *outputs_[port]);
+      } else {
+        call_.set_output(port, cast(*outputs_[port], ports_.output_dtypes[port]));
+      }
+    }
+  }
+
+ private:
+  const HalfPorts& ports_;
+  const Call& call_;
+  std::vector<const Tensor*> inputs_;
+  std::vector<Tensor*> outputs_;
+  std::vector<Tensor> wide_;
+  Call widened_;
+};
+
+Launch widened(const Launch& launch, const HalfPorts& ports,
+               const std::shared_ptr<const WideConstants>& constants) {
+  Launch alone = [launch, ports, constants](const Call& call) {
+    const WidenedCall wide(ports, *constants, call);
+    launch(wide.get());
+    wide.narrow_outputs();
+  };
+  const auto* inner = launch.target<SharedLaunch>();
+  if (inner == nullptr) return alone;
+  SharedLaunch shared{std::move(alone), {}, inner->rows, inner->weight_bytes};
+  if (!inner->together) return shared;
+  shared.together = [together = inner->together, ports, constants](Calls calls) {
+    std::deque<WidenedCall> wide;
+    std::vector<const Call*> wide_calls;
+    for (const Call* call : calls) wide_calls.push_back(&wide.emplace_back(ports, *constants, *call).get());
+    together(wide_calls);
+    for (const WidenedCall& call : wide) call.narrow_outputs();
+  };
+  return shared;
 }
 
 }  // namespace
@@ -170,11 +211,8 @@ std::optional<Candidate> with_half_storage(const Candidate& candidate, const Sit
   adapted.prepare = [prepare = candidate.prepare, ports](const Site& nominal) -> Bind {
     const auto constants = std::make_shared<const WideConstants>(nominal, ports.inputs);
     return [bind = prepare(constants->widen(nominal)), ports, constants](const Site& real) -> Launch {
-      Launch launch = bind(constants->widen(real));
-      if (!launch) return {};
-      return [launch = std::move(launch), ports, constants](const Call& call) {
-        launch_widened(launch, ports, *constants, call);
-      };
+      const Launch launch = bind(constants->widen(real));
+      return launch ? widened(launch, ports, constants) : Launch();
     };
   };
   return adapted;

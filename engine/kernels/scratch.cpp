@@ -8,7 +8,9 @@ namespace actorflow {
 namespace {
 
 // Larger blocks go back to the shared pool, so that many threads do not each keep one.
-constexpr int64_t max_kept_bytes = 16 << 20;
+constexpr int64_t max_kept_bytes = 2 << 20;
+// A shared pass nests a block for each of its runs.
+constexpr size_t max_kept_blocks = 32;
 
 struct Stack {
   struct Block {
@@ -36,7 +38,7 @@ Scratch::Scratch(int64_t count) {
 Scratch::~Scratch() {
   Stack& own = stack;
   Stack::Block& block = own.blocks[--own.depth];
-  if (block.bytes > max_kept_bytes) block = {};
+  if (block.bytes > max_kept_bytes || own.depth >= max_kept_blocks) block = {};
 }
 
 }  // namespace actorflow

@@ -8,9 +8,12 @@
 #include "engine/plan/routes.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/memory.hpp"
+#include "engine/tensor/shared_weights.hpp"
 
 namespace actorflow {
 namespace {
+
+constexpr int64_t max_untrimmed_bytes = 1 << 20;
 
 using Wishes = std::map<Form, std::vector<Use>>;
 
@@ -28,39 +31,69 @@ Wishes wishes_for(const Plan& plan, ValueId id) {
 // them.
 class WeightStore {
  public:
-  explicit WeightStore(const Plan& plan, const std::vector<ValueId>& constants) {
-    int64_t bytes = 0, device_bytes = 0;
+  WeightStore(Plan& plan, const std::vector<ValueId>& constants) : graph_(plan.graph) {
+    std::array<int64_t, device_count> bytes{};
     for (ValueId id : constants) {
-      const Tensor& tensor = plan.graph.value(id).facts.value;
+      const Tensor& tensor = graph_.value(id).facts.value;
       for (const auto& [form, uses] : wishes_for(plan, id)) {
         if (needs_copy(tensor, form))
-          (is_on_gpu(form) ? device_bytes : bytes) += room_for(form, tensor.shape());
+          bytes[static_cast<size_t>(form.device)] += room_for(form, tensor.shape());
       }
     }
-    host_.memory = allocate(bytes);
-    if (device_bytes > 0) device_.memory = gpu().allocate(device_bytes);
+    for (size_t device = 0; device < device_count; ++device) {
+      if (bytes[device] > 0)
+        blocks_[device].memory =
+            Tensor(Form{.dtype = DType::uint8, .device = static_cast<Device>(device)}, {bytes[device]});
+    }
   }
 
-  Tensor converted(const Tensor& tensor, const Form& form) {
-    if (!needs_copy(tensor, form)) return tensor;
-    Block& block = is_on_gpu(form) ? device_ : host_;
-    Tensor result(form, tensor.shape(), block.memory.get() + block.used, block.memory);
-    block.used += room_for(form, tensor.shape());
-    convert_in_slabs(result, tensor);
-    return result;
+  // Gives a constant its tensor in a form. `finish` must follow.
+  void store(ValueId id, const Tensor& tensor, const Form& form) {
+    Value& value = graph_.value(id);
+    value.form = form;
+    value.facts.value = tensor;
+    if (!needs_copy(tensor, form)) return unconverted_.push_back(id);
+    Block& block = blocks_[static_cast<size_t>(form.device)];
+    std::byte* const start = block.memory.bytes() + block.used;
+    const int64_t room = room_for(form, tensor.shape());
+    value.facts.value = Tensor(form, tensor.shape(), start);
+    convert_in_slabs(value.facts.value, tensor);
+    // Equal weights must make equal blocks.
+    if (!is_on_gpu(form)) std::fill(start + value.facts.value.byte_size(), start + room, std::byte{});
+    block.offsets.emplace_back(id, block.used);
+    block.used += room;
+  }
+
+  // Takes another model's copy of whatever that holds too.
+  void finish() {
+    Tensor& on_host = blocks_[static_cast<size_t>(Device::host)].memory;
+    if (on_host) on_host = share_weights(std::move(on_host));
+    for (const Block& block : blocks_) {
+      for (const auto& [id, offset] : block.offsets) {
+        Tensor& tensor = graph_.value(id).facts.value;
+        tensor = Tensor(tensor.form(), tensor.shape(), block.memory.bytes() + offset, block.memory.owner());
+      }
+    }
+    for (ValueId id : unconverted_) {
+      Tensor& tensor = graph_.value(id).facts.value;
+      if (!is_on_gpu(tensor)) tensor = share_weights(std::move(tensor));
+    }
   }
 
  private:
   struct Block {
-    std::shared_ptr<std::byte> memory;
+    Tensor memory;
     int64_t used = 0;
+    std::vector<std::pair<ValueId, int64_t>> offsets;
   };
 
   static bool needs_copy(const Tensor& tensor, const Form& form) {
     return form != tensor.form() || is_mapped(tensor);
   }
 
-  Block host_, device_;
+  Graph& graph_;
+  std::array<Block, device_count> blocks_;
+  std::vector<ValueId> unconverted_;
 };
 
 // A fused node's body refers to its weights too, and would keep each original alive beside its converted
@@ -91,18 +124,22 @@ void convert_constants(Plan& plan, const std::vector<NodeId>& order) {
     }
   }
   WeightStore store(plan, constants);
+  int64_t freed_bytes = 0;
   for (ValueId id : constants) {
     Facts original = graph.value(id).facts;
     for (bool is_first = true; const auto& [form, uses] : wishes_for(plan, id)) {
       const ValueId copy =
           std::exchange(is_first, false) ? id : graph.add_value(graph.value(id).name, original);
-      graph.value(copy).facts.value = store.converted(original.value, form);
-      graph.value(copy).form = form;
+      store.store(copy, original.value, form);
       for (Use use : uses) graph.set_input(use, copy);
     }
-    original = {};
-    trim_memory_pool();  // So that the weights are never all held twice.
+    // So that the weights are never all held twice.
+    freed_bytes += std::exchange(original, {}).value.byte_size();
+    if (freed_bytes < max_untrimmed_bytes) continue;
+    trim_memory_pool();
+    freed_bytes = 0;
   }
+  store.finish();
 }
 
 Prepare converter(const Form& from, const Form& to) {

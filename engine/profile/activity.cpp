@@ -130,14 +130,23 @@ class Builder {
                              ? handled.kind != MessageKind::submit
                              : role == ActorRole::dump && handled.kind == MessageKind::flush;
     if (answers) answers_[receiver.process].push_back(index);
-    if (handled.kind == MessageKind::submit) queues_[link.receiver].push_back(index);
+    if (handled.kind == MessageKind::submit && handled.run == 0) queues_[link.receiver].push_back(index);
+    if (handled.kind == MessageKind::submit && handled.run != 0)
+      requests_[{link.receiver, handled.run}] = index;
     if (handled.kind == MessageKind::start) join_request(index);
   }
 
-  // A supervisor starts its requests in order, and starts one at once only if none is waiting.
+  // A request with no number is a micro-batch's, or in an older trace one that queued. A supervisor starts
+  // those in order, and starts one at once only if none is waiting.
   void join_request(MessageIndex start) {
     Activity::Link& link = links_[start];
     std::deque<MessageIndex>& queue = queues_[link.sender];
+    if (const auto request = requests_.extract({link.sender, message(start).run})) {
+      if (request.mapped() == link.cause) return;
+      link.joined = request.mapped();
+      activity_.steps[link.step].queued += message(start).sent - message(link.joined).finished;
+      return;
+    }
     if (link.cause == no_message || link.step == none) return;
     if (message(link.cause).kind == MessageKind::submit) {
       while (!queue.empty() && queue.front() <= link.cause) queue.pop_front();
@@ -241,6 +250,8 @@ class Builder {
   // By process, the handlers that the program may have waited for.
   std::vector<std::vector<MessageIndex>> answers_;
   std::unordered_map<int32_t, std::deque<MessageIndex>> queues_;
+  // By supervisor and run.
+  std::map<std::pair<int32_t, uint64_t>, MessageIndex> requests_;
 };
 
 }  // namespace

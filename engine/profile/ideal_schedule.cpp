@@ -9,7 +9,11 @@ void IdealSchedule::for_each_dependency(MessageIndex index, const auto& visit) c
     visit(link.cause, message.sent - activity_.message(link.cause).started);
   if (link.joined != no_message && part_of(link.joined) == part_of(index)) {
     const MessageRecord& joined = activity_.message(link.joined);
-    visit(link.joined, std::min(joined.finished, message.started) - joined.started);
+    int64_t offset = std::min(joined.finished, message.started) - joined.started;
+    // A step depends on the whole of a shared pass, even where another step made it.
+    if (message.kind == MessageKind::shared && link.cause != no_message)
+      offset += message.sent - activity_.message(link.cause).started;
+    visit(link.joined, offset);
   }
 }
 

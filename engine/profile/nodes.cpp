@@ -51,6 +51,11 @@ void add_handlers(std::vector<NodeProfile>& nodes, const Activity& activity, con
     node.total_ms += milliseconds(activity.duration(index));
     // An input that is not the last may lie in the mailbox at no cost.
     if (activity.links[index].sends) node.wait_ms += milliseconds(message.started - message.sent);
+    if (message.kind == MessageKind::shared && message.bytes > 0) {
+      ++node.shared;
+      if (work_of_lane[actor.lane] != nullptr)
+        node.bytes -= static_cast<double>(message.bytes);  // The weights.
+    }
     if (!activity.links[index].fires) continue;
     ++node.firings;
     node.slack_ms += milliseconds(slack[index]);
@@ -96,6 +101,7 @@ std::vector<WorkProfile> sum_nodes(const std::vector<NodeProfile>& nodes, std::s
   for (const NodeProfile& node : nodes) {
     WorkProfile& sum = by_key[node.*key];
     sum.firings += node.firings;
+    sum.shared += node.shared;
     for (const auto field : {&WorkProfile::total_ms, &WorkProfile::device_ms, &WorkProfile::wait_ms,
                              &WorkProfile::critical_ms, &WorkProfile::operations, &WorkProfile::bytes})
       sum.*field += node.*field;

@@ -12,6 +12,8 @@ struct WorkProfile {
   /// Of the node, the operator or the provider.
   std::string name;
   int64_t firings = 0;
+  /// Those of them that another run's pass over the weights served. That run has their time.
+  int64_t shared = 0;
   /// In handlers, on a device, in mailboxes, and on the critical paths of the steps.
   double total_ms = 0, device_ms = 0, wait_ms = 0, critical_ms = 0;
   /// The part of all nodes' `total_ms`.

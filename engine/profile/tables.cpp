@@ -31,6 +31,7 @@ template <class Row>
 std::vector<Field<Row>> with_work(std::vector<Field<Row>> fields) {
   const auto real = [](double WorkProfile::* member) { return static_cast<double Row::*>(member); };
   fields.insert(fields.end(), {{"firings", "firings", static_cast<int64_t Row::*>(&WorkProfile::firings)},
+                               {"shared", "shared", static_cast<int64_t Row::*>(&WorkProfile::shared)},
                                {"total_ms", "total ms", real(&WorkProfile::total_ms)},
                                {"share", "share", real(&WorkProfile::share)},
                                {"device_ms", "device ms", real(&WorkProfile::device_ms)},

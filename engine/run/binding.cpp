@@ -5,8 +5,10 @@
 
 #include "engine/check.hpp"
 #include "engine/kernels/gpu_placement.hpp"
+#include "engine/kernels/shared_launch.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/inference.hpp"
+#include "engine/run/request.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/memory.hpp"
 
@@ -14,6 +16,9 @@ namespace actorflow {
 namespace {
 
 using Action = Binding::Action;
+
+// Runs that share keep in step, which is not worth it for a classifier's last layer alone.
+constexpr double min_shared_part = 0.1;
 
 Launch stand_in(const Site& site) {
   std::vector<DType> declared;
@@ -58,6 +63,7 @@ class Binder {
     }
     assign_offsets();
     list_transients();
+    measure();
   }
 
  private:
@@ -182,6 +188,54 @@ class Binder {
     }
   }
 
+  // How many times more elements a node's computed tensors have than they were planned with, if that is
+  // known.
+  std::optional<double> growth_of(const Node& node) const {
+    double real = 0, planned = 0;
+    for (const auto* ports : {&node.inputs, &node.outputs}) {
+      for (ValueId id : *ports) {
+        if (id == absent || graph_.value(id).is_constant()) continue;
+        if (!binding_.places[id].shape) return std::nullopt;
+        real += static_cast<double>(count_of(*binding_.places[id].shape));
+        planned += graph_.value(id).facts.nominal_count();
+      }
+    }
+    return real / std::max(planned, 1.0);
+  }
+
+  // Scales each node's planned cost. Where sizes depend on data, they are taken to grow as the inputs do.
+  void measure() {
+    RunSize& size = binding_.size;
+    const double usual_growth = growth_of(graph_.node(graph_.input_node())).value_or(1);
+    Cost shared_cost = 0;
+    for (NodeId id : plan_.order) {
+      Binding::Firing& firing = binding_.firings[id];
+      const Node& node = graph_.node(id);
+      double nanoseconds = 0;
+      if (firing.action != Action::none && firing.action != Action::view) {
+        const auto planned = static_cast<double>(std::max<Cost>(plan_.kernel(id).cost - firing_cost(0), 0));
+        nanoseconds = planned * growth_of(node).value_or(usual_growth);
+      }
+      const auto* shared = firing.launch.target<SharedLaunch>();
+      // With so few rows, its time goes to reading the weights.
+      if (shared != nullptr) nanoseconds = memory_ns(static_cast<double>(shared->weight_bytes));
+      firing.cost = firing_cost(nanoseconds);
+      size.cost += firing.cost;
+      size.is_open |= firing.action == Action::bind_late;
+      if (shared != nullptr) {
+        shared_cost += firing.cost;
+        size.shared_rows = std::max(size.shared_rows, shared->rows);
+      }
+      for (ValueId output : node.outputs) {
+        if (firing.action == Action::allocate && output != absent && binding_.places[output].is_transient())
+          size.bytes += stored_bytes(graph_.value(output).form, *binding_.places[output].shape);
+      }
+    }
+    if (static_cast<double>(shared_cost) < min_shared_part * static_cast<double>(size.cost))
+      size.shared_rows = 0;
+    size.bytes += binding_.arena_bytes[static_cast<size_t>(Device::host)];
+  }
+
   const Plan& plan_;
   const Graph& graph_;
   Binding& binding_;
@@ -217,6 +271,7 @@ std::shared_ptr<const Binding> BindingCache::get(const Plan& plan, std::span<con
   }
   const auto latest = recent_.empty() ? nullptr : recent_.front();
   lock.unlock();
+  check_inputs(plan.graph, inputs);
   auto binding = std::make_shared<const Binding>(plan, inputs, latest.get());
   lock.lock();
   recent_.push_front(binding);

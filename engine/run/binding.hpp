@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "engine/plan/plan.hpp"
+#include "engine/run/run_size.hpp"
 
 namespace actorflow {
 
@@ -36,6 +37,8 @@ struct Binding {
   struct Firing {
     Action action = Action::none;
     Launch launch;
+    /// An estimate, at these shapes.
+    Cost cost = 0;
     std::vector<ValueId> transient_inputs;
   };
 
@@ -53,6 +56,7 @@ struct Binding {
   std::vector<ValueId> transients;
   /// By `Device`.
   std::array<int64_t, device_count> arena_bytes{};
+  RunSize size;
 };
 
 /// A node's kernel bound to a site, or its portable stand-in where the kernel declines the shapes.

@@ -1,6 +1,7 @@
 #include "engine/run/frame.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/check.hpp"
 #include "engine/ops/evaluation.hpp"
@@ -12,6 +13,12 @@
 #include "engine/tensor/paged_cache.hpp"
 
 namespace actorflow {
+namespace {
+
+// A larger one goes back to the pool after each run, for any lane of any model to use while it is warm.
+constexpr int64_t max_kept_arena_bytes = 1 << 20;
+
+}  // namespace
 
 Frame::Frame(const Plan& plan)
     : plan_(plan),
@@ -35,7 +42,7 @@ void Frame::begin(std::vector<Tensor> inputs, RunContext run_context, BindingCac
   inputs_ = std::move(inputs);
   for (Tensor& input : inputs_) input = with_canonical_bools(std::move(input));
   run_context_ = run_context;
-  if (!binding_ || !binding_->fits(inputs_)) rebind(bindings.get(plan_, inputs_));
+  if (!binding_ || !binding_->fits(inputs_) || !retake_arena()) rebind(bindings.get(plan_, inputs_));
   for (size_t port = 0; port < inputs_.size(); ++port) {
     const ValueId id = graph.inputs()[port];
     const Form& form = graph.value(id).form;
@@ -56,8 +63,16 @@ std::byte* Frame::arena(Device device, int64_t bytes) {
   return arena.bytes();
 }
 
+// Returns whether the tensors are still laid out, as they are if the pool gives the same block again.
+bool Frame::retake_arena() {
+  if (returned_arena_ == nullptr) return true;
+  const std::byte* now = arena(Device::host, binding_->arena_bytes[static_cast<size_t>(Device::host)]);
+  return now == std::exchange(returned_arena_, nullptr);
+}
+
 void Frame::rebind(std::shared_ptr<const Binding> binding) {
   binding_.reset();
+  returned_arena_ = nullptr;
   for (ValueId id = 0; id < plan_.graph.value_limit(); ++id) {
     const Binding::Place& place = binding->places[id];
     Tensor& tensor = tensors_[id];
@@ -160,6 +175,10 @@ void Frame::release_transients() {
 void Frame::end() {
   inputs_.clear();
   if (binding_) release_transients();
+  // A GPU's recordings hold addresses, and a training job has no pause in which to gain.
+  if (plan_.options.target == Target::cuda || plan_.options.training) return;
+  Tensor& arena = arenas_[static_cast<size_t>(Device::host)];
+  if (arena.byte_size() > max_kept_arena_bytes) returned_arena_ = std::exchange(arena, {}).bytes();
 }
 
 }  // namespace actorflow

@@ -18,7 +18,7 @@ class Frame {
   const std::shared_ptr<const Binding>& binding() const { return binding_; }
   std::span<const Tensor> inputs() const { return inputs_; }
   const RunContext& run_context() const { return run_context_; }
-  /// It only grows, and the arena moves only when it does.
+  /// On a GPU and in training it only grows, and the arena moves only when it does.
   int64_t arena_bytes(Device device) const { return arenas_[static_cast<size_t>(device)].byte_size(); }
 
   const Tensor& tensor(ValueId id) const { return tensors_[id]; }
@@ -30,11 +30,14 @@ class Frame {
 
   /// Computes a node's outputs, or with a queue enqueues that. An error names the node and its inputs.
   void compute(NodeId id, DeviceQueue* queue = nullptr);
+  /// The two ends of `compute`, for a node whose launch is made elsewhere, together with other runs'.
+  void allocate_outputs(NodeId id);
+  void settle_nans(NodeId id) const;
   /// Frees those of a node's inputs that nobody else will read.
   void release_inputs(NodeId id);
   /// Frees all the tensors that are not in an arena.
   void release_transients();
-  /// The same, and the inputs.
+  /// The same, and the inputs and a large arena.
   void end();
 
  private:
@@ -45,9 +48,8 @@ class Frame {
 
   void rebind(std::shared_ptr<const Binding> binding);
   std::byte* arena(Device device, int64_t bytes);
-  void allocate_outputs(NodeId id);
+  bool retake_arena();
   void compute_late(NodeId id, const Call& call);
-  void settle_nans(NodeId id) const;
 
   const Plan& plan_;
   std::vector<Tensor> tensors_;
@@ -56,6 +58,8 @@ class Frame {
   std::vector<bool> has_visible_bits_;
   std::shared_ptr<const Binding> binding_;
   std::array<Tensor, device_count> arenas_;
+  // Where the host's arena was, while the pool has it back.
+  const std::byte* returned_arena_ = nullptr;
   std::vector<Tensor> inputs_;
   RunContext run_context_;
 };

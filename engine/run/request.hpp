@@ -19,6 +19,8 @@ struct RunOptions {
   bool waits_when_full = true;
   /// The outputs to give, in this order, in place of all. Work that they do not need is skipped.
   std::optional<std::vector<std::string>> outputs;
+  /// A run with a higher one goes first, though none waits for ever. It may be negative.
+  int priority = 0;
 
   /// Throws `Cancelled` if the run should go no further.
   void throw_if_stopped() const;

@@ -1,5 +1,6 @@
 #include "engine/tensor/block_pool.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "engine/check.hpp"
@@ -27,12 +28,31 @@ void BlockPool::trim() {
   free_idle();
 }
 
+bool BlockPool::release_unused() {
+  const std::lock_guard lock(mutex_);
+  const int64_t before = idle_bytes_;
+  for (auto& [size, idle] : idle_) {
+    const auto end = idle.blocks.begin() + static_cast<int64_t>(idle.unused);
+    std::for_each(idle.blocks.begin(), end, source_.give_back);
+    idle_bytes_ -= size * (end - idle.blocks.begin());
+    idle.blocks.erase(idle.blocks.begin(), end);
+    idle.unused = idle.blocks.size();
+  }
+  return idle_bytes_ != before;
+}
+
+int64_t BlockPool::idle_bytes() {
+  const std::lock_guard lock(mutex_);
+  return idle_bytes_;
+}
+
 void* BlockPool::take(int64_t size) {
   {
     const std::lock_guard lock(mutex_);
-    if (auto& blocks = idle_[size]; !blocks.empty()) {
+    if (auto& [blocks, unused] = idle_[size]; !blocks.empty()) {
       void* block = blocks.back();
       blocks.pop_back();
+      unused = std::min(unused, blocks.size());
       idle_bytes_ -= size;
       return block;
     }
@@ -49,13 +69,13 @@ void BlockPool::give(void* block, int64_t size) {
   // Starting afresh evicts sizes that nobody asks for any more.
   if (idle_bytes_ + size > max_idle_bytes_) free_idle();
   if (size > max_idle_bytes_) return source_.give_back(block);
-  idle_[size].push_back(block);
+  idle_[size].blocks.push_back(block);
   idle_bytes_ += size;
 }
 
 void BlockPool::free_idle() {
-  for (const auto& [size, blocks] : idle_) {
-    for (void* block : blocks) source_.give_back(block);
+  for (const auto& [size, idle] : idle_) {
+    for (void* block : idle.blocks) source_.give_back(block);
   }
   idle_.clear();
   idle_bytes_ = 0;

@@ -25,8 +25,19 @@ class BlockPool {
   std::shared_ptr<std::byte> allocate(int64_t bytes);
   /// Hands the idle blocks back to the source.
   void trim();
+  /// The same for those that have been idle since the last call. Returns whether there were any.
+  bool release_unused();
+  int64_t idle_bytes();
+  /// For `hold_across_forks`.
+  std::mutex& mutex() { return mutex_; }
 
  private:
+  struct IdleBlocks {
+    std::vector<void*> blocks;
+    /// So many at the front have not been taken since `release_unused`.
+    size_t unused = 0;
+  };
+
   void* take(int64_t size);
   void give(void* block, int64_t size);
   void free_idle();
@@ -34,7 +45,7 @@ class BlockPool {
   Source source_;
   int64_t max_idle_bytes_;
   std::mutex mutex_;
-  std::unordered_map<int64_t, std::vector<void*>> idle_;
+  std::unordered_map<int64_t, IdleBlocks> idle_;
   int64_t idle_bytes_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// ThreadSanitizer cannot see into CAF or oneTBB. These tell it what they pass from thread to thread.
+// ThreadSanitizer cannot see into CAF. These tell it what that passes from thread to thread.
 #pragma once
 
 #ifdef __SANITIZE_THREAD__

@@ -56,6 +56,17 @@ std::vector<pid_t> launched_processes() {
 
 }  // namespace
 
+int affinity_cores() {
+  const cpu_set_t cores = cores_of(getpid());
+  // The set is empty on a machine with more cores than it can hold.
+  return CPU_COUNT(&cores) > 0 ? CPU_COUNT(&cores) : static_cast<int>(std::thread::hardware_concurrency());
+}
+
+void use_cores_of_process() {
+  const cpu_set_t cores = cores_of(getpid());
+  sched_setaffinity(0, sizeof cores, &cores);
+}
+
 int quota_cores() {
   double quota = 0, period = 0;
   if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {

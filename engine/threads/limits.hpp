@@ -3,6 +3,11 @@
 
 namespace actorflow {
 
+/// The cores that the process's affinity allows.
+int affinity_cores();
+/// Lets this thread run on all of those, whichever its creator was pinned to.
+void use_cores_of_process();
+
 /// The cores that a container's CPU quota pays for, or INT_MAX.
 int quota_cores();
 

@@ -1,19 +1,13 @@
-// All use of oneTBB is in this file.
 #include "engine/threads/pool.hpp"
 
-#include <oneapi/tbb/global_control.h>
-#include <oneapi/tbb/info.h>
-#include <oneapi/tbb/task_arena.h>
-#include <oneapi/tbb/task_group.h>
-
-#include <algorithm>
-#include <map>
+#include <deque>
 #include <thread>
 #include <utility>
 
 #include "engine/check.hpp"
+#include "engine/threads/brief_lock.hpp"
+#include "engine/threads/clock.hpp"
 #include "engine/threads/float_mode.hpp"
-#include "engine/threads/hand_over.hpp"
 #include "engine/threads/limits.hpp"
 #include "engine/threads/loop_meter.hpp"
 #include "engine/threads/shared_loop.hpp"
@@ -21,17 +15,53 @@
 namespace actorflow {
 namespace {
 
-// Some tens of microseconds.
-constexpr int64_t linger_spins = 2000;
+// A thread with nothing to do stays awake for the next kernel's loop. Past the first of these times, it lets
+// any other thread have its core meanwhile.
+constexpr int64_t busy_spin_ns = 40'000, linger_ns = 200'000;
+// About what it takes to wake a thread.
+constexpr int64_t deferral_ns = 50'000;
+// The urgent work may need a lock that a paused loop holds. So in the end that goes on, slot or no slot.
+constexpr std::chrono::seconds max_pause(2);
 
-// The pool that this thread works for, and how many threads its loops may use.
+// What a thread shows to the others while it works.
+struct Context {
+  SharedLoop loop;
+  // Of its task, or `never` between tasks.
+  alignas(64) std::atomic<int64_t> due = never;
+  // Other threads walk this list with no lock.
+  alignas(64) std::atomic<Context*> next = nullptr;
+};
+
+// A thread that waits for a slot.
+struct Sleeper {
+  void give_slot() {
+    has_slot = true;
+    woken.notify_one();
+  }
+
+  std::condition_variable woken;
+  bool has_slot = false;
+};
+
+// A task, or a thread that is to go on with its own.
+struct Entry {
+  std::function<void()> work;
+  Sleeper* paused = nullptr;
+};
+
 struct Served {
   Pool::State* pool = nullptr;
+  Context* context = nullptr;
+  // How many threads its loops may use.
   int width = 1;
+  bool is_in_loop = false;
+  // Only a caller's thread has these.
+  const Latch* awaited = nullptr;
+  int64_t horizon = never;
+
+  bool may_go_home() const { return awaited != nullptr && awaited->is_open(); }
 };
 thread_local Served served;
-// What this thread waits for, if it is a caller's.
-thread_local const Latch* awaited = nullptr;
 
 template <class T>
 class Override {
@@ -45,66 +75,12 @@ class Override {
   T before_;
 };
 
-// oneTBB starts a worker when it is first wanted, from another worker, and aborts the process if it cannot.
-// So the workers of all pools start ahead of need, after a trial, and oneTBB may have no more than those.
-class Workers {
- public:
-  explicit Workers(int count) : count_(count) {
-    const std::lock_guard lock(mutex);
-    if (const int needed = std::min(wanted + count, Pool::max_threads); needed > started) start(needed);
-    wanted += count;
-  }
-  Workers(const Workers&) = delete;
-  ~Workers() { wanted -= count_; }
-
- private:
-  static void start(int total) {
-    check_threads_can_start(total - started);
-    started = total;
-    // The lowest limit holds, so the last one must go. This also lifts the one from the number of cores.
-    static std::unique_ptr<tbb::global_control> limit;
-    limit = std::make_unique<tbb::global_control>(tbb::global_control::max_allowed_parallelism, total + 1);
-
-    // Each task holds its worker until all have one. Those that are busy elsewhere have started anyway.
-    std::mutex meeting;
-    std::condition_variable all_came;
-    int missing = total + 1;
-    const auto meet = [&, deadline = std::chrono::steady_clock::now() + max_start_wait] {
-      take_over(&missing);
-      std::unique_lock lock(meeting);
-      if (--missing == 0) all_came.notify_all();
-      all_came.wait_until(lock, deadline, [&] { return missing == 0; });
-      lock.unlock();
-      hand_over(&missing);
-    };
-    hand_over(&missing);
-    tbb::task_group group;
-    tbb::task_arena(total + 1, 1).execute([&] {
-      for (int worker = 0; worker < total; ++worker) group.run(meet);
-      group.run_and_wait(meet);
-    });
-    take_over(&missing);
-  }
-
-  static constexpr std::chrono::milliseconds max_start_wait{100};
-  static inline std::mutex mutex;
-  static inline std::atomic<int> wanted = 0;
-  static inline int started = 0;
-  int count_;
-};
-
 }  // namespace
 
 void Latch::open() {
   const std::lock_guard lock(mutex_);
   is_open_.store(true, std::memory_order_release);
-  hold_.reset();
   opened_.notify_all();
-}
-
-void Latch::hold(std::shared_ptr<void> token) {
-  const std::lock_guard lock(mutex_);
-  if (!is_open()) hold_ = std::move(token);
 }
 
 void Latch::wait() {
@@ -112,214 +88,369 @@ void Latch::wait() {
   opened_.wait(lock, [&] { return is_open(); });
 }
 
-// oneTBB's workers fill all slots but one. That one is for a blocking caller, and while none is there, a
-// thread of our own stands in. With a worker for every slot, a caller would find them all taken by workers
-// that only spin.
+// The pool has a thread and a context for each slot, and one more of each for every thread that has stepped
+// aside in the middle of a task.
 struct Pool::State {
-  explicit State(int threads) : threads(threads), workers(threads - 1), arena(threads, 1), loops(threads) {}
+  using Lock = std::unique_lock<std::mutex>;
 
-  // Returns false if there was no task.
-  bool run_most_urgent() {
-    std::unique_lock lock(mutex);
-    if (queue.empty()) return false;
-    auto entry = queue.extract(queue.begin());
-    first_due.store(queue.empty() ? INT64_MAX : queue.begin()->first, std::memory_order_relaxed);
-    lock.unlock();
-    {
-      const Override serving(served, Served{this, threads});
-      const DefaultFloatMode mode;
-      std::exchange(entry.mapped(), nullptr)();
+  explicit State(int threads) : threads(threads), free_slots(threads) {}
+
+  ~State() {
+    Lock held = lock();
+    is_closing = true;
+    for (Sleeper& sleeper : sleepers) sleeper.woken.notify_one();
+    held.unlock();
+    for (std::thread& worker : workers) worker.join();
+  }
+
+  Lock lock() {
+    Lock held = lock_briefly(mutex);
+    ++lock_count;
+    return held;
+  }
+
+  int64_t first_due() const { return std::min(ready.first_due(), deferred.first_due()); }
+
+  // These need the lock.
+
+  void add_worker() {
+    asleep.reserve(workers.size() + 1);
+    vacant.reserve(workers.size() + 1);
+    if (contexts.size() == workers.size()) {
+      sleepers.emplace_back();
+      Context* last = contexts.empty() ? nullptr : &contexts.back();
+      Context& added = contexts.emplace_back();
+      (last == nullptr ? first_context : last->next).store(&added, std::memory_order_release);
     }
-    lock.lock();
-    if (--unfinished > 0) return true;
-    Latch* idle = std::exchange(stand_in_may_leave, nullptr);
-    is_idle.notify_all();
-    lock.unlock();
-    if (idle != nullptr) idle->open();
+    workers.emplace_back(&State::serve, this, std::ref(sleepers.back()));
+    asleep.push_back(&sleepers.back());
+    vacant.push_back(&contexts.back());
+  }
+
+  // Sees to it that another thread can use this one's slot. Returns false if none can be started.
+  bool find_substitute() {
+    try {
+      if (std::ssize(workers) <= threads + stepped_aside) add_worker();
+    } catch (const std::exception&) {
+      return false;
+    }
+    ++stepped_aside;
     return true;
   }
 
-  // Calls `start`, and then does the pool's work until `done` opens.
-  void work_until(Latch& done, const std::function<void()>& start) {
-    const Override serving(served, Served{this, threads});
-    const Override<const Latch*> waiting(awaited, &done);
-    if (threads == 1) return work_alone(done, start);
-    arena.execute([&] {
-      const DefaultFloatMode mode;  // In here, since oneTBB sets the mode of the arena's first user.
-      start();
-      if (done.is_open()) return;
-      tbb::task_group group;
-      done.hold(std::make_shared<tbb::task_handle>(group.defer([] {})));
-      group.wait();
+  void wake_one() {
+    if (free_slots <= 0 || asleep.empty()) return;
+    --free_slots;
+    ++searching;
+    asleep.back()->give_slot();
+    asleep.pop_back();
+  }
+
+  void wake_for_tasks() {
+    for (int wanted = std::min<int>(ready.size() + deferred.size() - searching, free_slots); wanted > 0;
+         --wanted)
+      wake_one();
+  }
+
+  void release_slot() {
+    ++free_slots;
+    wake_for_tasks();
+  }
+
+  // For a thread that stepped aside. It waits its spins as a task would.
+  void regain_slot(Lock& held) {
+    Sleeper self;
+    ready.push(served.context->due, {.paused = &self});
+    wake_for_tasks();
+    if (!self.woken.wait_for(held, max_pause, [&] { return self.has_slot; })) {
+      ready.erase_if([&](const Entry& entry) { return entry.paused == &self; });
+      --free_slots;
+    }
+    --stepped_aside;
+  }
+
+  // The life of one of the pool's own threads.
+  void serve(Sleeper& self) {
+    use_cores_of_process();
+    Lock held = lock();
+    while (true) {
+      self.woken.wait(held, [&] { return self.has_slot || is_closing; });
+      if (!std::exchange(self.has_slot, false)) return;
+      work_in_slot(held, {}, nullptr);
+      asleep.push_back(&self);
+      wake_for_tasks();
+    }
+  }
+
+  // Begins and ends with the lock. The thread comes with a slot, and leaves without.
+  void work_in_slot(Lock& held, Served self, const std::function<void()>* start) {
+    self.pool = this;
+    self.width = threads;
+    self.context = vacant.back();
+    vacant.pop_back();
+    const Override serving(served, self);
+    held.unlock();
+    if (start != nullptr) {
+      set_current_due(0);
+      perform(*start);
+    }
+    if (!work(held)) {
+      held = lock();
+      ++free_slots;
+    }
+    --searching;
+    vacant.push_back(self.context);
+  }
+
+  // These take the lock where they need it.
+
+  void perform(const std::function<void()>& task) {
+    {
+      const DefaultFloatMode mode;
+      task();
+    }
+    set_current_due(never);
+    ++searching;
+  }
+
+  bool any_context(const auto& condition) const {
+    for (Context* context = first_context.load(std::memory_order_acquire); context != nullptr;
+         context = context->next.load(std::memory_order_acquire)) {
+      if (condition(*context)) return true;
+    }
+    return false;
+  }
+
+  bool has_work_under_way(int64_t due) const {
+    return any_context([&](const Context& context) {
+      const int64_t own = context.due.load(std::memory_order_relaxed);
+      return own != never && own <= due;
     });
   }
 
-  // oneTBB would add a worker to an arena of one as soon as a task was queued in it.
-  void work_alone(Latch& done, const std::function<void()>& start) {
-    const DefaultFloatMode mode;
+  // The queue whose first task should start now on a thread that has been idle so long, or null.
+  TaskQueue<Entry>* queue_to_serve(int64_t idle_ns) {
+    const int64_t ready_due = ready.first_due(), deferred_due = deferred.first_due();
+    if (ready_due != never) return ready_due <= deferred_due ? &ready : &deferred;
+    return deferred_due != never && (idle_ns > deferral_ns || !has_work_under_way(deferred_due)) ? &deferred
+                                                                                                 : nullptr;
+  }
+
+  // Does one share of a loop that is due by then. Returns false if there is none.
+  bool help(int64_t due) {
+    const Override alone(served.width, 1);
+    const Override nested(served.is_in_loop, true);
+    return any_context([&](Context& context) {
+      const int64_t shares = context.loop.shares_left();
+      if (shares == 0 || context.due.load(std::memory_order_relaxed) > due) return false;
+      recruit(shares);  // Each helper wakes the next, so that the owner pays for one only.
+      const DefaultFloatMode mode;
+      return context.loop.help();
+    });
+  }
+
+  // Wakes one thread, unless so many are looking for work already.
+  void recruit(int64_t wanted) {
+    if (free_slots <= 0 || searching >= wanted) return;
+    const Lock held = lock();
+    wake_one();
+  }
+
+  bool should_leave() const {
+    const int64_t due = first_due();
+    if (served.may_go_home() || free_slots < 0) return true;
+    if (due != never) return due > served.horizon;
+    // An idle pool keeps a slot for the next caller.
+    return callers == 0 && free_slots == 0 && searching >= threads;
+  }
+
+  // Does tasks and helps with loops for as long as there is a reason to. Returns true, with the lock, if it
+  // has given its slot to a paused thread.
+  bool work(Lock& held) {
+    int64_t idle_since = 0, idle_ns = 0;
+    for (int64_t spins = 0; idle_ns < linger_ns && !should_leave(); ++spins) {
+      if (queue_to_serve(idle_ns) != nullptr) {
+        held = lock();
+        TaskQueue<Entry>* queue = queue_to_serve(idle_ns);
+        if (queue == nullptr || queue->first_due() > served.horizon) {
+          held.unlock();
+          continue;
+        }
+        const int64_t due = queue->first_due();
+        Entry entry = queue->pop();
+        if (entry.paused != nullptr) {
+          entry.paused->give_slot();
+          return true;
+        }
+        set_current_due(due);
+        --searching;
+        held.unlock();
+        perform([&entry] { std::exchange(entry.work, nullptr)(); });
+        if (--unfinished == 0) unfinished.notify_all();
+      } else if (!help(std::min(deferred.first_due(), served.horizon))) {
+        // Reading the clock takes longer than looking for work.
+        if (spins % 8 == 0) {
+          const int64_t now = now_ns();
+          if (idle_since == 0) idle_since = now;
+          idle_ns = now - idle_since;
+          if (idle_ns > busy_spin_ns) std::this_thread::yield();
+        }
+        spin(0);
+        continue;
+      }
+      idle_since = idle_ns = 0;
+    }
+    return false;
+  }
+
+  // Between two shares of a long loop. Another thread takes over, and not this one's stack, since a kernel
+  // may keep state in its thread.
+  void pause_for_urgent_work() {
+    const auto is_needed = [&] { return first_due() < current_due() && !has_free_thread(); };
+    if (!is_needed()) return;
+    Lock held = lock();
+    if (!is_needed() || stepped_aside > 2 * threads || !find_substitute()) return;
+    release_slot();
+    regain_slot(held);
+  }
+
+  bool has_free_thread() const {
+    return searching.load(std::memory_order_relaxed) > 0 || free_slots.load(std::memory_order_relaxed) > 0;
+  }
+
+  // For a task that waits for other tasks.
+  void step_aside_until(Latch& done, const std::function<void()>& start) {
+    Lock held = lock();
+    check(find_substitute(), "cannot start a thread to stand in for one that waits");
+    held.unlock();
+    const int64_t due = current_due();
     start();
-    if (done.is_open()) return;
-    done.hold({nullptr, [this](void*) {
-                 const std::lock_guard lock(mutex);
-                 has_work.notify_all();
-               }});
-    while (!done.is_open()) {
-      if (run_most_urgent()) continue;
-      std::unique_lock lock(mutex);
-      has_work.wait(lock, [&] { return done.is_open() || !queue.empty(); });
+    set_current_due(due);
+    held = lock();
+    if (done.is_open()) {
+      --stepped_aside;
+      return;
     }
+    release_slot();
+    held.unlock();
+    done.wait();
+    held = lock();
+    regain_slot(held);
   }
 
-  void stand_in() {
-    std::unique_lock lock(mutex);
-    while (true) {
-      needs_stand_in.wait(lock,
-                          [&] { return is_closing || (unfinished > 0 && !is_slot_taken.exchange(true)); });
-      if (is_closing) return;
-      Latch idle;
-      stand_in_may_leave = &idle;
-      lock.unlock();
-      work_until(idle, [] {});
-      idle.wait();
-      lock.lock();
-      is_slot_taken = false;
-    }
-  }
+  const int threads;
+  std::atomic<Context*> first_context = nullptr;
 
-  void issue_ticket(auto task) {
-    arena.enqueue(tickets.defer([this, task] {
-      take_over(&arena);
-      task();
-      hand_over(&tickets);
-    }));
-  }
+  // Threads that look for work read these again and again, with no lock.
+  alignas(64) std::atomic<int> free_slots;
+  // The threads that hold a slot and have no task.
+  std::atomic<int> searching = 0;
+  // The callers that hold a slot.
+  std::atomic<int> callers = 0;
+  TaskQueue<Entry> ready, deferred;
 
-  void offer_slot() {
-    if (is_slot_taken) return;
-    const std::lock_guard lock(mutex);
-    needs_stand_in.notify_one();
-  }
-
-  // Sees to it that every other thread has a task to help with loops, which it starts when it has nothing
-  // else.
-  void recruit() {
-    offer_slot();
-    while (helpers.load(std::memory_order_relaxed) < threads - 1) {
-      ++helpers;
-      issue_ticket([this] { help(); });
-    }
-  }
-
-  // It stays for the next kernel's loop. Going back to oneTBB after each costs small models 5% of their
-  // time.
-  void help() {
-    const Override serving(served, Served{this, 1});
-    const DefaultFloatMode mode;
-    const auto is_wanted_elsewhere = [&] {
-      return first_due.load(std::memory_order_relaxed) != INT64_MAX ||
-             (awaited != nullptr && awaited->is_open());
-    };
-    for (int64_t spins = 0; spins < linger_spins && !is_wanted_elsewhere(); ++spins) {
-      if (std::ranges::any_of(loops, &SharedLoop::help)) spins = 0;
-      spin(spins);
-    }
-    --helpers;
-  }
-
-  int threads;
-  Workers workers;
-  tbb::task_arena arena;
-  // By slot.
-  std::vector<SharedLoop> loops;
-  std::atomic<int> helpers = 0;
-  tbb::task_group tickets;
-  std::atomic<bool> is_slot_taken = false;
-  std::atomic<int64_t> first_due = INT64_MAX;
-
-  std::mutex mutex;
-  std::condition_variable has_work, needs_stand_in, is_idle;
-  std::multimap<int64_t, std::function<void()>> queue;
-  int64_t unfinished = 0;
-  Latch* stand_in_may_leave = nullptr;
+  alignas(64) std::mutex mutex;
+  int64_t lock_count = 0;
+  std::atomic<int> unfinished = 0;
+  int stepped_aside = 0;
   bool is_closing = false;
-  std::thread stand_in_thread;
+  std::vector<Sleeper*> asleep;
+  std::vector<Context*> vacant;
+  std::deque<Sleeper> sleepers;
+  std::deque<Context> contexts;
+  std::vector<std::thread> workers;
 };
 
 Pool::Pool(int threads) {
   check(threads >= 1 && threads <= max_threads, "the thread count must be from 1 to {}, not {}", max_threads,
         threads);
+  check_threads_can_start(threads);
   state_ = std::make_unique<State>(threads);
-  hand_over(&state_->arena);
-  check_threads_can_start(1);
-  state_->stand_in_thread = std::thread(&State::stand_in, state_.get());
+  const auto held = state_->lock();
+  for (int count = 0; count < threads; ++count) state_->add_worker();
 }
 
-Pool::~Pool() {
-  wait_until_idle();
-  {
-    const std::lock_guard lock(state_->mutex);
-    state_->is_closing = true;
-    state_->needs_stand_in.notify_one();
-  }
-  state_->stand_in_thread.join();
-  state_->arena.execute([&] { state_->tickets.wait(); });
-  take_over(&state_->tickets);
-}
+Pool::~Pool() { wait_until_idle(); }
 
 int Pool::threads() const { return state_->threads; }
 
 void Pool::wait_until_idle() {
-  std::unique_lock lock(state_->mutex);
-  state_->is_idle.wait(lock, [&] { return state_->unfinished == 0; });
+  for (int left = state_->unfinished; left != 0; left = state_->unfinished) state_->unfinished.wait(left);
 }
 
-void Pool::post(int64_t due, std::function<void()> task) {
-  State& state = *state_;
-  const std::lock_guard lock(state.mutex);
-  ++state.unfinished;
-  state.queue.emplace(due, std::move(task));
-  state.first_due = state.queue.begin()->first;
-  // A ticket is good for whichever task is the most urgent by then.
-  if (state.threads > 1) state.issue_ticket([&state] { state.run_most_urgent(); });
-  (state.is_slot_taken ? state.has_work : state.needs_stand_in).notify_one();
+void Pool::post(int64_t due, std::function<void()> work) {
+  Task task{due, std::move(work)};
+  post({&task, 1});
 }
 
-void Pool::run_until(Latch& done, const std::function<void()>& start) {
+void Pool::post(std::span<Task> tasks) {
+  const auto held = state_->lock();
+  state_->unfinished += static_cast<int>(tasks.size());
+  for (Task& task : tasks) state_->ready.push(task.due, {std::move(task.work)});
+  state_->wake_for_tasks();
+}
+
+void Pool::defer(int64_t due, std::function<void()> work) {
+  const auto held = state_->lock();
+  ++state_->unfinished;
+  state_->deferred.push(due, {std::move(work)});
+  state_->wake_for_tasks();
+}
+
+void Pool::run_until(Latch& done, const std::function<void()>& start, int64_t horizon) {
   State& state = *state_;
   if (served.pool == &state) {
-    state.work_until(done, start);
-  } else if (state.is_slot_taken.exchange(true)) {
-    post(0, start);
+    state.step_aside_until(done, start);
+  } else if (auto held = state.lock(); state.free_slots > 0) {
+    ++state.callers;
+    --state.free_slots;
+    state.work_in_slot(held, {.awaited = &done, .horizon = horizon}, &start);
+    --state.callers;
+    state.wake_for_tasks();
   } else {
-    state.work_until(done, start);
-    state.is_slot_taken = false;
-    if (state.first_due != INT64_MAX) state.offer_slot();
+    held.unlock();
+    post(0, start);
   }
   done.wait();
 }
 
 bool Pool::should_yield(int64_t due) const {
-  return state_->first_due.load(std::memory_order_relaxed) < due ||
-         (awaited != nullptr && awaited->is_open());
+  return state_->first_due() < due || (due != never && due > served.horizon) || served.may_go_home();
+}
+
+bool Pool::has_free_thread() const { return state_->has_free_thread(); }
+
+int64_t Pool::lock_count() const {
+  const std::lock_guard held(state_->mutex);
+  return state_->lock_count;
 }
 
 bool Pool::on_pool_thread() { return served.pool != nullptr; }
 
+int64_t Pool::current_due() { return served.context->due.load(std::memory_order_relaxed); }
+
+void Pool::set_current_due(int64_t due) {
+  // Other threads read it often, so a needless store would cost them their copies.
+  if (current_due() != due) served.context->due.store(due, std::memory_order_relaxed);
+}
+
 void detail::fork_join(int64_t count, double item_ns, RangeBody body, const void* closure) {
   LoopMeter meter;
-  if (served.width <= 1) return body(closure, 0, count);
+  if (served.pool == nullptr || served.is_in_loop) return body(closure, 0, count);
 
   const Override nested_loops_are_serial(served.width, 1);
-  served.pool->recruit();
-  SharedLoop& loop = served.pool->loops[tbb::this_task_arena::current_thread_index()];
-  const double own_part = loop.run(count, item_ns, served.pool->threads, body, closure);
-  meter.speedup = 1 / std::max(own_part, 1.0 / served.pool->threads);
+  const Override nested(served.is_in_loop, true);
+  const int threads = served.pool->threads;
+  served.pool->recruit(count - 1);
+  const double own_part = served.context->loop.run(count, item_ns, threads, body, closure,
+                                                   [] { served.pool->pause_for_urgent_work(); });
+  meter.speedup = 1 / std::max(own_part, 1.0 / threads);
 }
 
 int parallel_width() { return served.width; }
 
 int available_cores() {
-  static const int cores = std::min({tbb::info::default_concurrency(), quota_cores(), Pool::max_threads});
+  static const int cores = std::min({affinity_cores(), quota_cores(), Pool::max_threads});
   return cores;
 }
 

@@ -14,31 +14,48 @@ namespace {
 constexpr int64_t max_units = 1 << 20;
 // Taking a share moves a cache line between cores, which is not worth it for less work than this.
 constexpr double least_share_ns = 1500;
+// Urgent work waits for a thread to end its share.
+constexpr double largest_share_ns = 1'000'000;
 
 }  // namespace
 
 double SharedLoop::run(int64_t count, double item_ns, int threads, detail::RangeBody body,
-                       const void* closure) {
+                       const void* closure, void (*give_way)()) {
   body_ = body;
   closure_ = closure;
   count_ = count;
   unit_ = divide_up(count, max_units);
   const auto units = static_cast<uint32_t>(divide_up(count, unit_));
-  least_share_.store(static_cast<uint32_t>(
-                         std::clamp<double>(least_share_ns / item_ns / static_cast<double>(unit_), 1, units)),
-                     std::memory_order_relaxed);
-  divisor_.store(threads + 1, std::memory_order_relaxed);
+  const auto units_for = [&](double nanoseconds) {
+    return static_cast<uint32_t>(
+        std::clamp<double>(nanoseconds / item_ns / static_cast<double>(unit_), 1, units));
+  };
+  const uint32_t largest_share = units_for(largest_share_ns);
+  least_share_.store(units_for(least_share_ns), std::memory_order_relaxed);
+  largest_share_.store(largest_share, std::memory_order_relaxed);
+  divisor_.store(threads == 1 ? 1 : threads + 1, std::memory_order_relaxed);
   units_helped_.store(0, std::memory_order_relaxed);
   units_owned_ = 0;
   open_.store({0, units}, std::memory_order_release);
 
   while (take_share(true)) {
+    if (largest_share < units && units_left() >= largest_share) give_way();
   }
   for (int64_t spins = 0; units_helped_.load(std::memory_order_acquire) + units_owned_ != units; ++spins)
     spin(spins);
   if (has_failed_.load(std::memory_order_relaxed) && has_failed_.exchange(false))
     std::rethrow_exception(std::exchange(error_, nullptr));
   return static_cast<double>(units_owned_) / units;
+}
+
+uint32_t SharedLoop::units_left() const {
+  const Open open = open_.load(std::memory_order_relaxed);
+  return open.back - open.front;
+}
+
+int64_t SharedLoop::shares_left() const {
+  const uint32_t left = units_left();
+  return left == 0 ? 0 : divide_up(left, least_share_.load(std::memory_order_relaxed));
 }
 
 // Shares shrink as the loop does, so all threads finish at about the same time.
@@ -48,8 +65,9 @@ bool SharedLoop::take_share(bool from_front) {
   do {
     const uint32_t left = open.back - open.front;
     if (left == 0) return false;
-    share = std::min(left, std::max(left / divisor_.load(std::memory_order_relaxed),
-                                    least_share_.load(std::memory_order_relaxed)));
+    share = std::min(left / divisor_.load(std::memory_order_relaxed),
+                     largest_share_.load(std::memory_order_relaxed));
+    share = std::min(left, std::max(share, least_share_.load(std::memory_order_relaxed)));
     rest = from_front ? Open{open.front + share, open.back} : Open{open.front, open.back - share};
   } while (!open_.compare_exchange_weak(open, rest, std::memory_order_acquire, std::memory_order_relaxed));
 

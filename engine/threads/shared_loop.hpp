@@ -13,8 +13,11 @@ namespace actorflow {
 class alignas(64) SharedLoop {
  public:
   /// Returns once every item is done, and rethrows what any of them threw. The result is the part of the
-  /// items that the owner did itself.
-  double run(int64_t count, double item_ns, int threads, detail::RangeBody body, const void* closure);
+  /// items that the owner did itself. It calls `give_way` between shares, while much of the loop is left.
+  double run(int64_t count, double item_ns, int threads, detail::RangeBody body, const void* closure,
+             void (*give_way)());
+  /// How many more threads the loop on offer has work for.
+  int64_t shares_left() const;
   /// Does one share of the loop on offer. Returns false if there is none.
   bool help() { return take_share(false); }
 
@@ -23,10 +26,11 @@ class alignas(64) SharedLoop {
   struct Open {
     uint32_t front = 0, back = 0;
   };
+  uint32_t units_left() const;
   bool take_share(bool from_front);
 
   std::atomic<Open> open_;
-  std::atomic<uint32_t> least_share_ = 1, divisor_ = 1;
+  std::atomic<uint32_t> least_share_ = 1, largest_share_ = 1, divisor_ = 1;
   // Whoever holds a share may read these, since the loop cannot end before that share does.
   detail::RangeBody body_ = nullptr;
   const void* closure_ = nullptr;

@@ -29,6 +29,8 @@ enum class MessageKind : uint8_t {
   flush,
   close,
   exchange,
+  share,
+  shared,
 };
 enum class ActorRole : uint8_t { caller, supervisor, node, dump, collective };
 

@@ -2,6 +2,7 @@
 
 import atexit
 import itertools
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -38,6 +39,10 @@ class _Run(Future[Result]):
 
 class _Collector:
     def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """The child of a fork has neither the thread nor the runs."""
         self._runs: dict[int, _Run] = {}
         self._tickets = itertools.count(1)
         self._lock = threading.Lock()
@@ -86,4 +91,5 @@ class _Collector:
 
 _collector = _Collector()
 atexit.register(_collector.close)
+os.register_at_fork(after_in_child=_collector.reset)
 launch = _collector.launch

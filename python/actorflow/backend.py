@@ -1,6 +1,7 @@
 """The standard `onnx.backend` interface."""
 
 import functools
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,9 @@ from .records import Array
 @functools.cache
 def _shared_engine() -> Engine:
     return Engine()
+
+
+os.register_at_fork(after_in_child=_shared_engine.cache_clear)
 
 
 class Prepared(base.BackendRep):

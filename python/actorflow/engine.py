@@ -1,5 +1,6 @@
 """The engine, and the options that it loads models with."""
 
+import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, Protocol, TypedDict, Unpack, runtime_checkable
@@ -52,6 +53,7 @@ class Engine(_native.Engine):
     `threads` is how many work at once, callers included; by default, the cores that the process may use.
     `trace` is a file in which to record every message, of the global steps in `trace_steps`, such as "0|5-8".
     `shuffle_seed` resumes actors in a random order.
+    `memory_limit` bounds the bytes of all weights and runs: runs queue, and one that never fits is refused.
     """
 
     __slots__ = ("__weakref__",)
@@ -63,8 +65,14 @@ class Engine(_native.Engine):
         trace: Path | None = None,
         trace_steps: str = "all",
         shuffle_seed: int | None = None,
+        memory_limit: int | None = None,
     ) -> None:
-        super().__init__(threads or 0, trace, shuffle_seed, trace_steps)
+        super().__init__(threads or 0, trace, shuffle_seed, trace_steps, memory_limit or 0)
+
+    def stats(self) -> dict[str, Any]:
+        """The engine's memory, and under "models" the runs, queue, latency and memory of each."""
+        stats: dict[str, Any] = json.loads(self._stats())
+        return stats
 
     def load(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,12 @@ class Model(_native.Model):
     """A planned graph, from `Engine.load`. Any number of threads may run it at once."""
 
     __slots__ = ("__weakref__",)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @property
     def inputs(self) -> list[TensorInfo]:
@@ -40,14 +46,19 @@ class Model(_native.Model):
         deadline: float | None = None,
         wait: bool = True,
         cancellation: _native.Cancellation | None = None,
+        priority: int = 0,
     ) -> Future[Result]:
         """Starts a run on a copy of the inputs. Cancelling the future stops it before its next node.
 
         The run raises `Cancelled` after `timeout` seconds, or once `time.monotonic()` passes `deadline`.
         If the model's queue is full, this waits for room, or raises `Busy` when `wait` is false.
+        A run with a higher `priority` goes first, though none waits for ever.
         """
         return _futures.launch(
-            self, lambda ticket: self._start(ticket, inputs, outputs, timeout, deadline, wait, cancellation)
+            self,
+            lambda ticket: self._start(
+                ticket, inputs, outputs, timeout, deadline, wait, cancellation, priority
+            ),
         )
 
     def stateful(self, carried: Mapping[str, str] | None = None) -> "StatefulModel":

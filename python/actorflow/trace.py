@@ -12,7 +12,7 @@ from .records import Array, as_text
 # These mirror the file format in engine/trace/records.hpp.
 Kind = enum.IntEnum(
     "Kind",
-    "stage ready begin offer answer report schedule costs decision agreed failed submit start data resume finished dump flush close exchange",  # noqa: E501
+    "stage ready begin offer answer report schedule costs decision agreed failed submit start data resume finished dump flush close exchange share shared",  # noqa: E501
     start=0,
 )
 Role = enum.IntEnum("Role", "caller supervisor node dump collective", start=0)

@@ -44,4 +44,4 @@ def test_no_symbol_is_taken_from_a_library_that_came_first():
     bindings = re.findall(rf"binding file {re.escape(str(folder))}/\S+ \[0\] to (\S+) \[0\]", log)
     lenders = {Path(path).name for path in bindings}
     assert any("libactorflow-protobuf" in name for name in lenders)
-    assert not [name for name in lenders if re.match(r"lib(protobuf|onnx|dnnl|tbb|stdc|z)\b", name)]
+    assert not [name for name in lenders if re.match(r"lib(protobuf|onnx|dnnl|stdc|z)\b", name)]

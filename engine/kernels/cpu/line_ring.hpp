@@ -49,11 +49,15 @@ class LineRing {
 };
 
 /// Cuts the lines of the result into bands for `body(begin, end)`. Each band makes again the input lines that
-/// it shares with its neighbour, so there are no more bands than threads.
+/// it shares with its neighbour, so a thread gets several only where one would keep urgent work waiting long.
 template <class Body>
 void for_each_band(int64_t lines, double line_ns, const Body& body) {
+  constexpr double long_band_ns = 4e6;
   const auto meter = meter_if_alone();
-  const int64_t bands = std::min<int64_t>(parallel_width(), lines);
+  const int64_t threads = parallel_width(),
+                each = 1 + static_cast<int64_t>(line_ns * static_cast<double>(lines) /
+                                                static_cast<double>(threads) / long_band_ns),
+                bands = std::min(threads * each, lines);
   parallel_for(bands, line_ns * static_cast<double>(lines) / static_cast<double>(bands),
                [&](int64_t begin, int64_t end) { body(begin * lines / bands, end * lines / bands); });
 }

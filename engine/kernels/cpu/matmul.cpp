@@ -1,41 +1,86 @@
 // MatMul, Gemm and BatchedGemm.
 #include <cstring>
+#include <deque>
 
 #include "engine/kernels/cpu/packed_weights.hpp"
 #include "engine/kernels/cpu/streamed_matmul.hpp"
 #include "engine/kernels/matmul_node.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/kernels/shared_launch.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/tensor/strided.hpp"
 
 namespace actorflow {
 namespace {
 
-void multiply_packed(const PackedWeights& weights, const MatrixSizes& sizes, const Call& call) {
-  const Quantization quantization = weights.input_quantization(call);
-  FiringMatmul product(weights, call, {call.output(), sizes.columns}, quantization);
-  product.rows = sizes.rows;
-  product.run_length = divide_up(sizes.depth, word_depth(weights.arithmetic));
-  product.a = {reinterpret_cast<const float*>(call.input(0).bytes()),
-               product.run_length * row_words(weights.arithmetic)};
-  if (sizes.depth % word_depth(weights.arithmetic) == 0) return multiply(product, weights.epilogue);
-
-  // Rows must be whole words, so these are copied with zeros after them.
-  const Scratch padded(sizes.rows * product.a.stride);
-  const int64_t row_bytes = sizes.depth * size_of(call.dtype(0));
-  std::memset(padded.data(), quantization.zero_point, sizes.rows * product.a.stride * sizeof(float));
-  for (int64_t row = 0; row < sizes.rows; ++row)
-    std::memcpy(padded.data() + row * product.a.stride, call.input(0).bytes() + row * row_bytes, row_bytes);
-  product.a.data = padded.data();
-  multiply(product, weights.epilogue);
+// Makes a matmul's rows those that lie one after another here, in whole words.
+void set_rows(PackedMatmul& matmul, const void* data, int64_t rows, int64_t depth) {
+  matmul.rows = rows;
+  matmul.run_length = divide_up(depth, word_depth(matmul.arithmetic));
+  matmul.a = {static_cast<const float*>(data), matmul.run_length * row_words(matmul.arithmetic)};
 }
 
-Launch bind_packed(const Site& site, const std::shared_ptr<const PackedWeights>& weights) {
+// Copies rows of input 0, with zeros after each up to the stride.
+void copy_rows(float* to, int64_t stride, const PackedWeights& weights, const Call& call, int64_t depth,
+               int64_t first, int64_t count) {
+  const int64_t row_bytes = depth * size_of(call.dtype(0)), bytes = count * stride * int64_t{sizeof(float)};
+  const std::byte* from = call.input(0).bytes() + first * row_bytes;
+  if (bytes == count * row_bytes) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  std::memset(to, weights.input_quantization(call).zero_point, bytes);
+  for (int64_t row = 0; row < count; ++row) std::memcpy(to + row * stride, from + row * row_bytes, row_bytes);
+}
+
+void multiply_packed(const PackedWeights& weights, const MatrixSizes& sizes, const Call& call) {
+  FiringMatmul matmul(weights, call, {call.output(), sizes.columns}, weights.input_quantization(call));
+  set_rows(matmul, call.input(0).bytes(), sizes.rows, sizes.depth);
+  if (sizes.depth % word_depth(weights.arithmetic) == 0) return multiply(matmul, weights.epilogue);
+
+  const Scratch padded(sizes.rows * matmul.a.stride);
+  copy_rows(padded.data(), matmul.a.stride, weights, call, sizes.depth, 0, sizes.rows);
+  matmul.a.data = padded.data();
+  multiply(matmul, weights.epilogue);
+}
+
+void multiply_together(const PackedWeights& weights, int64_t depth, Calls calls) {
+  const StackedRows rows(calls, weights.columns);
+  std::deque<FiringMatmul> firings;
+  std::vector<const PackedMatmul*> runs;
+  for (const Call* call : calls) {
+    runs.push_back(&firings.emplace_back(weights, *call, StoredTile(call->output(), weights.columns),
+                                         weights.input_quantization(*call)));
+  }
+  PackedMatmul stacked = *runs.front();
+  set_rows(stacked, nullptr, rows.count(), depth);
+  const int64_t stride = stacked.a.stride;
+  const Scratch a(rows.count() * stride);
+  stacked.a.data = a.data();
+  parallel_for(rows.count(), traffic_ns(8.0 * static_cast<double>(stride)), [&](int64_t begin, int64_t end) {
+    rows.for_each_part(begin, end, [&](const StackedRows::Part& own) {
+      copy_rows(a.data() + (begin + own.offset) * stride, stride, weights, *calls[own.call], depth, own.row,
+                own.count);
+    });
+  });
+  multiply_stacked(stacked, rows, runs, weights.epilogue);
+}
+
+Launch bind_packed(bool is_shareable, const Site& site, const std::shared_ptr<const PackedWeights>& weights) {
   const MatrixSizes sizes = matrix_sizes(site);
   if (!weights->epilogue.fits(site, sizes.rows * sizes.columns) ||
       site.output().dims->back() != sizes.columns)
     return {};
-  return [weights, sizes](const Call& call) { multiply_packed(*weights, sizes, call); };
+  Launch alone = [weights, sizes](const Call& call) { multiply_packed(*weights, sizes, call); };
+  if (!is_shareable) return alone;
+  return shareable(site, sizes.rows, std::move(alone), [weights, depth = sizes.depth](Calls calls) {
+    multiply_together(*weights, depth, calls);
+  });
+}
+
+Bind prepare_packed(Arithmetic arithmetic, int64_t columns, int64_t width, const Site& nominal) {
+  return prepares_weights(arithmetic, columns, width,
+                          std::bind_front(bind_packed, has_shareable_weights(nominal)))(nominal);
 }
 
 void offer_packed(Query& query) {
@@ -47,7 +92,7 @@ void offer_packed(Query& query) {
   for (const Arithmetic arithmetic : arithmetics_for(query)) {
     Candidate candidate = query.in_float32(
         packed_matmul_ns(static_cast<double>(rows), depth, columns, arithmetic) + activation_ns,
-        prepares_weights(arithmetic, columns, width, bind_packed));
+        std::bind_front(prepare_packed, arithmetic, columns, width));
     candidate.inputs[0] = row_storage(arithmetic, site.input(0));
     candidate.inputs[1] =
         panel_form(arithmetic, is_transposed ? std::vector{0, 1} : std::vector{1, 0}, width);

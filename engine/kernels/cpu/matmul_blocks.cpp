@@ -2,6 +2,7 @@
 #include "engine/kernels/cpu/packed_weights.hpp"
 #include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/kernels/shared_launch.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/kernels/vector/block_panels.hpp"
 #include "engine/ops/quantized_matmul.hpp"
@@ -35,21 +36,25 @@ class BlockMatMul {
         memory_ns(4 * static_cast<double>(format.weight_words() + 1) * blocks));
   }
 
-  void operator()(const Call& call) const {
-    const int64_t depth = call.input(0).shape().back(), rows = call.input(0).count() / depth,
+  void operator()(Calls calls) const {
+    const StackedRows stacked(calls, columns);
+    const int64_t depth = calls[0]->input(0).shape().back(), rows = stacked.count(),
                   stride = format.row_stride();
     const Scratch a(rows * stride);
     parallel_for(rows, traffic_ns(16.0 * static_cast<double>(depth)), [&](int64_t begin, int64_t end) {
-      for (int64_t row = begin; row < end; ++row)
-        prepare_block_row(a.data() + row * stride, StoredTile(call.input(0), depth).at(row, 0), depth,
-                          format);
+      stacked.for_each_part(begin, end, [&](const StackedRows::Part& own) {
+        const StoredTile input(calls[own.call]->input(0), depth);
+        for (int64_t row = 0; row < own.count; ++row)
+          prepare_block_row(a.data() + (begin + own.offset + row) * stride, input.at(own.row + row, 0), depth,
+                            format);
+      });
     });
     const int64_t panels = divide_up(columns, width), parts = divide_up(rows, block_rows),
                   height = divide_up(rows, parts);
     parallel_for(panels * parts, nanoseconds(height, width), [&](int64_t begin, int64_t end) {
       for (int64_t item = begin; item < end; ++item) {
         const int64_t row = item % parts * rows / parts;
-        multiply(call, a.data() + row * stride, row, (item % parts + 1) * rows / parts - row,
+        multiply(calls, stacked, a.data() + row * stride, row, (item % parts + 1) * rows / parts - row,
                  item / parts * width);
       }
     });
@@ -62,13 +67,23 @@ class BlockMatMul {
   int64_t columns, width;
 
  private:
-  void multiply(const Call& call, const float* a, int64_t row, int64_t rows, int64_t column) const {
-    const Scratch scratch(rows * width);
-    const Tile sums{scratch.data(), width};
-    const StoredEpilogue finish = epilogue.stored_epilogue(call, columns).at(row, column);
+  void multiply(Calls calls, const StackedRows& stacked, const float* a, int64_t row, int64_t rows,
+                int64_t column) const {
+    const Call& call = *calls[0];
+    const Scratch sums(rows * width);
     const int64_t count = std::min(width, columns - column), first_block = column * format.blocks;
-    const StoredTile result = StoredTile(call.output(), columns).at(row, column);
-    finish.fetch(result, rows, count);
+    const auto for_each_result = [&](const auto& visit) {
+      stacked.for_each_part(row, row + rows, [&](const StackedRows::Part& own) {
+        visit(own, StoredTile(calls[own.call]->output(), columns).at(own.row, column),
+              epilogue.stored_epilogue(*calls[own.call], columns).at(own.row, column));
+      });
+    };
+    const float* bias = nullptr;
+    for_each_result(
+        [&](const StackedRows::Part& own, const StoredTile& result, const StoredEpilogue& finish) {
+          finish.fetch(result, own.count, count);
+          bias = finish.bias;
+        });
     multiply_block_panel(
         {.format = format,
          .a = a,
@@ -80,18 +95,24 @@ class BlockMatMul {
              zero_points_port ? call.input(*zero_points_port).data<uint8_t>() + first_block : nullptr,
          .width = width,
          .columns = count,
-         .bias = finish.bias,
-         .c = sums});
-    epilogue.store(result, sums, rows, count, finish);
+         .bias = bias,
+         .c = {sums.data(), width}});
+    for_each_result(
+        [&](const StackedRows::Part& own, const StoredTile& result, const StoredEpilogue& finish) {
+          epilogue.store(result, {sums.data() + own.offset * width, width}, own.count, count, finish);
+        });
   }
 };
 
 Bind prepare(const Site& nominal) {
-  return [kernel = std::make_shared<const BlockMatMul>(nominal)](const Site& site) -> Launch {
+  return [kernel = std::make_shared<const BlockMatMul>(nominal),
+          is_shareable = has_shareable_weights(nominal)](const Site& site) -> Launch {
     const Dims input = site.dims(0);
     const int64_t rows = product(std::span(input).first(input.size() - 1)).size();
     if (input.back() == 0 || !kernel->epilogue.fits(site, rows * kernel->columns)) return {};
-    return [kernel](const Call& call) { (*kernel)(call); };
+    Launch alone = [kernel](const Call& call) { (*kernel)(std::array{&call}); };
+    if (!is_shareable) return alone;
+    return shareable(site, rows, std::move(alone), [kernel](Calls calls) { (*kernel)(calls); });
   };
 }
 

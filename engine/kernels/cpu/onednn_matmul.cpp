@@ -4,6 +4,7 @@
 #include <array>
 
 #include "engine/kernels/efficiency.hpp"
+#include "engine/kernels/shared_launch.hpp"
 #include "engine/ops/onednn_isa.hpp"
 #include "engine/ops/quantized_matmul.hpp"
 #include "engine/threads/parallel.hpp"
@@ -104,13 +105,17 @@ void multiply(const Primitive& primitive, const PackedWeights& weights, bool tak
 
 Bind prepare(const Site& nominal, const NarrowMatmul& narrow) {
   const auto reordered = std::make_shared<Weights>(narrow.weights, nominal.input(1).value);
+  const bool is_shareable = has_shareable_weights(nominal);
   const auto bind = [=](const Site& site, const std::shared_ptr<const PackedWeights>& weights) -> Launch {
     const dnnl::primitive_desc description = describe_exactly(site, narrow);
     if (!description || !weights->epilogue.fits(site, count_of(description.dst_desc().get_dims()))) return {};
-    return [weights, takes_zero_point = narrow.takes_zero_point,
-            primitive = Primitive(description, *reordered)](const Call& call) {
+    Launch alone = [weights, takes_zero_point = narrow.takes_zero_point,
+                    primitive = Primitive(description, *reordered)](const Call& call) {
       multiply(primitive, *weights, takes_zero_point, call);
     };
+    // oneDNN may order its sums by the number of rows, so the runs' rows are not stacked.
+    if (!is_shareable) return alone;
+    return shareable(site, count_of(description.dst_desc().get_dims()) / narrow.columns, std::move(alone));
   };
   return prepares_weights(narrow.arithmetic, narrow.columns, one_column, bind)(nominal);
 }

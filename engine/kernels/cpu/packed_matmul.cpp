@@ -8,6 +8,7 @@
 #include "engine/kernels/cost.hpp"
 #include "engine/kernels/efficiency.hpp"
 #include "engine/kernels/scratch.hpp"
+#include "engine/kernels/shared_launch.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -31,6 +32,13 @@ constexpr auto byte_ones = [] {
   std::array<float, 16> words{};
   words.fill(std::bit_cast<float>(0x01010101));
   return words;
+}();
+
+// With these as its row sums, `subtract_zero_points` adds one integer to each column.
+constexpr auto minus_ones = [] {
+  std::array<int32_t, max_shared_rows> sums{};
+  sums.fill(-1);
+  return sums;
 }();
 
 // Some rows of the matmul, and the panel that starts at a column.
@@ -89,6 +97,28 @@ class Multiplier {
         finish.residual.is_float32())
       return finish_in_registers(block);
     finish_in_cache(block);
+  }
+
+  void multiply_stacked(const Block& block, const StackedRows& rows,
+                        std::span<const PackedMatmul* const> runs) {
+    const int32_t* row_sums = whole_.zero_points == nullptr ? nullptr : sum_rows(block);
+    const Scratch scratch(block.rows * whole_.width);
+    PanelMatmul part = part_of(whole_, block, {scratch.data(), whole_.width});
+    // What integer sums start from depends on each run's zero point. They are exact, so it may come last.
+    const bool has_own_starts = whole_.finish.has_integer_sums();
+    if (!has_own_starts) part.finish.bias = whole_.finish.at(0, block.column).bias;
+    multiply_in_slices(part);
+    if (row_sums != nullptr)
+      subtract_zero_points(part.c, part.rows, part.columns, row_sums, whole_.zero_points + block.column);
+    rows.for_each_part(block.first_row, block.first_row + block.rows, [&](const StackedRows::Part& own) {
+      const PackedMatmul& run = *runs[own.call];
+      const StoredEpilogue finish = run.finish.at(own.row, block.column);
+      const Tile sums{scratch.data() + own.offset * whole_.width, whole_.width};
+      if (has_own_starts)
+        subtract_zero_points(sums, own.count, part.columns, minus_ones.data(),
+                             reinterpret_cast<const int32_t*>(finish.bias));
+      epilogue_.store(run.c.at(own.row, block.column), sums, own.count, part.columns, finish);
+    });
   }
 
  private:
@@ -178,6 +208,27 @@ void multiply(const PackedMatmul& matmul, const Epilogue& epilogue) {
     for (int64_t item = begin; item < end; ++item) {
       const int64_t row = item / panels * height;
       multiplier.multiply({row, std::min(height, matmul.rows - row), item % panels * matmul.width});
+    }
+  });
+}
+
+void multiply_stacked(const PackedMatmul& stacked, const StackedRows& rows,
+                      std::span<const PackedMatmul* const> runs, const Epilogue& epilogue) {
+  // Threads share out the weights, and the rows too only where the panels are too few to go round.
+  const int64_t panels = divide_up(stacked.columns, stacked.width),
+                to_share_out = std::min(divide_up(2 * parallel_width(), panels),
+                                        divide_up(stacked.rows, 2 * rows_per_pass)),
+                blocks =
+                    std::max(divide_up(stacked.rows, unfinished_rows(stacked.depth(), false)), to_share_out);
+  const double item_ns =
+      packed_matmul_ns(static_cast<double>(divide_up(stacked.rows, blocks)),
+                       stacked.depth() * word_depth(stacked.arithmetic), stacked.width, stacked.arithmetic);
+  parallel_for(panels * blocks, item_ns, [&](int64_t begin, int64_t end) {
+    Multiplier multiplier(stacked, epilogue);
+    for (int64_t item = begin; item < end; ++item) {
+      const int64_t first = item % blocks * stacked.rows / blocks,
+                    last = (item % blocks + 1) * stacked.rows / blocks;
+      multiplier.multiply_stacked({first, last - first, item / blocks * stacked.width}, rows, runs);
     }
   });
 }

@@ -4,6 +4,8 @@
 
 namespace actorflow {
 
+class StackedRows;
+
 /// Rows times weights that lie as one panel after another. Convolutions and matmuls both come to
 /// this.
 struct PackedMatmul {
@@ -30,6 +32,11 @@ struct PackedMatmul {
 
 /// Computes it on the pool.
 void multiply(const PackedMatmul& matmul, const Epilogue& epilogue);
+
+/// Computes the matmuls of several runs in one pass over their weights, with the bits that each has alone.
+/// `stacked` has all their rows, and each of `runs` has its own result and epilogue.
+void multiply_stacked(const PackedMatmul& stacked, const StackedRows& rows,
+                      std::span<const PackedMatmul* const> runs, const Epilogue& epilogue);
 
 /// Computes it on this thread, for a few rows whose weights are in cache.
 void multiply_here(const PackedMatmul& matmul, const Epilogue& epilogue);

@@ -7,6 +7,7 @@
 #include "engine/kernels/storage.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/ops/quantized_matmul.hpp"
+#include "engine/tensor/shared_weights.hpp"
 
 namespace actorflow {
 
@@ -119,7 +120,7 @@ Prepare prepares_weights(Arithmetic arithmetic, int64_t columns, int64_t width,
                          std::function<Tensor(const Site&)> repack) {
   return [=, bind = std::move(bind), repack = std::move(repack)](const Site& nominal) -> Bind {
     const auto weights = std::make_shared<PackedWeights>(nominal, arithmetic, columns, width);
-    weights->prepare(nominal, repack ? repack(nominal) : Tensor());
+    weights->prepare(nominal, repack ? share_weights(repack(nominal)) : Tensor());
     return [bind, weights](const Site& site) { return bind(site, weights); };
   };
 }

@@ -4,6 +4,7 @@
 #include "engine/kernels/kernel.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/ops/recurrence.hpp"
+#include "engine/tensor/shared_weights.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow::recurrent {
@@ -22,6 +23,7 @@ class GatePanels {
     for (int64_t panel = 0; panel < panels_.shape()[0]; ++panel)
       pack_panel(at(panel), width_, stored.data<float>() + first_column(panel) * depth_, 1, depth_, depth_,
                  columns(panel));
+    panels_ = share_weights(std::move(panels_));
   }
 
   void multiply(const GateMatmul<float>& matmul) const {

@@ -1,5 +1,6 @@
 """What all the sessions of a process share: one engine, its trace and a seed."""
 
+import os
 import secrets
 import tempfile
 import threading
@@ -23,6 +24,15 @@ def shared_engine() -> Engine:
         if _engine is None:
             _engine = Engine(_threads)
         return _engine
+
+
+def _forget_engine() -> None:
+    """The child of a fork starts its own."""
+    global _engine, _lock
+    _engine, _lock = None, threading.Lock()
+
+
+os.register_at_fork(after_in_child=_forget_engine)
 
 
 def set_global_thread_pool_sizes(intra_op_num_threads: int = 0, inter_op_num_threads: int = 0) -> None:
