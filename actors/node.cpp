@@ -14,6 +14,7 @@ namespace {
 
 // A node is slow until seen otherwise.
 constexpr int64_t first_duration = 1'000'000;
+constexpr int64_t large_tensor_bytes = 2 << 20;
 
 // How a node's firing ends.
 enum class Completion : uint8_t { at_once, after_subgraphs, after_exchange, when_scheduled };
@@ -276,9 +277,18 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     lane_->has_failed = true;
   }
 
+  // No plan bounds the memory of tensors whose sizes depend on data. Where they are large, each kernel keeps
+  // all the threads busy anyway, so branches go one after another and hold theirs in turn.
+  bool keeps_branches_waiting() const {
+    if (frame().binding()->firings[id_].action != Binding::Action::bind_late) return false;
+    return std::ranges::any_of(frame().binding()->firings[id_].transient_inputs, [&](ValueId input) {
+      return frame().tensor(input).byte_size() >= large_tensor_bytes;
+    });
+  }
+
   // The clock only decides which thread runs what, never what is computed.
   void compute() {
-    if (!worker().has_others_waiting()) return executor().fire(id_);
+    if (!worker().has_others_waiting() || keeps_branches_waiting()) return executor().fire(id_);
     // The last run's shapes may have been much smaller. The estimate may be several times too high.
     worker().expect_busy(std::max(last_duration_, frame().binding()->firings[id_].cost / 8));
     const int64_t start = now_ns();

@@ -2,6 +2,8 @@
 // is admitted (actors/admission.hpp).
 #include "actors/supervisor.hpp"
 
+#include <malloc.h>
+
 #include "actors/actor.hpp"
 #include "actors/admission.hpp"
 #include "engine/check.hpp"
@@ -22,6 +24,7 @@ namespace {
 constexpr int64_t planning_patience_ns = 200'000'000;
 // A lane that has had no run for so long is closed, unless it is the last.
 constexpr int64_t max_lane_idle_ns = 2'000'000'000;
+constexpr int64_t min_bytes_to_trim = 8 << 20;
 
 std::span<const std::string_view> stage_names(PipelineKind pipeline_kind) {
   static const std::map<PipelineKind, std::vector<std::string_view>> names{
@@ -237,6 +240,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     if (!plan().steps.empty()) open_lane(lanes_.empty() ? add_lane() : lanes_[0]);
     if (!plan().steps.empty() && !plan().options.training) prepare_to_serve();
     trim_memory_pool();
+    // The file's own copies of the weights came from malloc, which would keep their pages.
+    if (!loading_.counters && loaded_->counters->weight_bytes > min_bytes_to_trim) malloc_trim(0);
     announce(nullptr);
   }
 

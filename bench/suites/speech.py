@@ -29,7 +29,8 @@ def speak(session: Session, path: Path) -> tuple[float, float, float]:
     for length in dice.integers(*PHONEMES, SENTENCES):
         ids = dice.integers(14, 60, (1, length))
         ids[:, 1::2] = 0  # As piper puts a blank after each phoneme.
-        run({"input": ids, "input_lengths": np.array([length]), "scales": np.array([0.667, 1, 0.8], "f4")})
+        # With no noise in the durations, each engine makes the same lengths.
+        run({"input": ids, "input_lengths": np.array([length]), "scales": np.array([0.667, 1, 0], "f4")})
     seconds = time.perf_counter() - start
     time.sleep(IDLE_SECONDS)
     return mebibytes("VmHWM"), mebibytes("VmRSS"), seconds

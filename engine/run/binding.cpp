@@ -19,6 +19,7 @@ using Action = Binding::Action;
 
 // Runs that share keep in step, which is not worth it for a classifier's last layer alone.
 constexpr double min_shared_part = 0.1;
+constexpr size_t max_open_bindings_bytes = 8 << 20;
 
 Launch stand_in(const Site& site) {
   std::vector<DType> declared;
@@ -275,7 +276,13 @@ std::shared_ptr<const Binding> BindingCache::get(const Plan& plan, std::span<con
   auto binding = std::make_shared<const Binding>(plan, inputs, latest.get());
   lock.lock();
   recent_.push_front(binding);
-  if (recent_.size() > capacity) recent_.pop_back();
+  // Where sizes depend on data, much is bound again in each run, so large bindings are not worth their
+  // memory.
+  const size_t bytes =
+      binding->places.size() * sizeof(Binding::Place) + binding->firings.size() * sizeof(Binding::Firing);
+  const size_t kept =
+      binding->size.is_open ? std::clamp<size_t>(max_open_bindings_bytes / bytes, 2, capacity) : capacity;
+  while (recent_.size() > kept) recent_.pop_back();
   return binding;
 }
 

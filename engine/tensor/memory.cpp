@@ -18,7 +18,7 @@ namespace {
 
 // From here on a block is whole pages. Smaller ones come from malloc.
 constexpr int64_t large_bytes = 128 << 10;
-constexpr int64_t max_idle_small_bytes = 32 << 20;
+constexpr int64_t max_idle_small_bytes = 16 << 20;
 // Pages go back after so many periods of at least this length.
 constexpr int idle_periods = 3;
 constexpr int64_t period_ns = 900'000'000;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 
 #include "engine/tensor/shape.hpp"
 
@@ -14,9 +15,12 @@ constexpr int64_t huge_page = 2 << 20;
 // Only addresses, until they are used.
 constexpr int64_t region_bytes = 128 << 20;
 
-int64_t in_whole_pages(int64_t bytes) {
+// Whole pages, and sixteen sizes to a doubling, so that a tensor with a little padding fits where one without
+// lay.
+int64_t block_size(int64_t bytes) {
   static const int64_t page = sysconf(_SC_PAGESIZE);
-  return round_up(bytes, page);
+  return round_up(bytes,
+                  std::max(page, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(bytes)) / 16)));
 }
 
 // It starts at a multiple of a huge page.
@@ -47,7 +51,7 @@ PageHeap::~PageHeap() {
 }
 
 std::byte* PageHeap::take(int64_t bytes) {
-  bytes = in_whole_pages(bytes);
+  bytes = block_size(bytes);
   // The best fit, so the untouched end of a region is the last to be used.
   const auto best_fit = [&] { return free_by_size_.lower_bound({bytes, nullptr}); };
   if (best_fit() == free_by_size_.end()) {
@@ -65,7 +69,7 @@ std::byte* PageHeap::take(int64_t bytes) {
 }
 
 void PageHeap::give_back(std::byte* block, int64_t bytes) {
-  bytes = in_whole_pages(bytes);
+  bytes = block_size(bytes);
   used_bytes_ -= bytes;
   for_each_page(regions_, block, bytes, [&](auto, auto, int64_t& freed_at) { freed_at = now_; });
   if (const auto after = free_.find(block + bytes);

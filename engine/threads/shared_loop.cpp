@@ -16,6 +16,8 @@ constexpr int64_t max_units = 1 << 20;
 constexpr double least_share_ns = 1500;
 // Urgent work waits for a thread to end its share.
 constexpr double largest_share_ns = 1'000'000;
+// With less than this left, a pause costs more in thread switches and cold caches than anyone gains.
+constexpr double long_rest_ns = 5'000'000;
 
 }  // namespace
 
@@ -30,16 +32,16 @@ double SharedLoop::run(int64_t count, double item_ns, int threads, detail::Range
     return static_cast<uint32_t>(
         std::clamp<double>(nanoseconds / item_ns / static_cast<double>(unit_), 1, units));
   };
-  const uint32_t largest_share = units_for(largest_share_ns);
+  const uint32_t long_units = units_for(long_rest_ns);
   least_share_.store(units_for(least_share_ns), std::memory_order_relaxed);
-  largest_share_.store(largest_share, std::memory_order_relaxed);
+  largest_share_.store(units_for(largest_share_ns), std::memory_order_relaxed);
   divisor_.store(threads == 1 ? 1 : threads + 1, std::memory_order_relaxed);
   units_helped_.store(0, std::memory_order_relaxed);
   units_owned_ = 0;
   open_.store({0, units}, std::memory_order_release);
 
   while (take_share(true)) {
-    if (largest_share < units && units_left() >= largest_share) give_way();
+    if (long_units < units && units_left() >= long_units) give_way();
   }
   for (int64_t spins = 0; units_helped_.load(std::memory_order_acquire) + units_owned_ != units; ++spins)
     spin(spins);

@@ -52,7 +52,11 @@ memory::data_type data_type(DType dtype) {
 }  // namespace
 
 const dnnl::engine& cpu() {
-  static const auto* engine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  static const auto* engine = [] {
+    // Each new shape adds generated code to the cache. Bindings keep the primitives that they need anyway.
+    dnnl::set_primitive_cache_capacity(64);
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return *engine;
 }
 
