@@ -18,5 +18,7 @@
 #include "engine/kernels/kernel.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/tensor/containers.hpp"
+#include "engine/tensor/strings.hpp"
 #include "engine/trace/merge.hpp"
 #include "engine/trace/trace.hpp"

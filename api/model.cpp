@@ -9,6 +9,7 @@
 #include "engine/onnx/random_shapes.hpp"
 #include "engine/options/dump_options.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/tensor/containers.hpp"
 #include "engine/threads/forks.hpp"
 
 namespace actorflow {
@@ -16,9 +17,10 @@ namespace {
 
 TensorInfo info_of(const std::string& name, const Facts& facts) {
   TensorInfo info{name, facts.dtype, {}};
-  if (!facts.dims) return info;
+  const auto& dims = is_container(facts.dtype) ? facts.item_dims : facts.dims;
+  if (!dims) return info;
   info.shape.emplace();
-  for (Dim dim : *facts.dims) info.shape->push_back(dim.is_fixed() ? dim.size() : any_size);
+  for (Dim dim : *dims) info.shape->push_back(dim.is_fixed() ? dim.size() : any_size);
   return info;
 }
 
@@ -31,6 +33,9 @@ std::string names_of(const std::vector<TensorInfo>& infos) {
 Result result_of(Outcome outcome, Result blank) {
   if (outcome.error) std::rethrow_exception(outcome.error);
   blank.outputs = std::move(outcome.outputs);
+  for (Tensor& output : blank.outputs) {
+    if (is_container(output.dtype())) output = with_own_items(std::move(output));
+  }
   blank.global_step = outcome.step;
   return blank;
 }
@@ -107,10 +112,13 @@ std::vector<Tensor> Model::in_order(const Inputs& inputs) const {
   size_t known = 0;
   for (const TensorInfo& info : *inputs_) {
     if (const auto found = inputs.find(info.name); found != inputs.end()) {
-      tensors.push_back(found->second);
+      tensors.push_back(is_container(info.dtype) ? with_optionality(found->second, info.dtype)
+                                                 : found->second);
       ++known;
     } else if (const auto fallback = defaults_->find(info.name); fallback != defaults_->end()) {
       tensors.push_back(fallback->second);
+    } else if (is_optional(info.dtype)) {
+      tensors.push_back(make_optional(item_dtype(info.dtype)));
     } else if (missing == nullptr) {
       missing = &info;
     }
@@ -165,7 +173,7 @@ Inputs Model::with_random_inputs(Inputs given, uint64_t seed) const {
   for (const auto& [name, tensor] : given) shapes[name] = tensor.shape();
   shapes = agreeing_shapes(info_->inputs, std::move(shapes));
   for (const TensorInfo& input : *inputs_) {
-    if (given.contains(input.name) || defaults_->contains(input.name)) continue;
+    if (given.contains(input.name) || defaults_->contains(input.name) || is_optional(input.dtype)) continue;
     check(!is_container(input.dtype), "input '{}' is a {}, so it cannot be random", input.name, input.dtype);
     check(shapes.contains(input.name),
           "the model does not say what shape input '{}' has, so give the input or its shape", input.name);

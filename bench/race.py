@@ -48,13 +48,20 @@ def case_named(name: str, is_static: bool = False) -> Case:
     return Case(name, model.path, inputs, is_static)
 
 
+def arrays_in(output: NDArray[Any] | list[dict[Any, float]]) -> Outputs:
+    """A copy of an array, or the keys and the values of a classifier's maps."""
+    if isinstance(output, list):
+        return [np.array([list(row) for row in output]), np.array([list(row.values()) for row in output])]
+    return [output.copy()]
+
+
 def load(session: Session, cases: Sequence[Case]) -> Outputs:
     outputs = []
     for case in cases:
         shapes = {name: array.shape for name, array in case.inputs.items() if case.is_static}
         connect = session.load(case.path, shapes)
         session.loaded.append((connect, case.inputs))
-        outputs += [array.copy() for array in outputs_of(connect(), case.inputs)]
+        outputs += [array for output in outputs_of(connect(), case.inputs) for array in arrays_in(output)]
     return outputs
 
 
@@ -71,11 +78,17 @@ def median_ms(session: Session, seconds: float) -> float:
 
 
 def distance(outputs: Outputs, expected: Outputs) -> float:
-    """The worst relative L2 error among the outputs."""
+    """The worst relative L2 error among the outputs. Strings must be equal."""
     if [array.shape for array in outputs] != [array.shape for array in expected]:
         return float("inf")
-    pairs = ((a.astype("f8"), b.astype("f8")) for a, b in zip(outputs, expected, strict=True))
-    return float(np.max([np.linalg.norm(a - b) / (np.linalg.norm(b) or 1) for a, b in pairs]))
+    return float(np.max([relative_error(a, b) for a, b in zip(outputs, expected, strict=True)]))
+
+
+def relative_error(ours: NDArray[Any], theirs: NDArray[Any]) -> float:
+    if theirs.dtype.kind in "OU":
+        return 0 if np.array_equal(ours, theirs) else float("inf")
+    a, b = ours.astype("f8"), theirs.astype("f8")
+    return float(np.linalg.norm(a - b) / (np.linalg.norm(b) or 1))
 
 
 @contextlib.contextmanager

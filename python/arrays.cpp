@@ -11,7 +11,9 @@
 #include "engine/check.hpp"
 #include "engine/tensor/gpu.hpp"
 #include "engine/tensor/nibbles.hpp"
+#include "engine/tensor/padded_strings.hpp"
 #include "engine/tensor/strided.hpp"
+#include "python/objects.hpp"
 
 namespace actorflow::python {
 namespace {
@@ -23,8 +25,8 @@ struct Spelling {
   Code dlpack;
 };
 
-// In the order of `DType`. NumPy has no number for bfloat16, int4 or uint4, which come from ml_dtypes.
-constexpr std::array<Spelling, dtype_count> spellings{{
+// The first dtypes, in their order. Those for which NumPy has no number come from ml_dtypes.
+constexpr auto spellings = std::to_array<Spelling>({
     {NPY_FLOAT32, Code::Float},
     {NPY_FLOAT64, Code::Float},
     {NPY_FLOAT16, Code::Float},
@@ -40,7 +42,7 @@ constexpr std::array<Spelling, dtype_count> spellings{{
     {NPY_BOOL, Code::Bool},
     {NPY_NOTYPE, Code::Int},
     {NPY_NOTYPE, Code::UInt},
-}};
+});
 
 nb::object owned(void* result) {
   if (result == nullptr) throw nb::python_error();
@@ -51,17 +53,18 @@ PyArrayObject* as_array(nb::handle object) { return reinterpret_cast<PyArrayObje
 PyArray_Descr* as_descriptor(nb::handle object) { return reinterpret_cast<PyArray_Descr*>(object.ptr()); }
 
 DType dtype_described(PyArray_Descr* descriptor) {
-  for (size_t index = 0; index < dtype_count; ++index) {
+  for (size_t index = 0; index < spellings.size(); ++index) {
     if (spellings[index].numpy == descriptor->type_num) return static_cast<DType>(index);
   }
   const auto name = nb::cast<std::string>(nb::handle(reinterpret_cast<PyObject*>(descriptor)).attr("name"));
+  if (PyDataType_ISSTRING(descriptor) || descriptor->type_num == NPY_OBJECT) return DType::string;
   const auto dtype = dtype_named(name);
   if (!dtype) fail<Unsupported>("the dtype {} is not supported", name);
   return *dtype;
 }
 
 DType dtype_described(nb::dlpack::dtype type) {
-  for (size_t index = 0; index < dtype_count && type.lanes == 1; ++index) {
+  for (size_t index = 0; index < spellings.size() && type.lanes == 1; ++index) {
     const auto dtype = static_cast<DType>(index);
     if (static_cast<Code>(type.code) == spellings[index].dlpack && type.bits == 8 * size_of(dtype))
       return dtype;
@@ -76,10 +79,20 @@ Tensor borrow_numpy(nb::handle object, Lenders& lenders) {
       is_plain ? nb::borrow(object)
                : owned(PyArray_CheckFromAny(object.ptr(), nullptr, 0, 0, plain, nullptr))));
   const npy_intp* sizes = PyArray_DIMS(array);
-  Tensor view(Form{dtype_described(PyArray_DESCR(array)), {}}, Shape(sizes, sizes + PyArray_NDIM(array)),
-              PyArray_DATA(array));
-  if (!dtypes::nibbles.contains(view.dtype())) return view;
-  // ml_dtypes writes zeros above the four bits, and ignores what it finds there.
+  Shape shape(sizes, sizes + PyArray_NDIM(array));
+  const int number = PyArray_TYPE(array);
+  if (number == NPY_OBJECT && shape.empty() && !PyArray_Check(object.ptr()))
+    fail<Unsupported>("this {} object is not an array", nb::inst_name(object).c_str());
+  if (number == NPY_OBJECT) return strings_from_objects(static_cast<PyObject**>(PyArray_DATA(array)), shape);
+  if (number == NPY_VSTRING) return borrow_numpy(lenders.back().attr("astype")("O"), lenders);
+  if (PyTypeNum_ISSTRING(number)) {
+    const DType unit = number == NPY_UNICODE ? DType::uint32 : DType::uint8;
+    shape.push_back(PyArray_ITEMSIZE(array) / size_of(unit));
+    return unpad_strings({Form{unit, {}}, std::move(shape), PyArray_DATA(array)});
+  }
+  Tensor view(Form{dtype_described(PyArray_DESCR(array)), {}}, std::move(shape), PyArray_DATA(array));
+  if (!dtypes::narrow_integers.contains(view.dtype())) return view;
+  // ml_dtypes writes zeros above the value's bits, and ignores what it finds there.
   Tensor copy = view.clone();
   extend_nibbles(copy);
   return copy;
@@ -122,6 +135,14 @@ Tensor borrow_dlpack(nb::handle object, Lenders& lenders) {
   return copy;
 }
 
+nb::object to_object_array(const Tensor& strings) {
+  nb::object array =
+      owned(PyArray_SimpleNew(static_cast<int>(strings.rank()), strings.shape().data(), NPY_OBJECT));
+  auto** objects = static_cast<PyObject**>(PyArray_DATA(as_array(array)));
+  for (String element : strings.values<String>()) *objects++ = to_python_string(element).release().ptr();
+  return array;
+}
+
 }  // namespace
 
 void import_numpy() {
@@ -138,7 +159,7 @@ Tensor copy_tensor(nb::handle array) {
   return borrow_tensor(array, lenders).clone();
 }
 
-Inputs borrow_inputs(nb::handle arrays, Lenders& lenders) {
+Inputs borrow_inputs(nb::handle arrays, Lenders& lenders, std::span<const TensorInfo> declared) {
   const bool is_dict = nb::isinstance<nb::dict>(arrays);
   if (!is_dict && !nb::hasattr(arrays, "keys"))
     nb::raise_type_error("the inputs must be a mapping from names to arrays, not %s",
@@ -151,15 +172,22 @@ Inputs borrow_inputs(nb::handle arrays, Lenders& lenders) {
     if (!nb::try_cast(key, name))
       nb::raise_type_error("an input's name must be a str, not %s", nb::repr(key).c_str());
     Tensor tensor = in_context([&] { return fmt::format("input '{}'", name); },
-                               [&] { return borrow_tensor(array, lenders); });
+                               [&] {
+                                 const auto info =
+                                     std::ranges::find_if(declared, [&](const TensorInfo& each) {
+                                       return is_container(each.dtype) && each.name == name;
+                                     });
+                                 return info == declared.end() ? borrow_tensor(array, lenders)
+                                                               : container_from_python(array, info->dtype);
+                               });
     inputs.emplace(std::move(name), std::move(tensor));
   }
   return inputs;
 }
 
-Inputs copy_inputs(nb::handle arrays) {
+Inputs copy_inputs(nb::handle arrays, std::span<const TensorInfo> declared) {
   Lenders lenders;
-  Inputs inputs = borrow_inputs(arrays, lenders);
+  Inputs inputs = borrow_inputs(arrays, lenders, declared);
   for (auto& [name, tensor] : inputs) {
     if (!tensor.owner()) tensor = tensor.clone();
   }
@@ -168,7 +196,9 @@ Inputs copy_inputs(nb::handle arrays) {
 
 nb::object to_array(const Tensor& tensor) {
   if (is_on_gpu(tensor)) return to_device_array(tensor);
-  if (dtypes::nibbles.contains(tensor.dtype()))
+  if (is_container(tensor.dtype())) return container_to_python(tensor);
+  if (tensor.dtype() == DType::string) return to_object_array(tensor);
+  if (dtypes::narrow_integers.contains(tensor.dtype()))
     return to_array(as_bytes(tensor)).attr("astype")(to_numpy_dtype(tensor.dtype()));
   using Owner = std::shared_ptr<const void>;
   nb::object array = owned(PyArray_NewFromDescr(
@@ -180,8 +210,14 @@ nb::object to_array(const Tensor& tensor) {
 }
 
 nb::object to_numpy_dtype(DType dtype) {
-  if (const int number = spellings[static_cast<size_t>(dtype)].numpy; number != NPY_NOTYPE)
-    return owned(PyArray_DescrFromType(number));
+  if (holds_objects(dtype)) {
+    nb::dict metadata;
+    metadata["holds"] = std::string(format_as(dtype));
+    return nb::module_::import_("numpy").attr("dtype")("O", nb::arg("metadata") = metadata);
+  }
+  if (const auto index = static_cast<size_t>(dtype);
+      index < spellings.size() && spellings[index].numpy != NPY_NOTYPE)
+    return owned(PyArray_DescrFromType(spellings[index].numpy));
   return nb::module_::import_("numpy").attr("dtype")(
       nb::module_::import_("ml_dtypes").attr(std::string(format_as(dtype)).c_str()));
 }

@@ -20,11 +20,12 @@ using Lenders = std::vector<nb::object>;
 Tensor borrow_tensor(nb::handle array, Lenders& lenders);
 Tensor copy_tensor(nb::handle array);
 
-/// The same for a mapping from names to arrays.
-Inputs borrow_inputs(nb::handle arrays, Lenders& lenders);
-Inputs copy_inputs(nb::handle arrays);
+/// The same for a mapping from names to arrays. An input that is declared as a container is read as one.
+Inputs borrow_inputs(nb::handle arrays, Lenders& lenders, std::span<const TensorInfo> declared = {});
+Inputs copy_inputs(nb::handle arrays, std::span<const TensorInfo> declared = {});
 
 /// A NumPy array that shares the tensor's memory, and keeps it alive. On the GPU, a DeviceArray.
+/// Strings and containers are copied into Python objects.
 nb::object to_array(const Tensor& tensor);
 nb::object to_device_array(const Tensor& tensor);
 

@@ -59,7 +59,7 @@ nb::object run(const Bound& model, nb::handle arrays, Names outputs, Seconds tim
                bool wait, SharedCancellation* shared, int priority) {
   RunOptions options = run_options(std::move(outputs), timeout, deadline, wait, priority);
   Lenders lenders;
-  const Inputs inputs = borrow_inputs(arrays, lenders);
+  const Inputs inputs = borrow_inputs(arrays, lenders, model->inputs());
   return to_result(interruptibly([&](const auto& cancellation) {
     if (shared != nullptr) shared->lead(cancellation);
     options.cancellation = cancellation;
@@ -108,7 +108,7 @@ class Completions {
 nb::object start(const BoundModel& model, uint64_t ticket, nb::handle arrays, Names outputs, Seconds timeout,
                  Seconds deadline, bool wait, SharedCancellation* shared, int priority) {
   RunOptions options = run_options(std::move(outputs), timeout, deadline, wait, priority);
-  const Inputs inputs = copy_inputs(arrays);
+  const Inputs inputs = copy_inputs(arrays, model->inputs());
   interruptibly([&](const auto& cancellation) {
     if (shared != nullptr) shared->lead(cancellation);
     options.cancellation = cancellation;
@@ -133,7 +133,7 @@ nb::dict to_arrays(const Inputs& tensors) {
 }
 
 nb::dict random_inputs(const BoundModel& model, nb::handle given, uint64_t seed) {
-  return to_arrays(model->with_random_inputs(copy_inputs(given), seed));
+  return to_arrays(model->with_random_inputs(copy_inputs(given, model->inputs()), seed));
 }
 
 nb::tuple measure(const std::vector<std::pair<const BoundModel*, nb::object>>& given, int clients,
@@ -143,7 +143,8 @@ nb::tuple measure(const std::vector<std::pair<const BoundModel*, nb::object>>& g
   workloads.reserve(given.size());
   for (const auto& [model, arrays] : given) {
     check(model != nullptr, "a workload needs a model");
-    workloads.push_back({**model, (*model)->with_random_inputs(borrow_inputs(arrays, lenders))});
+    workloads.push_back(
+        {**model, (*model)->with_random_inputs(borrow_inputs(arrays, lenders, (*model)->inputs()))});
   }
   BenchmarkResult result = interruptibly(
       [&](const auto& cancellation) { return benchmark(workloads, {clients, seconds, cancellation}); });

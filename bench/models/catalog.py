@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import nn
 
+from .classical import CLASSICAL
 from .decoders import DECODERS, SMOLLM2
 from .export import Network, Recipe, dynamo, make, torchscript
 from .quantized import QUANTIZED
@@ -61,4 +62,10 @@ CATALOG = {
     "whisper-tiny": Recipe(partial(transcriber, "openai/whisper-tiny"), dynamo),
 }
 # Each fills an empty model folder.
-MAKERS = {name: partial(make, recipe) for name, recipe in CATALOG.items()} | DECODERS | QUANTIZED | TUNABLE
+MAKERS = (
+    {name: partial(make, recipe) for name, recipe in CATALOG.items()}
+    | DECODERS
+    | QUANTIZED
+    | TUNABLE
+    | CLASSICAL
+)

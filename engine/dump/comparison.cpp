@@ -92,6 +92,10 @@ class Comparison {
 
   void compare_elements(const Tensor& x, const Tensor& y, std::optional<DType> rounding) {
     const int64_t count = std::min(x.count(), y.count());
+    if (x.dtype() == DType::string || y.dtype() == DType::string) {
+      if (!identical(slice_of(x, 0, count), slice_of(y, 0, count))) result_.reason = "the values differ";
+      return;
+    }
     const auto reals = [&](const Tensor& part) { return to_reals(rounding ? cast(part, *rounding) : part); };
     long double errors = 0, squares_a = 0, squares_b = 0;
     int64_t misplaced = 0;

@@ -9,9 +9,23 @@
 #include "engine/ops/evaluation.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/tensor/containers.hpp"
 #include "engine/tensor/convert.hpp"
 
 namespace actorflow {
+namespace {
+
+// A container is dumped as the tensors in it, each under a name of its own.
+Probe part_probe(Probe whole, const std::string& suffix, DType dtype) {
+  PortInfo port = *whole.port;
+  port.tensor += suffix;
+  for (std::string& alias : port.aliases) alias += suffix;
+  port.dtype = dtype;
+  whole.port = std::make_shared<const PortInfo>(std::move(port));
+  return whole;
+}
+
+}  // namespace
 
 // The tensors around a node that has just fired, and on demand those inside it.
 class Observer::Firing {
@@ -148,7 +162,9 @@ Capture Observer::capture(const Probe& probe, const Tensor& tensor) {
 }
 
 Statistics Observer::summarise(const Probe& probe, const Tensor& tensor) {
-  if (probe.port->is_recomputed || probe.is_updated) return statistics_of(tensor);
+  if (probe.port->is_recomputed || probe.is_updated ||
+      is_container(watch_.plan.graph.value(probe.value).facts.dtype))
+    return statistics_of(tensor);
   if (probe.port->source == Source::constant) {
     Watch::Summary& summary = watch_.summaries[probe.value];
     std::call_once(summary.is_made, [&] { summary.statistics = statistics_of(tensor); });
@@ -163,7 +179,14 @@ Captures Observer::capture_all(const std::vector<Probe>& probes, Firing& firing)
   Captures captures;
   captures.reserve(probes.size());
   for (const Probe& probe : probes) {
-    if (firing.has(probe)) captures.push_back(capture(probe, firing.tensor(probe)));
+    if (!firing.has(probe)) continue;
+    const Tensor& tensor = firing.tensor(probe);
+    if (!is_container(tensor.dtype())) {
+      captures.push_back(capture(probe, tensor));
+      continue;
+    }
+    for (const auto& [suffix, part] : parts_of(tensor))
+      captures.push_back(capture(part_probe(probe, suffix, part.dtype()), part));
   }
   return captures;
 }

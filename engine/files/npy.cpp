@@ -9,7 +9,9 @@
 #include "engine/files/mapping.hpp"
 #include "engine/files/npy_format.hpp"
 #include "engine/tensor/convert.hpp"
+#include "engine/tensor/padded_strings.hpp"
 #include "engine/tensor/strided.hpp"
+#include "engine/tensor/strings.hpp"
 
 namespace actorflow {
 namespace {
@@ -26,6 +28,8 @@ struct Header {
   bool big_endian = false;
   bool fortran_order = false;
   int64_t offset = 0;
+  /// Then `dtype` is that of a character, and the last size of `shape` is their count in each string.
+  bool holds_strings = false;
 };
 
 DType parse_dtype(const std::string& code) {
@@ -33,7 +37,7 @@ DType parse_dtype(const std::string& code) {
     const auto dtype = static_cast<DType>(index);
     if (dtype != DType::bfloat16 && type_code(dtype) == code) return dtype;
   }
-  fail("its dtype '{}' is not a number or a bool that actorflow has", code);
+  fail("its dtype '{}' is not a number, a bool or a string that actorflow has", code);
 }
 
 Header parse_header(const std::string& text) {
@@ -45,10 +49,22 @@ Header parse_header(const std::string& text) {
   check(RE2::PartialMatch(text, descr, &endianness, &code) && RE2::PartialMatch(text, fortran, &order) &&
             RE2::PartialMatch(text, shape, &sizes),
         "its header does not describe a plain array");
-  Header header{parse_dtype(code), {}, endianness == ">", order == "True"};
+  static const RE2 strings(R"([US](\d{1,9}))");
+  int64_t width = 0;
+  const bool holds_strings = RE2::FullMatch(code, strings, &width);
+  Header header{.dtype = !holds_strings   ? parse_dtype(code)
+                         : code[0] == 'U' ? DType::uint32
+                                          : DType::uint8,
+                .big_endian = endianness == ">",
+                .fortran_order = order == "True",
+                .holds_strings = holds_strings};
   std::string_view rest = sizes;
   for (double size = 0; RE2::FindAndConsume(&rest, number, &size);) {
     header.shape.push_back(static_cast<int64_t>(std::min(size, 0x1p62)));
+  }
+  if (holds_strings) {
+    check(width > 0, "its strings have no length");
+    header.shape.push_back(width);
   }
   return header;
 }
@@ -59,6 +75,7 @@ Tensor from_fortran_order(const Tensor& stored) {
   Tensor tensor(stored.dtype(), stored.shape());
   copy_strided(tensor.bytes(), row_major_strides(tensor.shape()), stored.bytes(), strides, tensor.shape(),
                size_of(tensor.dtype()));
+  own_strings(tensor);
   return tensor;
 }
 
@@ -80,13 +97,14 @@ Header read_header(const ReadBytes& read, int64_t size) {
 }
 
 Tensor read_elements(const ReadBytes& read, const Header& header) {
-  const Tensor tensor(header.dtype, header.shape);
+  Tensor tensor(header.dtype, header.shape);
   read({tensor.bytes(), static_cast<size_t>(tensor.byte_size())});
   if (header.big_endian) {
     const int64_t size = size_of(header.dtype);
     for (int64_t at = 0; at < tensor.byte_size(); at += size)
       std::reverse(tensor.bytes() + at, tensor.bytes() + at + size);
   }
+  if (header.holds_strings) tensor = unpad_strings(tensor);
   return header.fortran_order ? from_fortran_order(tensor) : tensor;
 }
 
@@ -96,11 +114,22 @@ Tensor read_file(const std::filesystem::path& path, int64_t min_mapped_bytes) {
   const Header header = in_context([&] { return fmt::format("cannot read '{}'", path.string()); },
                                    [&] { return read_header(read, file.size()); });
   const Form form{header.dtype, {}};
-  const bool is_plain =
-      !header.big_endian && !header.fortran_order && header.offset % size_of(form.dtype) == 0;
+  const bool is_plain = !header.big_endian && !header.fortran_order && !header.holds_strings &&
+                        header.offset % size_of(form.dtype) == 0;
   return is_plain && stored_bytes(form, header.shape) >= min_mapped_bytes
              ? map_tensor(path, header.offset, form, header.shape)
              : read_elements(read, header);
+}
+
+std::string header_text(std::string_view descr, const Shape& shape) {
+  std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({}{}), }}", descr,
+                                 fmt::join(shape, ", "), shape.size() == 1 ? "," : "");
+  constexpr int64_t prefix = magic.size() + 4;
+  text.resize(round_up(prefix + std::ssize(text) + 1, header_alignment) - prefix, ' ');
+  text.back() = '\n';
+  const std::string version_and_length{1, 0, static_cast<char>(text.size() & 0xff),
+                                       static_cast<char>(text.size() >> 8)};
+  return std::string(magic) + version_and_length + text;
 }
 
 }  // namespace
@@ -114,22 +143,21 @@ Tensor read_npy(const std::filesystem::path& path) { return read_file(path, max_
 Tensor map_npy(const std::filesystem::path& path) { return read_file(path, int64_t{16} << 20); }
 
 std::string npy_header(const Tensor& tensor) {
-  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                                 size_of(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype()),
-                                 fmt::join(tensor.shape(), ", "), tensor.rank() == 1 ? "," : "");
-  constexpr int64_t prefix = magic.size() + 4;
-  text.resize(round_up(prefix + std::ssize(text) + 1, header_alignment) - prefix, ' ');
-  text.back() = '\n';
-  const std::string version_and_length{1, 0, static_cast<char>(text.size() & 0xff),
-                                       static_cast<char>(text.size() >> 8)};
-  return std::string(magic) + version_and_length + text;
+  check(tensor.dtype() <= DType::uint2, "{} cannot be saved here", tensor);
+  return header_text(fmt::format("{}{}", size_of(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype())),
+                     tensor.shape());
 }
 
 void write_npy(const std::filesystem::path& path, const Tensor& tensor, OutputKind kind) {
-  const Tensor plain =
-      convert(tensor, {tensor.dtype() == DType::bfloat16 ? DType::float32 : tensor.dtype(), {}});
+  const bool holds_strings = tensor.dtype() == DType::string;
+  const bool is_widened = tensor.dtype() == DType::bfloat16 || dtypes::small_floats.contains(tensor.dtype());
+  const Tensor plain = holds_strings ? pad_strings(tensor)
+                                     : convert(tensor, {is_widened ? DType::float32 : tensor.dtype(), {}});
   OutputFile file(path, kind);
-  file.write(npy_header(plain));
+  file.write(holds_strings ? header_text(fmt::format("{}{}", plain.dtype() == DType::uint8 ? "|S" : "<U",
+                                                     plain.shape().back()),
+                                         tensor.shape())
+                           : npy_header(plain));
   file.write({plain.bytes(), static_cast<size_t>(plain.byte_size())});
   file.publish();
 }

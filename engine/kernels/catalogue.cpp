@@ -12,8 +12,10 @@ namespace {
 std::string dtype_list(DTypeSet set) {
   if (set.contains(DType::float32)) set = set | dtypes::halves;
   Texts names;
-  const std::pair<DTypeSet, const char*> groups[] = {
-      {dtypes::all, "all"}, {dtypes::floats | dtypes::halves, "floats"}, {dtypes::integers, "integers"}};
+  const std::pair<DTypeSet, const char*> groups[] = {{dtypes::all, "all"},
+                                                     {dtypes::containers, "containers"},
+                                                     {dtypes::floats | dtypes::halves, "floats"},
+                                                     {dtypes::integers, "integers"}};
   for (const auto& [group, name] : groups) {
     if ((set.bits & group.bits) != group.bits) continue;
     names.emplace_back(name);
@@ -51,8 +53,7 @@ std::string operator_catalogue() {
   Texts expanded, refused;
   for (const std::string& name : onnx_operator_names()) {
     if (find_operator(name) != nullptr || name == "Constant") continue;
-    (is_onnx_function(name, newest_opset) && !name.starts_with("Sequence") ? expanded : refused)
-        .push_back(name);
+    (is_onnx_function(name, newest_opset) ? expanded : refused).push_back(name);
   }
   return fmt::format(
       "# Operators\n\n`actorflow operators` prints this page.\n{}\n## Expanded by ONNX's own "

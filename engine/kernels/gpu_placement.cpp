@@ -43,6 +43,10 @@ bool is_on_gpu(const Candidate& candidate) {
   return std::ranges::any_of(candidate.inputs, is_there) || std::ranges::any_of(candidate.outputs, is_there);
 }
 
+bool fits_gpu(DType dtype) {
+  return (dtypes::numbers | dtypes::halves | dtypes::booleans | dtypes::nibbles).contains(dtype);
+}
+
 bool follows_from_shapes(const Site& site) { return !site.outputs.empty() && site.output().value; }
 
 void prefer_gpu(const Site& site, Candidates& candidates) {
@@ -61,7 +65,7 @@ void prefer_gpu(const Site& site, Candidates& candidates) {
       candidate.cost += hand_over_ns;
     }
     usable.push_back(candidate);
-    if (candidate.storage != Storage::view) continue;
+    if (candidate.storage != Storage::view || !fits_gpu(site.dtype(0))) continue;
     candidate.inputs[0].device = candidate.outputs[0].device = Device::cuda;
     usable.push_back(std::move(candidate));
   }

@@ -7,6 +7,9 @@
 
 namespace actorflow {
 
+/// Whether a GPU's memory may hold the dtype.
+bool fits_gpu(DType dtype);
+
 /// The conversions that change a tensor's device.
 inline constexpr std::string_view to_device_op = "ToDevice", to_host_op = "ToHost";
 

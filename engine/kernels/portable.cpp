@@ -50,15 +50,19 @@ void offer_computing(Query& query, const Operator& op, Candidate candidate) {
   query.offer(std::move(candidate));
 }
 
+Prepare prepares(const Operator& op) {
+  return [&op](const Site& site) { return launches(op.prepare(site))(site); };
+}
+
 void offer_portable(Query& query) {
   const Site& site = query.site;
   const Operator& op = operator_of(site.node());
   if (!op.compute || site.node().body) return;
   Candidate candidate = query.declared(on_target(portable_ns(site, op), op, query.context.options.target),
-                                       launches(op.compute));
+                                       op.prepare ? prepares(op) : launches(op.compute));
   if (op.kind == Kind::view) candidate.storage = Storage::view;
-  const bool moves_any_dtype =
-      (op.kind == Kind::view || op.kind == Kind::moves_data) && op.dtypes.bits == dtypes::all.bits;
+  const bool moves_any_dtype = (op.kind == Kind::view || op.kind == Kind::moves_data) &&
+                               (op.dtypes | dtypes::all).bits == op.dtypes.bits;
   if (moves_any_dtype) return query.offer_in_either_precision(std::move(candidate));
   offer_computing(query, op, std::move(candidate));
 }

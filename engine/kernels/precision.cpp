@@ -153,7 +153,7 @@ std::optional<DType> pinned_dtype(const Node& node) {
 
 bool is_wider(DType wide, DType narrow) {
   const bool same_class =
-      (real_dtypes.contains(wide) && real_dtypes.contains(narrow)) ||
+      (real_dtypes.contains(wide) && dtypes::any_floats.contains(narrow)) ||
       (dtypes::signed_integers.contains(wide) && dtypes::integers.contains(narrow)) ||
       (dtypes::unsigned_integers.contains(wide) && dtypes::unsigned_integers.contains(narrow));
   return same_class && size_of(wide) > size_of(narrow);

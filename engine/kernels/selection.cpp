@@ -7,6 +7,7 @@
 #include "engine/kernels/precision.hpp"
 #include "engine/kernels/storage.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/tensor/gpu.hpp"
 
 namespace actorflow {
 namespace {
@@ -57,6 +58,9 @@ class Filter {
     }
     std::string why;
     for_each_port(candidate, [&](const Form& form, const Facts& facts, DType, bool) {
+      if (is_on_gpu(form) && !fits_gpu(form.dtype)) why = fmt::format("a GPU holds no {}", form.dtype);
+      if (holds_objects(form.dtype) && !form.layout.is_default())
+        why = fmt::format("{} is always row-major", facts);
       if (form.layout.is_default() || (facts.dims && form.layout.fits_rank(facts.dims->size()))) return;
       why = fmt::format("layout {} does not fit {}", form.layout, facts);
     });

@@ -18,6 +18,7 @@ int64_t bytes_in_one_file(const OnnxModel& model) {
   constexpr int64_t framing_bytes = 64;
   int64_t data_bytes = 0;
   const onnx::ModelProto outline = write_model(model, [&](onnx::TensorProto& proto, const Tensor& tensor) {
+    if (tensor.dtype() == DType::string) return store_tensor(proto, tensor);
     describe_tensor(proto, tensor);
     data_bytes += tensor.count() * size_of(tensor.dtype()) + framing_bytes;
   });
@@ -32,7 +33,8 @@ std::string serialized(const onnx::ModelProto& proto) {
 
 void store_externally(onnx::TensorProto& proto, const Tensor& tensor, OutputFile& data) {
   const Tensor plain = as_stored(tensor);
-  if (plain.byte_size() < min_external_bytes) return store_tensor(proto, tensor);
+  if (plain.dtype() == DType::string || plain.byte_size() < min_external_bytes)
+    return store_tensor(proto, tensor);
   const int64_t offset = data.seek(round_up(data.seek(0, SEEK_CUR), external_alignment), SEEK_SET);
   data.write({plain.bytes(), static_cast<size_t>(plain.byte_size())});
   describe_tensor(proto, tensor);

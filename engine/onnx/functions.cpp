@@ -4,12 +4,21 @@
 #include "engine/onnx/graph_reader.hpp"
 #include "engine/onnx/graph_writer.hpp"
 #include "engine/onnx/onnx.hpp"
+#include "engine/onnx/type_proto.hpp"
 
 namespace actorflow {
 namespace {
 
+// Null where there is none. Of the other domains, only the previews have functions, and they have one
+// version.
+const onnx::OpSchema* schema_of(const std::string& op, int opset) {
+  constexpr std::string_view preview = "ai.onnx.preview::";
+  if (!op.starts_with(preview)) return onnx::OpSchemaRegistry::Schema(op, opset);
+  return onnx::OpSchemaRegistry::Schema(op.substr(preview.size()), 1, "ai.onnx.preview");
+}
+
 onnx::FunctionProto function_body(const onnx::NodeProto& proto, const Graph& graph, const Node& node) {
-  const onnx::OpSchema& schema = *onnx::OpSchemaRegistry::Schema(node.op, node.opset);
+  const onnx::OpSchema& schema = *schema_of(node.op, node.opset);
   schema.Verify(proto);
   // A body may be written for a later opset than the operator's own.
   const auto versions = schema.HasFunction() ? schema.function_opset_versions()
@@ -17,7 +26,7 @@ onnx::FunctionProto function_body(const onnx::NodeProto& proto, const Graph& gra
   const int version = versions.front();
   if (schema.HasFunction()) return *schema.GetFunction(version);
 
-  std::vector<onnx::TypeProto> types(node.inputs.size());
+  std::vector<onnx::TypeProto> types(proto.input_size());
   for (size_t port = 0; port < types.size(); ++port) {
     if (node.inputs[port] != absent) write_type(types[port], graph.value(node.inputs[port]).facts);
   }
@@ -42,6 +51,16 @@ class Instantiation {
     for (const auto& [name, attribute] : schema.attributes()) attributes_[name] = attribute.default_value;
     for (const onnx::AttributeProto& attribute : caller.attribute())
       attributes_[attribute.name()] = attribute;
+  }
+
+  // For a tensor that one of the caller's subgraphs uses from outside.
+  void keep(const std::string& name, const onnx::FunctionProto& body) {
+    const auto produces = [&](const onnx::NodeProto& node) {
+      return std::ranges::count(node.output(), name) != 0;
+    };
+    check<Unsupported>(
+        names_.try_emplace(name, name).first->second == name && std::ranges::none_of(body.node(), produces),
+        "its subgraph uses a tensor '{}', a name that ONNX's definition of it takes", name);
   }
 
   void apply(onnx::GraphProto& graph) {
@@ -87,7 +106,7 @@ Texts onnx_operator_names() {
 }
 
 bool is_onnx_function(const std::string& op, int opset) {
-  const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(op, opset);
+  const onnx::OpSchema* schema = schema_of(op, opset);
   return schema != nullptr && (schema->HasFunction() || schema->HasContextDependentFunction());
 }
 
@@ -103,15 +122,20 @@ std::vector<NodeId> expand_onnx_function(Graph& graph, NodeId id) {
         const onnx::FunctionProto body = function_body(proto, graph, node);
         onnx::GraphProto expansion;
         *expansion.mutable_node() = body.node();
-        Instantiation(proto, body, *onnx::OpSchemaRegistry::Schema(node.op, node.opset)).apply(expansion);
+        Instantiation instantiation(proto, body, *schema_of(node.op, node.opset));
+        for (ValueId captured : std::span(node.inputs).subspan(proto.input_size()))
+          instantiation.keep(graph.value(captured).name, body);
+        instantiation.apply(expansion);
 
         // The node stays as an Identity of each result, and so keeps its name and its control edges.
         GraphReader::Scope scope;
         for (ValueId input : node.inputs) {
           if (input != absent) scope[graph.value(input).name] = input;
         }
+        const auto opset =
+            std::ranges::find_if(body.opset_import(), is_default_domain, &onnx::OperatorSetIdProto::domain);
         GraphReader reader(
-            body.opset_import().empty() ? node.opset : static_cast<int>(body.opset_import(0).version()), {});
+            opset == body.opset_import().end() ? node.opset : static_cast<int>(opset->version()), {});
         std::vector<NodeId> added = reader.read_nodes(expansion, graph, scope);
         reader.finish();
         for (NodeId member : added) {

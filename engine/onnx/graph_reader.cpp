@@ -7,29 +7,16 @@
 #include "engine/onnx/modules.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/onnx/tensor_proto.hpp"
+#include "engine/onnx/type_proto.hpp"
 #include "engine/ops/expansion.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/tensor/strings.hpp"
 
 namespace actorflow {
 namespace {
 
 using onnx::AttributeProto;
-
-Facts read_type(const onnx::TypeProto& type) {
-  check<Unsupported>(!type.has_sequence_type(), "sequences are not supported");
-  check<Unsupported>(!type.has_optional_type(), "optionals are not supported");
-  check<Unsupported>(type.has_tensor_type(), "types other than dense tensors are not supported");
-  Facts facts{.dtype = dtype_from_onnx(type.tensor_type().elem_type())};
-  if (!type.tensor_type().has_shape()) return facts;
-  Dims& dims = facts.dims.emplace();
-  // Two axes with one name are not taken to be equal: exporters reuse names for sizes that differ.
-  for (const auto& dim : type.tensor_type().shape().dim()) {
-    const bool is_fixed = dim.has_dim_value() && dim.dim_value() >= 0;
-    dims.push_back(is_fixed ? dim.dim_value() : open_size(dims.size()));
-  }
-  return facts;
-}
 
 // The names that a node's subgraphs use and do not define.
 std::set<std::string> captured_names(const onnx::NodeProto& node) {
@@ -47,6 +34,7 @@ std::set<std::string> captured_names(const onnx::NodeProto& node) {
     }
     for (const auto& input : attribute.g().input()) used.erase(input.name());
     for (const auto& initializer : attribute.g().initializer()) used.erase(initializer.name());
+    for (const auto& sparse : attribute.g().sparse_initializer()) used.erase(sparse.values().name());
     captured.merge(used);
   }
   captured.erase("");
@@ -58,9 +46,8 @@ std::string operator_name(const onnx::NodeProto& proto, int opset) {
   const std::string name =
       is_standard || is_own ? proto.op_type() : fmt::format("{}::{}", proto.domain(), proto.op_type());
   const Operator* op = find_operator(name);
-  const bool is_known =
-      op != nullptr ? op->in_onnx != is_own && name != "Input" && name != "Output"
-                    : !is_own && (has_expansion(name) || (is_standard && is_onnx_function(name, opset)));
+  const bool is_known = op != nullptr ? op->in_onnx != is_own && name != "Input" && name != "Output"
+                                      : !is_own && (has_expansion(name) || is_onnx_function(name, opset));
   check<Unsupported>(is_known, "no provider knows the operator {}", name);
   return name;
 }
@@ -101,15 +88,18 @@ Graph GraphReader::read(onnx::GraphProto& proto, const Texts& captures) {
   Graph graph;
   graph.name = proto.name();
   Scope scope;
-  for (auto& initializer : *proto.mutable_initializer()) {
-    const ValueId id = scope[initializer.name()] = graph.add_value(initializer.name());
+  const auto add_initializer = [&](const std::string& name, const auto& take) {
+    const ValueId id = scope[name] = graph.add_value(name);
     graph.value(id).is_initializer = true;
-    attempt("initializer", initializer.name(), [&] {
-      graph.value(id).facts = Facts::of(take_tensor(initializer, model_path_));
+    attempt("initializer", name, [&] {
+      graph.value(id).facts = Facts::of(take());
       graph.value(id).form = graph.value(id).facts.value.form();
     });
-  }
-  check<Unsupported>(proto.sparse_initializer().empty(), "sparse initializers are not supported");
+  };
+  for (auto& dense : *proto.mutable_initializer())
+    add_initializer(dense.name(), [&] { return take_tensor(dense, model_path_); });
+  for (auto& sparse : *proto.mutable_sparse_initializer())
+    add_initializer(sparse.values().name(), [&] { return take_sparse_tensor(sparse, model_path_); });
   for (const auto& input : proto.input()) {
     if (scope.contains(input.name())) continue;  // Old files list their weights as inputs too.
     Facts facts;
@@ -209,6 +199,10 @@ Attribute GraphReader::read_attribute(AttributeProto& proto, const Texts& captur
       return Texts(proto.strings().begin(), proto.strings().end());
     case AttributeProto::TENSOR:
       return owned(take_tensor(*proto.mutable_t(), model_path_));
+    case AttributeProto::SPARSE_TENSOR:
+      return take_sparse_tensor(*proto.mutable_sparse_tensor(), model_path_);
+    case AttributeProto::TYPE_PROTO:
+      return std::string(format_as(read_type(proto.tp()).dtype));
     case AttributeProto::GRAPH:
       return std::make_shared<const Graph>(read(*proto.mutable_g(), captures));
     default:
@@ -226,7 +220,9 @@ Tensor GraphReader::read_constant(onnx::NodeProto& proto) {
   if (const auto* integers = std::get_if<Integers>(&value)) return Tensor::list(*integers);
   if (const auto* real = std::get_if<double>(&value)) return Tensor::scalar(static_cast<float>(*real));
   if (const auto* reals = std::get_if<Reals>(&value)) return cast(Tensor::list(*reals), DType::float32);
-  fail<Unsupported>("type string is not supported");
+  if (const auto* text = std::get_if<std::string>(&value)) return make_strings({}, Texts{*text});
+  if (const auto* texts = std::get_if<Texts>(&value)) return make_strings({std::ssize(*texts)}, *texts);
+  fail("a Constant cannot hold a graph");
 }
 
 void GraphReader::finish() const {

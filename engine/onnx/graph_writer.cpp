@@ -9,6 +9,7 @@
 #include "engine/graph/module_path.hpp"
 #include "engine/onnx/graph_reader.hpp"
 #include "engine/onnx/modules.hpp"
+#include "engine/onnx/type_proto.hpp"
 #include "engine/ops/operator.hpp"
 
 namespace actorflow {
@@ -102,17 +103,6 @@ void restore_header(onnx::ModelProto& model, const std::string& bytes) {
 
 }  // namespace
 
-void write_type(onnx::TypeProto& proto, const Facts& facts) {
-  auto& tensor = *proto.mutable_tensor_type();
-  tensor.set_elem_type(onnx_code(facts.dtype));
-  if (!facts.dims) return;
-  auto& shape = *tensor.mutable_shape();
-  for (Dim dim : *facts.dims) {
-    auto& written = *shape.add_dim();
-    if (dim.is_fixed()) written.set_dim_value(dim.size());
-  }
-}
-
 void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node, const StoreTensor& store) {
   proto.set_name(node.name);
   proto.set_op_type(node.op);
@@ -130,6 +120,12 @@ void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node, co
   for (ValueId id : node.outputs) proto.add_output(id == absent ? "" : graph.value(id).name);
   for (const auto& entry : node.attributes) {
     if (entry.first == "captures") continue;
+    if (node.op == "Optional" && entry.first == "type") {
+      onnx::TypeProto type;
+      write_type(type, {dtype_named(node.attributes.text("type")).value()});
+      *proto.add_attribute() = onnx::MakeAttribute("type", type);
+      continue;
+    }
     *proto.add_attribute() = std::visit(
         [&](const auto& value) { return to_attribute(entry.first, value, store, captures); }, entry.second);
   }
@@ -162,6 +158,7 @@ onnx::ModelProto write_model(const OnnxModel& source, const StoreTensor& store) 
 
   std::set<std::string> domains{""};
   collect_domains(model.graph(), domains);
+  for (const auto& kept : model.opset_import()) domains.erase(kept.domain());
   for (const std::string& domain : domains) {
     auto& entry = *model.add_opset_import();
     entry.set_domain(domain);

@@ -12,8 +12,6 @@ namespace actorflow {
 /// Decides where a tensor's data goes.
 using StoreTensor = std::function<void(onnx::TensorProto&, const Tensor&)>;
 
-void write_type(onnx::TypeProto& proto, const Facts& facts);
-
 /// Writes a node of `graph`, naming its ports after their values.
 void write_node(onnx::NodeProto& proto, const Graph& graph, const Node& node,
                 const StoreTensor& store = store_tensor);

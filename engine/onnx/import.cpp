@@ -103,6 +103,9 @@ std::string header_of(const onnx::ModelProto& model) {
   if (model.has_domain()) header.set_domain(model.domain());
   if (model.has_model_version()) header.set_model_version(model.model_version());
   if (model.has_doc_string()) header.set_doc_string(model.doc_string());
+  for (const auto& entry : model.opset_import()) {
+    if (entry.domain() == "ai.onnx.ml" && header.opset_import().empty()) *header.add_opset_import() = entry;
+  }
   onnx::GraphProto& graph = *header.mutable_graph();
   if (model.graph().has_doc_string()) graph.set_doc_string(model.graph().doc_string());
   *graph.mutable_input() = model.graph().input();

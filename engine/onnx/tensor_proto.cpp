@@ -7,8 +7,10 @@
 #include "engine/files/file.hpp"
 #include "engine/files/mapping.hpp"
 #include "engine/tensor/bools.hpp"
+#include "engine/tensor/cast.hpp"
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/nibbles.hpp"
+#include "engine/tensor/strings.hpp"
 
 namespace actorflow {
 namespace {
@@ -104,16 +106,45 @@ Tensor take_stored(onnx::TensorProto& proto, const Form& form, const Shape& shap
 Tensor take_tensor(onnx::TensorProto& proto, const fs::path& model_path) {
   const Form form{dtype_from_onnx(proto.data_type()), {}};
   const Shape shape(proto.dims().begin(), proto.dims().end());
-  if (!dtypes::nibbles.contains(form.dtype))
-    return with_canonical_bools(take_stored(proto, form, shape, model_path));
-  const Tensor packed =
-      take_stored(proto, {DType::uint8, {}}, {divide_up(stored_bytes(form, shape), 2)}, model_path);
+  if (form.dtype == DType::string) {
+    check(stored_bytes(form, shape) == proto.string_data_size() * size_of(form.dtype),
+          "it has {} values for shape {}", proto.string_data_size(), shape);
+    return make_strings(
+        shape, std::vector<std::string_view>(proto.string_data().begin(), proto.string_data().end()));
+  }
+  if (bits_of(form.dtype) >= 8) return with_canonical_bools(take_stored(proto, form, shape, model_path));
+  const Tensor packed = take_stored(
+      proto, {DType::uint8, {}}, {divide_up(stored_bytes(form, shape) * bits_of(form.dtype), 8)}, model_path);
   return unpack_nibbles(packed, form.dtype, shape);
+}
+
+Tensor take_sparse_tensor(onnx::SparseTensorProto& proto, const fs::path& model_path) {
+  const Tensor values = take_tensor(*proto.mutable_values(), model_path);
+  Tensor dense = Tensor::zeros(values.dtype(), Shape(proto.dims().begin(), proto.dims().end()));
+  if (values.count() == 0) return dense;
+  // An index is either a place in the flattened tensor, or a row of coordinates.
+  const Tensor indices = take_tensor(*proto.mutable_indices(), model_path);
+  const Shape sizes = indices.rank() == 1 ? Shape{dense.count()} : dense.shape();
+  check(dtypes::integers.contains(indices.dtype()) && indices.count() == values.count() * std::ssize(sizes),
+        "its indices {} do not fit its values {}", indices, values);
+  const std::vector<int64_t> coordinates = to_integers(indices);
+  const int64_t bytes = size_of(values.dtype());
+  for (int64_t index = 0, next = 0; index < values.count(); ++index) {
+    int64_t place = 0;
+    for (int64_t size : sizes) {
+      const int64_t coordinate = coordinates[next++];
+      check(coordinate >= 0 && coordinate < size, "its index {} is out of range for {}", coordinate, dense);
+      place = place * size + coordinate;
+    }
+    std::copy_n(values.bytes() + index * bytes, bytes, dense.bytes() + place * bytes);
+  }
+  own_strings(dense);
+  return dense;
 }
 
 Tensor as_stored(const Tensor& tensor) {
   const Tensor plain = convert(tensor, {tensor.dtype(), {}});
-  return dtypes::nibbles.contains(plain.dtype()) ? pack_nibbles(plain) : plain;
+  return bits_of(plain.dtype()) < 8 ? pack_nibbles(plain) : plain;
 }
 
 void describe_tensor(onnx::TensorProto& proto, const Tensor& tensor) {
@@ -122,8 +153,12 @@ void describe_tensor(onnx::TensorProto& proto, const Tensor& tensor) {
 }
 
 void store_tensor(onnx::TensorProto& proto, const Tensor& tensor) {
-  const Tensor plain = as_stored(tensor);
   describe_tensor(proto, tensor);
+  if (tensor.dtype() == DType::string) {
+    for (std::string_view text : to_strings(tensor)) proto.add_string_data(std::string(text));
+    return;
+  }
+  const Tensor plain = as_stored(tensor);
   proto.set_raw_data(plain.bytes(), plain.byte_size());
 }
 

@@ -11,6 +11,8 @@ namespace actorflow {
 /// Takes the data out of `proto`. External data lies beside `model_path`, which is empty for a model in
 /// memory.
 Tensor take_tensor(onnx::TensorProto& proto, const std::filesystem::path& model_path);
+/// The same, with zeros between the values.
+Tensor take_sparse_tensor(onnx::SparseTensorProto& proto, const std::filesystem::path& model_path);
 
 /// The type and the shape, with no data.
 void describe_tensor(onnx::TensorProto& proto, const Tensor& tensor);

@@ -6,6 +6,7 @@
 #include "engine/ops/inference.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/convert.hpp"
+#include "engine/tensor/strings.hpp"
 
 namespace actorflow {
 namespace {
@@ -23,6 +24,12 @@ Tensor rounded_by_pin(const Node& node, const Tensor& tensor) {
   if (!node.attributes.has("fix_precision") || !(dtypes::floats | dtypes::halves).contains(tensor.dtype()))
     return tensor;
   return cast(tensor, node.attributes.text("fix_precision") == "float16" ? DType::float16 : DType::float32);
+}
+
+void own_output_strings(const Call& call) {
+  for (const Tensor* output : call.outputs()) {
+    if (output != nullptr) own_strings(*output);
+  }
 }
 
 void run_subgraphs(Control& control, const Call& call) {
@@ -50,6 +57,13 @@ std::vector<Tensor> gather(const Graph& graph, const std::vector<Tensor>& values
 
 DType portable_dtype(const Operator& op, DType dtype) {
   return dtypes::halves.contains(dtype) && !op.dtypes.contains(dtype) ? DType::float32 : dtype;
+}
+
+Compute owning_strings(Compute kernel) {
+  return [kernel = std::move(kernel)](const Call& call) {
+    kernel(call);
+    own_output_strings(call);
+  };
 }
 
 bool has_work(std::span<Tensor* const> outputs) {
@@ -80,6 +94,7 @@ std::vector<Tensor> compute_portably(const Site& site, std::vector<Tensor> input
     run_subgraphs(*op.control(call), call);
   } else if (has_work(output_pointers)) {
     op.compute(call);
+    own_output_strings(call);
   }
 
   for (size_t port = 0; port < outputs.size(); ++port) {

@@ -27,4 +27,7 @@ std::vector<Tensor> evaluate_values(const Graph& graph, const std::vector<Tensor
 std::vector<Tensor> evaluate(const Graph& graph, const std::vector<Tensor>& inputs,
                              RunContext run_context = {});
 
+/// A kernel, followed by `own_strings` on each of its outputs.
+Compute owning_strings(Compute kernel);
+
 }  // namespace actorflow

@@ -23,6 +23,10 @@ void apply_rules(Site& site) {
   check_arity(site.node().outputs, op.outputs, "outputs");
   // A rule may return before it has looked at it. A Loop's is optional.
   check(site.has_input(0) || op.inputs.least == 0 || op.control, "input 0 is missing");
+  for (const Facts* input : site.inputs()) {
+    if (input != nullptr && is_container(input->dtype))
+      check(op.dtypes.contains(input->dtype), "it takes tensors, and no {}", input->dtype);
+  }
   if (site.has_input(0)) {
     for (Facts& output : site.outputs) output.dtype = site.dtype(0);
   }

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "engine/check.hpp"
+#include "engine/ops/evaluation.hpp"
 
 namespace actorflow {
 namespace {
@@ -33,6 +34,9 @@ OperatorFamily::OperatorFamily(std::string_view title, std::initializer_list<Ope
 void register_operator(Operator op, std::string_view family) {
   const std::string name = op.name;
   check(!name.empty() && op.shapes != nullptr, "operator '{}' needs a name and a shape rule", name);
+  if (op.prepare) {
+    op.compute = [prepare = op.prepare](const Call& call) { owning_strings(prepare(call))(call); };
+  }
   const std::unique_lock lock(registry().mutex);
   const bool added =
       registry().entries.emplace(name, Registry::Entry{std::string(family), std::move(op)}).second;

@@ -27,6 +27,7 @@ class Chain {
   }
 
   bool fuse_if_extended() {
+    if (!convolves() && !head_.attributes.has("bias")) flatten_row_of_biases();
     // A plain Conv has had its bias folded in by now.
     if (head_.op != "Conv" && !head_.attributes.has("bias"))
       take_addend("bias", std::bind_front(&Chain::is_bias, this));
@@ -51,6 +52,18 @@ class Chain {
   void add_input(std::string_view role, ValueId value) {
     head_.attributes.set(role, std::ssize(head_.inputs));
     head_.inputs.push_back(value);
+  }
+
+  // scikit-learn's exporter writes a bias as a matrix of one row.
+  void flatten_row_of_biases() {
+    const NodeId add = sole_user_if(graph_, tip_, "Add");
+    if (add == absent) return;
+    const int32_t port = graph_.node(add).inputs[0] == tip_ ? 1 : 0;
+    const Value& row = graph_.value(graph_.node(add).inputs[port]);
+    const Dims& result = *graph_.value(tip_).facts.dims;
+    if (!row.is_constant() || result.size() < 2 || row.facts.dims != Dims{1, result.back()}) return;
+    const Tensor& biases = row.facts.value;
+    graph_.set_input({add, port}, graph_.add_constant(row.name, biases.reshaped({biases.count()})));
   }
 
   bool is_bias(const Facts& addend) const {

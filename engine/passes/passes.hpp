@@ -19,6 +19,8 @@ void pin_modules(Graph& graph, const PlanOptions& options);
 bool fold_constants(Graph& graph);
 /// Replaces an If whose condition is constant by its branch.
 bool inline_branches(Graph& graph);
+/// Replaces a Scan that measures the distances to a list of points by one CDist.
+bool merge_distance_scans(Graph& graph);
 /// Removes nodes whose output is their input, such as a Cast to the same dtype or Dropout in inference.
 bool remove_identities(Graph& graph);
 /// Merges nodes that compute the same thing, and lists of sizes that are sure to be equal.

@@ -39,6 +39,7 @@ const std::vector<PassStage>& pass_stages() {
            {"quantize-matmuls", quantize_matmuls},
            pass("fold-constants", fold_constants),
            pass("inline-branches", inline_branches),
+           pass("merge-distance-scans", merge_distance_scans),
            pass("remove-identities", remove_identities),
            pass("merge-duplicates", merge_duplicates),
            pass("merge-transposes", merge_transposes),

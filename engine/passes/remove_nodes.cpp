@@ -64,8 +64,9 @@ bool remove_identities(Graph& graph) {
     const Node& node = graph.node(id);
     bool changed = node.op == "Dropout" && drop_unused_mask(graph, id);
     if (node.op == "CastLike") {
-      changed = rewrite(graph, id, "Cast", {node.inputs[0]},
-                        {{"to", onnx_code(graph.value(node.inputs[1]).facts.dtype)}});
+      Attributes attributes = node.attributes;
+      attributes.set("to", onnx_code(graph.value(node.inputs[1]).facts.dtype));
+      changed = rewrite(graph, id, "Cast", {node.inputs[0]}, std::move(attributes));
     }
     return returns_its_input(graph, node) ? bypass(graph, id, node.inputs[0]) : changed;
   });

@@ -67,7 +67,7 @@ class SlotPlanner {
       const Candidate& kernel = plan_.kernel(id);
       for (size_t port = 0; port < node.outputs.size(); ++port) {
         const ValueId output = node.outputs[port];
-        if (output == absent) continue;
+        if (output == absent || holds_objects(graph_.value(output).form.dtype)) continue;
         // A recording needs the inputs at the same address in every run.
         const bool is_copied_in = id == graph_.input_node() && is_on_gpu(kernel.outputs[port]);
         if (kernel.storage == Storage::supplied && !is_copied_in) continue;

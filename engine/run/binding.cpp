@@ -144,14 +144,23 @@ class Binder {
     return true;
   }
 
-  // Sizes that the plan knows to be fixed still hold, so what follows a data-dependent part can be bound now.
+  // Sizes that do not depend on the data still hold, so what follows a data-dependent part can be bound now.
   void defer(NodeId id) {
     binding_.firings[id].action = Action::bind_late;
-    for (ValueId output : graph_.node(id).outputs) {
-      if (output == absent) continue;
-      const Facts& planned = graph_.value(output).facts;
-      record(output, {planned.dtype, planned.has_fixed_shape() ? planned.dims : std::nullopt});
+    const Node& node = graph_.node(id);
+    const std::vector<Facts> inferred = open_outputs(node);
+    for (size_t port = 0; port < node.outputs.size(); ++port) {
+      if (node.outputs[port] == absent) continue;
+      const Facts& planned = graph_.value(node.outputs[port]).facts;
+      record(node.outputs[port],
+             {planned.dtype, planned.has_fixed_shape() ? planned.dims : inferred[port].dims});
     }
+  }
+
+  // Those of a subgraph are in the plan's symbols, which mean nothing here.
+  std::vector<Facts> open_outputs(const Node& node) const {
+    if (node.body || operator_of(node).control) return std::vector<Facts>(node.outputs.size());
+    return infer_shapes(node, inputs_of(node)).outputs;
   }
 
   void place(NodeId id, ValueId output, bool is_known) {
@@ -259,7 +268,9 @@ bool Binding::fits(std::span<const Tensor> inputs) const {
 
 Launch bind_step(const Plan& plan, NodeId id, const Site& site) {
   Launch launch = in_context([&] { return site.describe(); }, [&] { return plan.steps[id].bind(site); });
-  return launch ? launch : stand_in(site);
+  if (!launch) return stand_in(site);
+  const auto is_string = [](const Facts& output) { return output.dtype == DType::string; };
+  return std::ranges::any_of(site.outputs, is_string) ? owning_strings(std::move(launch)) : launch;
 }
 
 std::shared_ptr<const Binding> BindingCache::get(const Plan& plan, std::span<const Tensor> inputs) {

@@ -34,8 +34,8 @@ void canonicalize(const Tensor& tensor) {
 bool keeps_bits(const Plan& plan, NodeId id) {
   const Node& node = plan.graph.node(id);
   const Kind kind = operator_of(node).kind;
-  return plan.kernel(id).storage != Storage::filled || kind == Kind::view || kind == Kind::moves_data ||
-         node.op == "BitCast" || node.op == "TransData";
+  return plan.kernel(id).storage != Storage::filled || kind == Kind::view || kind == Kind::runtime ||
+         kind == Kind::moves_data || node.op == "BitCast" || node.op == "TransData";
 }
 
 }  // namespace

@@ -4,13 +4,14 @@
 
 #include "engine/check.hpp"
 #include "engine/graph/graph.hpp"
+#include "engine/ops/items.hpp"
 
 namespace actorflow {
 namespace {
 
 // Such as `float32[?, 3, 224, 224]`.
 std::string declared_text(const Facts& facts) {
-  if (!facts.dims) return format_as(facts);
+  if (!facts.dims || is_container(facts.dtype)) return format_as(facts);
   Texts sizes;
   for (Dim dim : *facts.dims) sizes.push_back(dim.is_fixed() ? to_string(dim) : "?");
   return fmt::format("{}[{}]", facts.dtype, fmt::join(sizes, ", "));
@@ -24,6 +25,8 @@ void check_input(const Value& declared, const Tensor& given) {
       given && given.dtype() == declared.facts.dtype &&
       (!dims || std::ranges::equal(*dims, given.shape(), [](Dim a, Dim b) { return may_equal(a, b); }));
   if (!fits) fail("input '{}' must be {}, but is {}", declared.name, declared_text(declared.facts), given);
+  if (is_optional(given.dtype()) && !items_of(given).empty())
+    check_input({declared.name, item_facts(declared.facts)}, items_of(given)[0]);
 }
 
 size_t port_named(std::span<const std::string> names, std::string_view name, std::string_view noun) {

@@ -4,7 +4,9 @@
 #include "engine/tensor/bools.hpp"
 #include "engine/tensor/gpu.hpp"
 #include "engine/tensor/nibbles.hpp"
+#include "engine/tensor/small_floats.hpp"
 #include "engine/tensor/stored_tile.hpp"
+#include "engine/tensor/strings.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow {
@@ -31,8 +33,12 @@ void cast_into(const Tensor& to, const Tensor& from) {
     return to.copy_from(from);
   if (is_on_gpu(from)) return cast_into(to, on_host(from));
   if (is_on_gpu(to)) return to.copy_from(cast(from, to.dtype()));
-  if (dtypes::nibbles.contains(from.dtype())) return cast_into(to, as_bytes(from));
-  if (dtypes::nibbles.contains(to.dtype())) {
+  check(!is_container(to.dtype()) && !is_container(from.dtype()), "cannot cast {} into {}", from, to);
+  if (holds_objects(to.dtype()) || holds_objects(from.dtype())) return cast_strings(to, from);
+  if (dtypes::small_floats.contains(from.dtype())) return cast_into(to, widen_small_floats(from));
+  if (dtypes::small_floats.contains(to.dtype())) return narrow_into(to, from);
+  if (dtypes::narrow_integers.contains(from.dtype())) return cast_into(to, as_bytes(from));
+  if (dtypes::narrow_integers.contains(to.dtype())) {
     // What is out of range keeps its low bits, as in ONNX's own cases.
     cast_into(as_bytes(to), cast(from, DType::int64));
     return extend_nibbles(to);

@@ -101,7 +101,7 @@ std::optional<DType> dtype_named(std::string_view name) {
 DType dtype_from_onnx(int64_t code) {
   check<Unsupported>(code >= 0 && code < std::ssize(onnx_names), "ONNX data type {} is not supported", code);
   const auto dtype = dtype_named(onnx_names[code]);
-  check<Unsupported>(dtype && *dtype <= DType::uint4, "type {} is not supported", onnx_names[code]);
+  check<Unsupported>(dtype.has_value(), "type {} is not supported", onnx_names[code]);
   return *dtype;
 }
 

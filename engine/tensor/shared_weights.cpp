@@ -70,6 +70,7 @@ Tensor held_once(Tensor weights) {
   static auto* registry = new Registry;
   // Whoever else holds it may yet write to it, as the program may to a tensor that it built a graph with.
   if (weights.byte_size() < min_shared_bytes || weights.owner().use_count() != 1) return weights;
+  if (holds_objects(weights.dtype())) return weights;
   const size_t hash = sampled_hash(weights);
   for (const Tensor& other : registry->find(hash)) {
     if (other.byte_size() == weights.byte_size() &&

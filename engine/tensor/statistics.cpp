@@ -10,7 +10,10 @@
 #include "engine/tensor/convert.hpp"
 #include "engine/tensor/gpu.hpp"
 #include "engine/tensor/nibbles.hpp"
+#include "engine/tensor/padded_strings.hpp"
+#include "engine/tensor/small_floats.hpp"
 #include "engine/tensor/stored_tile.hpp"
+#include "engine/tensor/strings.hpp"
 #include "engine/threads/parallel.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -78,6 +81,12 @@ Statistics summarise_run(const T* values, int64_t count) {
   }
 }
 
+Tensor string_lengths(const Tensor& strings) {
+  Tensor lengths(DType::int64, strings.shape());
+  std::ranges::transform(to_strings(strings), lengths.data<int64_t>(), std::ranges::ssize);
+  return lengths;
+}
+
 Statistics summarise_task(const Tensor& tensor, int64_t task) {
   Statistics total;
   const int64_t first = task * runs_per_task * run_length,
@@ -117,7 +126,9 @@ void Statistics::add(const Statistics& other) {
 }
 
 Statistics statistics_of(const Tensor& tensor) {
-  if (dtypes::nibbles.contains(tensor.dtype())) return statistics_of(as_bytes(tensor));
+  if (dtypes::narrow_integers.contains(tensor.dtype())) return statistics_of(as_bytes(tensor));
+  if (dtypes::small_floats.contains(tensor.dtype())) return statistics_of(widen_small_floats(tensor));
+  if (tensor.dtype() == DType::string) return statistics_of(string_lengths(tensor));
   if (tensor.stored_count() != tensor.count()) return statistics_of(convert(tensor, {tensor.dtype(), {}}));
   if (is_on_gpu(tensor)) return gpu().statistics(tensor);
   std::vector<Statistics> parts(divide_up(tensor.count(), runs_per_task * run_length));
@@ -130,6 +141,7 @@ Statistics statistics_of(const Tensor& tensor) {
 }
 
 uint64_t checksum_of(const Tensor& tensor) {
+  if (tensor.dtype() == DType::string) return checksum_of(pad_strings(tensor));
   if (is_on_gpu(tensor)) return gpu().checksum(tensor);
   uint64_t sum = 0;
   dispatch_size(size_of(tensor.dtype()), [&]<class T>() {
@@ -140,6 +152,7 @@ uint64_t checksum_of(const Tensor& tensor) {
 }
 
 std::string md5_of(const Tensor& tensor) {
+  if (tensor.dtype() == DType::string) return md5_of(pad_strings(tensor));
   std::array<unsigned char, 16> digest{};
   check(EVP_Digest(tensor.bytes(), tensor.byte_size(), digest.data(), nullptr, EVP_md5(), nullptr) == 1,
         "this machine's OpenSSL does not offer md5");

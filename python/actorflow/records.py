@@ -13,8 +13,11 @@ def as_text(native: bytes) -> str:
     return native.decode(errors="replace")
 
 
-class Result(dict[str, Array]):
-    """A run's outputs, in the model's order. They are the caller's own, and stay valid after later runs."""
+class Result(dict[str, Any]):
+    """A run's outputs, in the model's order. They are the caller's own, and stay valid after later runs.
+
+    A tensor is an array, a sequence a list, a map a dict, and an empty optional None.
+    """
 
     __slots__ = ("global_step", "graph_id")
     global_step: int
@@ -22,7 +25,10 @@ class Result(dict[str, Array]):
 
 
 class TensorInfo(NamedTuple):
-    """An input or an output. An open size is None, and so is the shape where not even the rank is known."""
+    """An input or an output. An open size is None, and so is the shape where not even the rank is known.
+
+    Strings and containers have the dtype `object`, whose `metadata["holds"]` is such as "sequence<float32>".
+    """
 
     name: str
     dtype: np.dtype[Any]

@@ -9,18 +9,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import actorflow
 
 SETS = ["node", "simple", "pytorch-converted", "pytorch-operator"]  # The others download their models.
-DTYPE_NAMES = (
-    "BOOL INT4 UINT4 INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE"
-)
-DTYPES = {getattr(TensorProto, name) for name in DTYPE_NAMES.split()}
-# Their expected values are random, or come from image codecs.
+# Their expected values are random or come from image codecs.
 LEFT_OUT = re.compile(r"test_(bernoulli|image_decoder|training_dropout(?!_zero_ratio))")
+TRAINING_DOMAIN = "ai.onnx.preview.training"
 NOISE = "where the exact result is 0, it expects NumPy's float32 rounding error, which exceeds its tolerance"
 CORNERS = "it aligns the corners of a fractional length, where the specification has the output's own length"
 KNOWN_FAILURES = {
@@ -29,21 +26,25 @@ KNOWN_FAILURES = {
     "test_resize_downsample_scales_cubic_align_corners": CORNERS,
     "test_resize_downsample_scales_linear_align_corners": CORNERS,
 }
-# Cases on supported types in the default domain that are refused all the same.
-KNOWN_REFUSALS = re.compile(r"test_(optional_|sequence_model|scan_sum$)")
-NAMED_CAUSE = r"(type|operator|opset) \S+|sequences|optionals"
+KNOWN_REFUSALS = {"test_scan_sum": "Scan of opset 8"}
+READERS = {
+    "tensor_type": (onnx.TensorProto, numpy_helper.to_array),
+    "sequence_type": (onnx.SequenceProto, numpy_helper.to_list),
+    "optional_type": (onnx.OptionalProto, numpy_helper.to_optional),
+}
 
 
-def read_tensors(folder, kind):
-    count = len(list(folder.glob(f"{kind}_*.pb")))
-    return [numpy_helper.to_array(onnx.load_tensor(folder / f"{kind}_{i}.pb")) for i in range(count)]
+def read_values(folder, kind, declared):
+    values = []
+    for port in range(len(list(folder.glob(f"{kind}_*.pb")))):
+        message, convert = READERS[declared[port].type.WhichOneof("value")]
+        values.append(convert(message.FromString((folder / f"{kind}_{port}.pb").read_bytes())))
+    return values
 
 
-def nodes_of(graph):
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from nodes_of(attribute.g)
+def fed_inputs(graph):
+    constants = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in constants]
 
 
 @dataclass
@@ -58,19 +59,22 @@ class Case:
     def model(self):
         return onnx.load(self.folder / "model.onnx")
 
-    def is_in_scope(self):
-        graph = self.model.graph
-        types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
-        return types <= DTYPES and all(node.domain in ("", "ai.onnx") for node in nodes_of(graph))
+    def is_of_training(self):
+        return any(node.domain == TRAINING_DOMAIN for node in self.model.graph.node)
 
     def data_sets(self):
+        graph = self.model.graph
         for folder in sorted(self.folder.glob("test_data_set_*")):
-            yield read_tensors(folder, "input"), read_tensors(folder, "output")
+            yield read_values(folder, "input", fed_inputs(graph)), read_values(folder, "output", graph.output)
 
     def check(self, outputs, expected):
         for actual, wanted in zip(outputs, expected, strict=True):
+            if isinstance(wanted, list) or wanted is None:
+                assert type(actual) is type(wanted)
+                self.check(actual or [], wanted or [])
+                continue
             assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape)
-            if wanted.dtype.kind in "biu":
+            if wanted.dtype.kind in "biuO":
                 np.testing.assert_array_equal(actual, wanted)
             else:
                 np.testing.assert_allclose(actual.astype("f8"), wanted.astype("f8"), self.rtol, self.atol)
@@ -95,23 +99,28 @@ def parameters(cases):
     return [pytest.param(case, id=f"{case.kind}/{case.name}", marks=marks(case.name)) for case in cases]
 
 
-def with_constants_and_open_sizes(model, arrays):
-    """Every input but the first becomes an initializer, which exercises folding and packed weights."""
-    model = copy.deepcopy(model)
-    graph = model.graph
-    constants = {tensor.name for tensor in graph.initializer}
-    inputs = [value for value in graph.input if value.name not in constants]
-    for value, array in zip(inputs[1:], arrays[1:], strict=True):
-        graph.initializer.append(numpy_helper.from_array(array, value.name))
-    if inputs and model.opset_import[0].version >= 7:  # ONNX upgrades older models only at fixed sizes.
+def with_constants_and_open_sizes(model, values):
+    """Every tensor but the first becomes an initializer, which exercises folding and packed weights.
+
+    Also gives the values that are still to be fed.
+    """
+    model, fed = copy.deepcopy(model), values[:1]
+    inputs = fed_inputs(model.graph)
+    for declared, value in zip(inputs[1:], values[1:], strict=True):
+        if declared.type.HasField("tensor_type"):
+            model.graph.initializer.append(numpy_helper.from_array(value, declared.name))
+        else:
+            fed.append(value)
+    # ONNX upgrades older models only at fixed sizes.
+    if inputs and all(opset.domain or opset.version >= 7 for opset in model.opset_import):
         for axis, dim in enumerate(inputs[0].type.tensor_type.shape.dim):
             dim.dim_param = f"axis{axis}"
-    return model
+    return model, fed
 
 
-IN_SCOPE = [case for case in CASES if case.is_in_scope()]
-ACCEPTED = [case for case in IN_SCOPE if not KNOWN_REFUSALS.match(case.name)]
-REFUSED = [case for case in CASES if KNOWN_REFUSALS.match(case.name) or not case.is_in_scope()]
+IN_SCOPE = [case for case in CASES if not case.is_of_training()]
+ACCEPTED = [case for case in IN_SCOPE if case.name not in KNOWN_REFUSALS]
+REFUSED = [case for case in CASES if case.name in KNOWN_REFUSALS or case.is_of_training()]
 
 
 @pytest.mark.parametrize("case", parameters(ACCEPTED))
@@ -124,19 +133,20 @@ def test_passes(case):
 @pytest.mark.parametrize("case", parameters(ACCEPTED))
 def test_passes_with_constants_and_open_sizes(case):
     for inputs, expected in case.data_sets():
-        prepared = actorflow.backend.prepare(with_constants_and_open_sizes(case.model, inputs))
+        model, fed = with_constants_and_open_sizes(case.model, inputs)
+        prepared = actorflow.backend.prepare(model)
         for _ in range(2):  # The second run meets a used arena.
-            case.check(prepared.run(inputs[:1]), expected)
+            case.check(prepared.run(fed), expected)
 
 
 @pytest.mark.parametrize("case", parameters(REFUSED))
 def test_is_refused_by_name(case):
-    with pytest.raises(actorflow.Unsupported, match=NAMED_CAUSE):
+    with pytest.raises(actorflow.Unsupported, match=KNOWN_REFUSALS.get(case.name, TRAINING_DOMAIN)):
         actorflow.backend.prepare(case.model)
 
 
 def test_at_least_99_percent_of_node_cases_are_required_to_pass():
     names = [case.name for case in IN_SCOPE if case.kind == "node"]
-    excused = [name for name in names if name in KNOWN_FAILURES or KNOWN_REFUSALS.match(name)]
-    assert len(names) > 1400
+    excused = [name for name in names if name in KNOWN_FAILURES or name in KNOWN_REFUSALS]
+    assert len(names) > 1700
     assert len(excused) <= 0.01 * len(names)

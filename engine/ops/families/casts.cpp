@@ -5,6 +5,7 @@
 #include "engine/tensor/bools.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/nibbles.hpp"
+#include "engine/tensor/small_floats.hpp"
 
 namespace actorflow {
 namespace {
@@ -25,7 +26,14 @@ void cast_shapes(Site& site) {
   }
 }
 
-void cast_elements(const Call& call) { cast_into(call.output(), call.input(0)); }
+void cast_elements(const Call& call) {
+  const Tensor& output = call.output();
+  if (!dtypes::small_floats.contains(output.dtype()) || output.dtype() == call.dtype(0))
+    return cast_into(output, call.input(0));
+  const size_t direction = call.attributes().choice("round_mode", {"up", "down", "nearest"});
+  narrow_into(output, call.input(0),
+              {call.attributes().flag("saturate", true), static_cast<Narrowing::Direction>(direction)});
+}
 
 void cast_bits(const Call& call) {
   const Tensor& output = call.output();
@@ -38,33 +46,36 @@ void cast_gradient(Backward& b) {
   b.give_nothing(1);
 }
 
-const OperatorFamily family{"Casts",
-                            {
-                                {.name = "Cast",
-                                 .kind = Kind::elementwise,
-                                 .dtypes = dtypes::all,
-                                 .types = target_dtype,
-                                 .shapes = cast_shapes,
-                                 .compute = cast_elements,
-                                 .gradient = cast_gradient},
-                                {.name = "CastLike",
-                                 .inputs = {2},
-                                 .dtypes = dtypes::all,
-                                 .types = [](Site& site) { site.set_dtype(0, site.dtype(1)); },
-                                 .shapes = cast_shapes,
-                                 .compute = cast_elements,
-                                 .gradient = cast_gradient},
-                                {.name = "BitCast",
-                                 .dtypes = dtypes::all,
-                                 .types =
-                                     [](Site& site) {
-                                       target_dtype(site);
-                                       check(bits_of(site.output().dtype) == bits_of(site.dtype(0)),
-                                             "{} has another width", site.output().dtype);
-                                     },
-                                 .shapes = rules::same_shape,
-                                 .compute = cast_bits},
-                            }};
+const OperatorFamily family{
+    "Casts",
+    {
+        {.name = "Cast",
+         .kind = Kind::elementwise,
+         .dtypes = dtypes::all,
+         .types = target_dtype,
+         .shapes = cast_shapes,
+         .compute = cast_elements,
+         .gradient = cast_gradient},
+        {.name = "CastLike",
+         .inputs = {2},
+         .dtypes = dtypes::all,
+         .types = [](Site& site) { site.set_dtype(0, site.dtype(1)); },
+         .shapes = cast_shapes,
+         .compute = cast_elements,
+         .gradient = cast_gradient},
+        {.name = "BitCast",
+         .dtypes = dtypes::all,
+         .types =
+             [](Site& site) {
+               target_dtype(site);
+               check(!holds_objects(site.dtype(0)) && !holds_objects(site.output().dtype),
+                     "a string has no bits to cast");
+               check(bits_of(site.output().dtype) == bits_of(site.dtype(0)), "{} has another width",
+                     site.output().dtype);
+             },
+         .shapes = rules::same_shape,
+         .compute = cast_bits},
+    }};
 
 }  // namespace
 }  // namespace actorflow

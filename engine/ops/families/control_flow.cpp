@@ -1,11 +1,14 @@
-// If, Loop and Scan. The last inputs of each, and of its subgraphs, are what those capture from outside.
+// If, Loop, Scan and SequenceMap. The last inputs of each, and of its subgraphs, are what those capture from
+// outside.
 #include <algorithm>
 #include <utility>
 
 #include "engine/check.hpp"
 #include "engine/ops/inference.hpp"
+#include "engine/ops/items.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/tensor/strided.hpp"
+#include "engine/tensor/strings.hpp"
 
 namespace actorflow {
 namespace {
@@ -34,13 +37,9 @@ const Facts& result(const Graph& body, size_t port) {
 // What holds for a tensor that may be either of two.
 Facts either(const Facts& a, const Facts& b) {
   check(a.dtype == b.dtype, "one of its results may be {} or {}", a.dtype, b.dtype);
-  if (!a.dims || !b.has_rank(a.dims->size())) return {a.dtype};
-  Dims dims = *a.dims;
-  for (size_t axis = 0; axis < dims.size(); ++axis) {
-    if (dims[axis] != (*b.dims)[axis])
-      dims[axis] = Dim::unknown(std::max(dims[axis].size(), (*b.dims)[axis].size()));
-  }
-  return {a.dtype, dims};
+  return {.dtype = a.dtype,
+          .dims = common_dims(a.dims, b.dims),
+          .item_dims = common_dims(a.item_dims, b.item_dims)};
 }
 
 bool truth(const Tensor& condition) {
@@ -94,6 +93,9 @@ Facts with_unknown_sizes(Facts facts, const Dims& kept) {
   return {facts.dtype, facts.dims};
 }
 
+// A body may take an optional, and hand its next trip a value that is sure to be there.
+bool fills_optional(DType taken, DType given) { return is_optional(taken) && item_dtype(taken) == given; }
+
 // Loosens the facts about the carried state until they hold on every trip.
 void infer_to_fixed_point(std::vector<Facts> inputs, Carried carried, const InferSubgraph& infer) {
   const auto state = std::span(inputs).subspan(carried.first_input, carried.count);
@@ -108,7 +110,9 @@ void infer_to_fixed_point(std::vector<Facts> inputs, Carried carried, const Infe
   for (bool changed = true; std::exchange(changed, false);) {
     const Graph& body = infer("body", inputs);
     for (size_t index = 0; index < state.size(); ++index) {
-      const Facts loosened = either(state[index], result(body, carried.first_output + index));
+      const Facts& next = result(body, carried.first_output + index);
+      if (fills_optional(state[index].dtype, next.dtype)) continue;
+      const Facts loosened = either(state[index], next);
       if (!loosened.dims) changed |= std::exchange(state[index].dims, std::nullopt).has_value();
       for (size_t axis = 0; loosened.dims && axis < loosened.dims->size(); ++axis) {
         Dim& dim = (*state[index].dims)[axis];
@@ -129,9 +133,13 @@ void iteration_shapes(Site& site, Carried carried, Dim trips, const Integers& st
       const Facts& within = body.value(body.inputs()[carried.first_input + port]).facts;
       site.outputs[port] =
           with_unknown_sizes(within, site.input(carried.first_input + port).dims.value_or(Dims{}));
+      const DType last = result(body, carried.first_output + port).dtype;
+      if (fills_optional(within.dtype, last))
+        site.outputs[port] = is_container(last) ? container_facts(last) : Facts{last};
       continue;
     }
     const Facts& facts = result(body, carried.first_output + port);
+    check(!is_container(facts.dtype), "it cannot stack a {}", facts.dtype);
     auto& dims = (site.outputs[port] = {facts.dtype, facts.dims}).dims;
     if (!dims) continue;
     dims->insert(dims->begin() + resolve_axis(stack_axes[port - carried.count], dims->size() + 1), trips);
@@ -152,6 +160,7 @@ Tensor stack(const std::vector<Tensor>& parts, const Facts& declared, int64_t si
     copy_strided(stacked.bytes() + trip++ * inner * bytes, {inner * std::ssize(parts), 1}, part.bytes(),
                  {inner, 1}, {outer, inner}, bytes);
   }
+  own_strings(stacked);
   return stacked;
 }
 
@@ -171,16 +180,17 @@ class Iteration : public Control {
   void absorb(std::vector<Tensor>& results) {
     if (results.empty()) return;
     auto next = results.begin() + carried_.first_output;
-    for (Tensor& tensor : state) tensor = std::move(*next++);
+    for (Tensor& tensor : state) tensor = with_optionality(std::move(*next++), tensor.dtype());
     for (auto& parts : collected) parts.push_back(std::move(*next++));
     ++trip;
   }
 
   std::nullopt_t finish(const Call& call, const Integers& stack_axes) const {
+    const Graph& body = call.attributes().graph("body");
     // With no trip at all, the state is still the node's inputs, whose memory is not ours to hand on.
     for (size_t port = 0; port < state.size(); ++port)
-      call.set_output(port, trip == 0 ? state[port].clone() : state[port]);
-    const Graph& body = call.attributes().graph("body");
+      call.set_output(port, with_optionality(trip == 0 ? state[port].clone() : state[port],
+                                             result(body, carried_.first_output + port).dtype));
     const std::vector<Facts> untried =
         trip == 0 && !collected.empty() ? first_trip_facts(call, body) : std::vector<Facts>();
     for (size_t index = 0, port = state.size(); index < collected.size(); ++index, ++port) {
@@ -280,6 +290,7 @@ std::vector<Facts> scan_inputs(const Site& site) {
   const Integers axes = scan_list(site, "scan_input_axes");
   std::vector<Facts> inputs;
   for (size_t port = 0; port < own_inputs(site); ++port) {
+    check(port < carried.count || !is_container(site.dtype(port)), "it cannot scan a {}", site.dtype(port));
     auto& dims = inputs.emplace_back(site.dtype(port), site.input(port).dims).dims;
     if (port >= carried.count && dims)
       dims->erase(dims->begin() + resolve_axis(axes[port - carried.count], dims->size()));
@@ -316,6 +327,7 @@ Tensor slice_at(const Tensor& tensor, size_t axis, int64_t index) {
   const int64_t bytes = size_of(tensor.dtype());
   copy_strided(part.bytes(), {inner, 1}, tensor.bytes() + index * inner * bytes, {size * inner, 1},
                {outer, inner}, bytes);
+  own_strings(part);
   return part;
 }
 
@@ -350,13 +362,51 @@ class Scan : public Iteration {
   Integers axes_, backwards_;
 };
 
+void map_subgraphs(const Site& site, const InferSubgraph& infer) {
+  check(own_inputs(site) > 0 && is_sequence(site.dtype(0)), "input 0 must be a sequence");
+  std::vector<Facts> inputs;
+  for (size_t port = 0; port < own_inputs(site); ++port)
+    inputs.push_back(is_sequence(site.dtype(port)) ? item_facts(site.input(port)) : site.input(port));
+  infer("body", with_captures(std::move(inputs), site));
+}
+
+void map_shapes(Site& site) {
+  for (size_t port = 0; port < site.output_count(); ++port) {
+    const Facts& item = result(site.attributes().graph("body"), port);
+    site.outputs[port] = container_facts(sequence_of(item.dtype), item.dims);
+  }
+}
+
+class SequenceMap : public Control {
+  std::optional<Request> next(const Call& call, std::vector<Tensor> results) override {
+    collected_.resize(call.output_count());
+    for (size_t port = 0; port < collected_.size() && !results.empty(); ++port)
+      collected_[port].push_back(std::move(results[port]));
+    const size_t length = items_of(call.input(0)).size(), index = collected_[0].size();
+    std::vector<Tensor> inputs;
+    for (size_t port = 0; port < own_inputs(call); ++port) {
+      const Tensor& input = call.input(port);
+      const bool is_mapped = is_sequence(input.dtype());
+      check(!is_mapped || items_of(input).size() == length, "its sequences differ in length");
+      if (index < length) inputs.push_back(is_mapped ? items_of(input)[index] : input);
+    }
+    if (index < length) return Request{"body", with_captures(std::move(inputs), call)};
+    for (size_t port = 0; port < collected_.size(); ++port)
+      call.set_output(port, make_sequence(result(call.attributes().graph("body"), port).dtype,
+                                          std::move(collected_[port])));
+    return std::nullopt;
+  }
+
+  std::vector<std::vector<Tensor>> collected_;
+};
+
 Operator control_flow(std::string name, decltype(Operator::subgraphs) subgraphs,
                       decltype(Operator::shapes) shapes, decltype(Operator::control) control) {
   return {.name = std::move(name),
           .inputs = {0, Arity::any},
           .outputs = {1, Arity::any},
           .kind = Kind::runtime,
-          .dtypes = dtypes::all,
+          .dtypes = dtypes::all | dtypes::containers,
           .shapes = std::move(shapes),
           .subgraphs = std::move(subgraphs),
           .control = std::move(control)};
@@ -370,6 +420,8 @@ const OperatorFamily family{
                      [](const Call& call) { return std::make_unique<Loop>(call); }),
         control_flow("Scan", scan_subgraphs, scan_shapes,
                      [](const Call& call) { return std::make_unique<Scan>(call); }),
+        control_flow("SequenceMap", map_subgraphs, map_shapes,
+                     [](const Call&) { return std::make_unique<SequenceMap>(); }),
     }};
 
 }  // namespace

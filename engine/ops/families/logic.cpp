@@ -4,6 +4,7 @@
 #include "engine/check.hpp"
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/elementwise.hpp"
+#include "engine/tensor/strings.hpp"
 
 namespace actorflow {
 namespace {
@@ -25,6 +26,18 @@ Operator comparison(const char* name) {
       map_elements<bool, T, T>(call.output(), {&call.input(Left), &call.input(1 - Left)}, Compare{});
     });
   });
+}
+
+Operator equal() {
+  Operator op = comparison<std::equal_to<>, 0, dtypes::numbers | dtypes::booleans>("Equal");
+  op.dtypes = op.dtypes | dtypes::strings;
+  op.compute = [numbers = op.compute](const Call& call) {
+    if (call.dtype(0) != DType::string) return numbers(call);
+    map_elements<bool, String, String>(
+        call.output(), {&call.input(0), &call.input(1)},
+        [](String a, String b) { return view_of(a) == view_of(b); }, library_call_ns);
+  };
+  return op;
 }
 
 void compute_is_nan(const Call& call) {
@@ -82,7 +95,7 @@ Operator where() {
 
 const OperatorFamily family{"Logic and bits",
                             {
-                                comparison<std::equal_to<>, 0, dtypes::numbers | dtypes::booleans>("Equal"),
+                                equal(),
                                 comparison<std::less<>>("Less"),
                                 comparison<std::less_equal<>>("LessOrEqual"),
                                 comparison<std::less<>, 1>("Greater"),

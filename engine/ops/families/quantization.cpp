@@ -8,11 +8,13 @@
 #include "engine/ops/value_range.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/nibbles.hpp"
+#include "engine/tensor/small_floats.hpp"
 
 namespace actorflow {
 namespace {
 
 constexpr DTypeSet quantized{DType::int8, DType::uint8, DType::int16, DType::uint16};
+constexpr DTypeSet small_dtypes = dtypes::narrow_integers | dtypes::small_floats;
 constexpr DTypeSet dequantizable = quantized | DTypeSet{DType::int32};
 // fp16 and bf16 are not widened for QuantizeLinear, since the quotient is rounded to the scale's precision.
 constexpr DTypeSet quantizable = dtypes::halves | DTypeSet{DType::float32, DType::int32};
@@ -25,8 +27,7 @@ DType dtype_attribute(const Operands& node, std::string_view name, DType fallbac
 void quantize_types(Site& site) {
   const DType dtype = dtype_attribute(site, "output_dtype", site.has_input(2) ? site.dtype(2) : DType::uint8);
   check(!site.has_input(2) || site.dtype(2) == dtype, "output_dtype {} is not that of the zero point", dtype);
-  check<Unsupported>((quantized | dtypes::nibbles).contains(dtype), "quantising to {} is not supported",
-                     dtype);
+  check<Unsupported>((quantized | small_dtypes).contains(dtype), "quantising to {} is not supported", dtype);
   site.set_dtype(0, dtype);
 }
 
@@ -112,19 +113,21 @@ T quantize_number(float x, float scale, T zero) {
   return static_cast<T>(std::min(std::max(lowest, level), highest));
 }
 
-void saturate_to_nibbles(const Tensor& output) {
+void saturate_to_bits(const Tensor& output) {
   const Tensor bytes = as_bytes(output);
-  if (output.dtype() == DType::int4) {
-    for (int8_t& level : bytes.values<int8_t>()) level = std::clamp<int8_t>(level, -8, 7);
+  const int levels = 1 << bits_of(output.dtype());
+  if (bytes.dtype() == DType::int8) {
+    for (int8_t& level : bytes.values<int8_t>())
+      level = std::clamp<int8_t>(level, -levels / 2, levels / 2 - 1);
   } else {
-    for (uint8_t& level : bytes.values<uint8_t>()) level = std::min<uint8_t>(level, 15);
+    for (uint8_t& level : bytes.values<uint8_t>()) level = std::min<uint8_t>(level, levels - 1);
   }
 }
 
 void quantize(const Tensor& output, const Tensor& input, const Tensor& scale, const Tensor& zero) {
-  if (dtypes::nibbles.contains(output.dtype())) {
+  if (dtypes::narrow_integers.contains(output.dtype())) {
     quantize(as_bytes(output), input, scale, as_bytes(zero));
-    return saturate_to_nibbles(output);
+    return saturate_to_bits(output);
   }
   if (output.dtype() == DType::uint8 && scale.count() == 1 && *scale.data<float>() != 0) {
     const Form form{.dtype = DType::uint8, .quantization = {*scale.data<float>(), *zero.data<uint8_t>()}};
@@ -137,17 +140,15 @@ void quantize(const Tensor& output, const Tensor& input, const Tensor& scale, co
   });
 }
 
-// The quotients of a division in another precision than float32, rounded to whole numbers.
-Tensor whole_quotients(const Tensor& input, const Tensor& scale, DType precision) {
+// The quotients of a division in some precision, as float64.
+Tensor quotients(const Tensor& input, const Tensor& scale, DType precision) {
   const auto rounded = [&](const Tensor& tensor) {
-    return cast(dtypes::halves.contains(precision) ? cast(tensor, precision) : tensor, DType::float64);
+    const bool rounds = precision == DType::float32 || dtypes::halves.contains(precision);
+    return cast(rounds ? cast(tensor, precision) : tensor, DType::float64);
   };
   const Tensor dividend = rounded(input), divisor = rounded(scale), exact(DType::float64, input.shape());
   map_elements<double, double, double>(exact, {&dividend, &divisor}, std::divides{});
-  const Tensor quotients = rounded(exact);
-  Tensor whole(DType::float32, input.shape());
-  map_elements<float, double>(whole, {&quotients}, [](double x) { return std::rint(x); });
-  return whole;
+  return rounded(exact);
 }
 
 void compute_quantize(const Call& call) {
@@ -156,9 +157,16 @@ void compute_quantize(const Call& call) {
   const Tensor scale = granularity.parameter(call.input(1));
   const Tensor zero = granularity.parameter(zero_point(call, output.dtype()));
   const DType precision = dtype_attribute(call, "precision", scale.dtype());
+  if (dtypes::small_floats.contains(output.dtype())) {
+    const Tensor levels = quotients(input, scale, precision), origin = cast(zero, DType::float64);
+    if (call.has_input(2)) map_elements<double, double, double>(levels, {&levels, &origin}, std::plus{});
+    return narrow_into(output, levels, {.saturates = call.attributes().flag("saturate", true)});
+  }
   if (precision == DType::float32)
     return quantize(output, cast(input, precision), cast(scale, precision), zero);
-  quantize(output, whole_quotients(input, scale, precision), Tensor::scalar(1.0F), zero);
+  const Tensor exact = quotients(input, scale, precision), whole(DType::float32, input.shape());
+  map_elements<float, double>(whole, {&exact}, [](double x) { return std::rint(x); });
+  quantize(output, whole, Tensor::scalar(1.0F), zero);
 }
 
 void compute_dequantize(const Call& call) {
@@ -166,6 +174,13 @@ void compute_dequantize(const Call& call) {
   const Tensor output = granularity.data(call.output()), input = granularity.data(as_bytes(call.input(0)));
   const Tensor scale = granularity.parameter(cast(call.input(1), DType::float32));
   const Tensor zero = granularity.parameter(as_bytes(zero_point(call, input.dtype())));
+  if (dtypes::small_floats.contains(input.dtype())) {
+    const Tensor levels = widen_small_floats(input),
+                 origin = call.has_input(2) ? widen_small_floats(zero) : Tensor::scalar(0.F);
+    return map_elements<float, float, float, float>(
+        output, {&levels, &scale, &origin},
+        [](float x, float step, float zero_level) { return (x - zero_level) * step; });
+  }
   dispatch<dequantizable>(input.dtype(), [&]<class T>() {
     map_elements<float, T, float, T>(output, {&input, &scale, &zero},
                                      [](int32_t x, float step, int32_t origin) {
@@ -202,7 +217,7 @@ const OperatorFamily family{"Quantisation",
                                  .compute = compute_quantize},
                                 {.name = "DequantizeLinear",
                                  .inputs = {2, 3},
-                                 .dtypes = dequantizable | dtypes::nibbles,
+                                 .dtypes = dequantizable | small_dtypes,
                                  .types = dequantize_types,
                                  .shapes = scaled_shapes,
                                  .compute = compute_dequantize},

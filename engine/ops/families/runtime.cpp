@@ -26,10 +26,16 @@ void conversion_shapes(Site& site) { site.outputs[0] = site.input(0); }
 
 constexpr Arity none{0}, one{1}, any{0, Arity::any};
 
+Operator output_node() {
+  Operator op = own("Output", any, none, nothing_to_infer);
+  op.dtypes = op.dtypes | dtypes::containers;
+  return op;
+}
+
 const OperatorFamily family{"The engine's own",
                             {
                                 own("Input", none, any, nothing_to_infer),
-                                own("Output", any, none, nothing_to_infer),
+                                output_node(),
                                 own("Variable", none, one, variable_shapes, {Trait::holds_state}),
                                 own("Assign", {2}, one, assign_shapes, {Trait::assigns_variable}),
                                 fused("GraphKernel"),

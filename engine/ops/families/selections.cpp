@@ -8,7 +8,9 @@
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/tables.hpp"
 #include "engine/tensor/cast.hpp"
+#include "engine/tensor/containers.hpp"
 
 namespace actorflow {
 namespace {
@@ -102,12 +104,18 @@ void unique_shapes(Site& site) {
   site.set_dims(2, {set_chosen_dims(site, count)});
 }
 
+// Integers that sort as the strings do.
+Tensor string_ranks(const Tensor& strings) {
+  const Tensor all = strings.reshaped({strings.count()});
+  return Tensor::list(Dictionary(take(all, 0, key_order(all))).places_of(all));
+}
+
 // For each place on the axis, the first place whose slice is equal to its own. Also gives those first places,
 // in ascending order of their slices.
 std::pair<Integers, Integers> first_equals(const Tensor& data, size_t axis) {
   const auto [outer, size, inner] = split_at(data.shape(), axis);
   std::vector<uint64_t> flat(data.count()), keys(data.count());
-  load_keys(flat, data, 0, 1);
+  load_keys(flat, data.dtype() == DType::string ? string_ranks(data) : data, 0, 1);
   const int64_t width = outer * inner;
   copy_strided(reinterpret_cast<std::byte*>(keys.data()), {inner, width, 1},
                reinterpret_cast<const std::byte*>(flat.data()), {size * inner, inner, 1},
@@ -238,7 +246,7 @@ const OperatorFamily family{
          .gradient = compress_gradient},
         {.name = "Unique",
          .outputs = {1, 4},
-         .dtypes = comparable,
+         .dtypes = comparable | dtypes::strings,
          .types = index_outputs,
          .shapes = unique_shapes,
          .compute = unique},

@@ -22,6 +22,15 @@ Operator view(
           .sharding = sharding};
 }
 
+Operator identity() {
+  Operator op = view("Identity", {1}, [](Site& site) {
+    site.outputs[0].item_dims = site.input(0).item_dims;
+    rules::same_shape(site);
+  });
+  op.dtypes = op.dtypes | dtypes::containers;
+  return op;
+}
+
 // A size that turns out to be 0 copies the input's, and with a -1 to take up the difference nothing fails.
 void forget_possible_copies(Dims& dims, const Dims& input) {
   for (size_t axis = 0; axis < dims.size(); ++axis) {
@@ -107,7 +116,7 @@ Dims selected_sizes(const Operands& node) {
 const OperatorFamily family{
     "Shapes and views",
     {
-        view("Identity", {1}, rules::same_shape),
+        identity(),
         view("Reshape", {2}, reshape_shapes, [](Placing& p) { rules::split_view(p, 1); }),
         view("Flatten", {1}, flatten_shapes),
         view("Squeeze", {1, 2}, squeeze_shapes, squeeze_sharding),
