@@ -53,6 +53,17 @@ Tensor map_tensor(const std::filesystem::path& path, int64_t offset, const Form&
 
 bool is_mapped(const Tensor& tensor) { return std::get_deleter<Unmap>(tensor.owner()) != nullptr; }
 
+bool all_slabs(const Tensor& floats, bool (*passes)(std::span<const float>)) {
+  constexpr int64_t slab_floats = 4 << 20;
+  for (int64_t first = 0; first < floats.stored_count(); first += slab_floats) {
+    const Tensor slab(Form{DType::float32}, {std::min(slab_floats, floats.stored_count() - first)},
+                      floats.data<float>() + first);
+    if (!passes(slab.values<float>())) return false;
+    if (is_mapped(floats)) drop_pages(slab);
+  }
+  return true;
+}
+
 void convert_in_slabs(const Tensor& to, const Tensor& from, int64_t slab_bytes) {
   if (!is_mapped(from) || from.byte_size() <= slab_bytes || !from.layout().is_default() || is_on_gpu(to))
     return convert_into(to, from);

@@ -13,6 +13,9 @@ Tensor map_tensor(const std::filesystem::path& path, int64_t offset, const Form&
 /// Whether a tensor reads a file in place. It would change with the file, so no model keeps one.
 bool is_mapped(const Tensor& tensor);
 
+/// Whether each slab of a tensor's floats passes a test. A mapped tensor's pages are let go as it is read.
+bool all_slabs(const Tensor& floats, bool (*passes)(std::span<const float>));
+
 /// Does what `convert_into` does. It reads a large mapped tensor a slab at a time and lets each slab's pages
 /// go, so that the tensor is never in memory twice.
 void convert_in_slabs(const Tensor& to, const Tensor& from, int64_t slab_bytes = 16 << 20);

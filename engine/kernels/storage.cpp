@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "engine/files/mapping.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/kernels/vector/arithmetic.hpp"
 
@@ -30,8 +31,9 @@ Cost narrowing_cost(const Facts& facts, const Form& storage) {
 
 bool fits_bfloat16(const Facts& constant) {
   return constant.is_constant() && constant.dtype == DType::float32 &&
-         std::ranges::all_of(constant.value.values<float>(),
-                             [](float x) { return std::bit_cast<uint32_t>(x) << 16 == 0; });
+         all_slabs(constant.value, [](std::span<const float> slab) {
+           return std::ranges::all_of(slab, [](float x) { return std::bit_cast<uint32_t>(x) << 16 == 0; });
+         });
 }
 
 bool may_round_factors(const Query& query) {

@@ -17,23 +17,25 @@ namespace {
 
 // A thread with nothing to do stays awake for the next kernel's loop. Past the first of these times, it lets
 // any other thread have its core meanwhile.
-constexpr int64_t busy_spin_ns = 40'000, linger_ns = 200'000;
+constexpr int64_t busy_spin_ns = 60'000, linger_ns = 200'000;
 // About what it takes to wake a thread.
 constexpr int64_t deferral_ns = 50'000;
 // The urgent work may need a lock that a paused loop holds. So in the end that goes on, slot or no slot.
 constexpr std::chrono::seconds max_pause(2);
 
+}  // namespace
+
 // What a thread shows to the others while it works.
-struct Context {
+struct ThreadContext {
   SharedLoop loop;
   // Of its task, or `never` between tasks.
   alignas(64) std::atomic<int64_t> due = never;
   // Other threads walk this list with no lock.
-  alignas(64) std::atomic<Context*> next = nullptr;
+  alignas(64) std::atomic<ThreadContext*> next = nullptr;
 };
 
 // A thread that waits for a slot.
-struct Sleeper {
+struct SleepingThread {
   void give_slot() {
     has_slot = true;
     woken.notify_one();
@@ -44,14 +46,16 @@ struct Sleeper {
 };
 
 // A task, or a thread that is to go on with its own.
-struct Entry {
+struct QueuedWork {
   std::function<void()> work;
-  Sleeper* paused = nullptr;
+  SleepingThread* paused = nullptr;
 };
+
+namespace {
 
 struct Served {
   Pool::State* pool = nullptr;
-  Context* context = nullptr;
+  ThreadContext* context = nullptr;
   // How many threads its loops may use.
   int width = 1;
   bool is_in_loop = false;
@@ -98,7 +102,7 @@ struct Pool::State {
   ~State() {
     Lock held = lock();
     is_closing = true;
-    for (Sleeper& sleeper : sleepers) sleeper.woken.notify_one();
+    for (SleepingThread& sleeper : sleepers) sleeper.woken.notify_one();
     held.unlock();
     for (std::thread& worker : workers) worker.join();
   }
@@ -118,8 +122,8 @@ struct Pool::State {
     vacant.reserve(workers.size() + 1);
     if (contexts.size() == workers.size()) {
       sleepers.emplace_back();
-      Context* last = contexts.empty() ? nullptr : &contexts.back();
-      Context& added = contexts.emplace_back();
+      ThreadContext* last = contexts.empty() ? nullptr : &contexts.back();
+      ThreadContext& added = contexts.emplace_back();
       (last == nullptr ? first_context : last->next).store(&added, std::memory_order_release);
     }
     workers.emplace_back(&State::serve, this, std::ref(sleepers.back()));
@@ -159,18 +163,18 @@ struct Pool::State {
 
   // For a thread that stepped aside. It waits its spins as a task would.
   void regain_slot(Lock& held) {
-    Sleeper self;
+    SleepingThread self;
     ready.push(served.context->due, {.paused = &self});
     wake_for_tasks();
     if (!self.woken.wait_for(held, max_pause, [&] { return self.has_slot; })) {
-      ready.erase_if([&](const Entry& entry) { return entry.paused == &self; });
+      ready.erase_if([&](const QueuedWork& entry) { return entry.paused == &self; });
       --free_slots;
     }
     --stepped_aside;
   }
 
   // The life of one of the pool's own threads.
-  void serve(Sleeper& self) {
+  void serve(SleepingThread& self) {
     use_cores_of_process();
     Lock held = lock();
     while (true) {
@@ -214,7 +218,7 @@ struct Pool::State {
   }
 
   bool any_context(const auto& condition) const {
-    for (Context* context = first_context.load(std::memory_order_acquire); context != nullptr;
+    for (ThreadContext* context = first_context.load(std::memory_order_acquire); context != nullptr;
          context = context->next.load(std::memory_order_acquire)) {
       if (condition(*context)) return true;
     }
@@ -222,14 +226,14 @@ struct Pool::State {
   }
 
   bool has_work_under_way(int64_t due) const {
-    return any_context([&](const Context& context) {
+    return any_context([&](const ThreadContext& context) {
       const int64_t own = context.due.load(std::memory_order_relaxed);
       return own != never && own <= due;
     });
   }
 
   // The queue whose first task should start now on a thread that has been idle so long, or null.
-  TaskQueue<Entry>* queue_to_serve(int64_t idle_ns) {
+  TaskQueue<QueuedWork>* queue_to_serve(int64_t idle_ns) {
     const int64_t ready_due = ready.first_due(), deferred_due = deferred.first_due();
     if (ready_due != never) return ready_due <= deferred_due ? &ready : &deferred;
     return deferred_due != never && (idle_ns > deferral_ns || !has_work_under_way(deferred_due)) ? &deferred
@@ -240,7 +244,7 @@ struct Pool::State {
   bool help(int64_t due) {
     const Override alone(served.width, 1);
     const Override nested(served.is_in_loop, true);
-    return any_context([&](Context& context) {
+    return any_context([&](ThreadContext& context) {
       const int64_t shares = context.loop.shares_left();
       if (shares == 0 || context.due.load(std::memory_order_relaxed) > due) return false;
       recruit(shares);  // Each helper wakes the next, so that the owner pays for one only.
@@ -271,13 +275,13 @@ struct Pool::State {
     for (int64_t spins = 0; idle_ns < linger_ns && !should_leave(); ++spins) {
       if (queue_to_serve(idle_ns) != nullptr) {
         held = lock();
-        TaskQueue<Entry>* queue = queue_to_serve(idle_ns);
+        TaskQueue<QueuedWork>* queue = queue_to_serve(idle_ns);
         if (queue == nullptr || queue->first_due() > served.horizon) {
           held.unlock();
           continue;
         }
         const int64_t due = queue->first_due();
-        Entry entry = queue->pop();
+        QueuedWork entry = queue->pop();
         if (entry.paused != nullptr) {
           entry.paused->give_slot();
           return true;
@@ -339,7 +343,7 @@ struct Pool::State {
   }
 
   const int threads;
-  std::atomic<Context*> first_context = nullptr;
+  std::atomic<ThreadContext*> first_context = nullptr;
 
   // Threads that look for work read these again and again, with no lock.
   alignas(64) std::atomic<int> free_slots;
@@ -347,17 +351,17 @@ struct Pool::State {
   std::atomic<int> searching = 0;
   // The callers that hold a slot.
   std::atomic<int> callers = 0;
-  TaskQueue<Entry> ready, deferred;
+  TaskQueue<QueuedWork> ready, deferred;
 
   alignas(64) std::mutex mutex;
   int64_t lock_count = 0;
   std::atomic<int> unfinished = 0;
   int stepped_aside = 0;
   bool is_closing = false;
-  std::vector<Sleeper*> asleep;
-  std::vector<Context*> vacant;
-  std::deque<Sleeper> sleepers;
-  std::deque<Context> contexts;
+  std::vector<SleepingThread*> asleep;
+  std::vector<ThreadContext*> vacant;
+  std::deque<SleepingThread> sleepers;
+  std::deque<ThreadContext> contexts;
   std::vector<std::thread> workers;
 };
 
