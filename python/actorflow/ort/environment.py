@@ -17,6 +17,11 @@ _threads = 0
 _seed: int | None = None
 
 
+def is_current(engine: Engine) -> bool:
+    """False for a parent's engine, in the child of a fork."""
+    return engine is _engine
+
+
 def shared_engine() -> Engine:
     """The engine of every session, which starts with the first. Models of your own may load on it too."""
     global _engine

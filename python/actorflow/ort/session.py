@@ -19,7 +19,7 @@ from ..records import Array, Result
 from . import errors
 from .binding import IOBinding
 from .element_types import dtype_in, tensor_type
-from .environment import Profiling, next_seed, shared_engine
+from .environment import Profiling, is_current, next_seed, shared_engine
 from .options import RunOptions, SessionOptions
 from .providers import CPU, CUDA, ProviderOptions, Providers, chosen_providers, target_options
 from .values import OrtValue
@@ -201,7 +201,7 @@ class InferenceSession:
                 model, chosen = self._load({}, self._overridden), {CPU: {}}
                 warnings.warn(f"the session runs on the CPU, since {error}", stacklevel=3)
             info = model.info
-            self._model, self._providers = model, chosen
+            self._model, self._providers, self._engine = model, chosen, shared_engine()
             self._inputs, self._outputs = _node_args(info.inputs), _node_args(info.outputs)
             self._overridable = _node_args(info.overridable_initializers)
 
@@ -236,6 +236,12 @@ class InferenceSession:
                 raise errors.InvalidProtobuf(str(error)) from None
             raise kind(str(error)) from None
 
+    def _load_after_fork(self) -> None:
+        with self._load_lock:
+            if not is_current(self._engine):
+                self._model = self._load(target_options(self._providers), self._overridden)
+                self._engine = shared_engine()
+
     def _replacements(self) -> tuple[dict[str, int], dict[str, Array]]:
         """One set of options may serve several models, so each takes only the names that it has."""
         sizes, values = self._sess_options._sizes, self._sess_options._initializers
@@ -251,6 +257,8 @@ class InferenceSession:
 
     def _arrays(self, feed: Feed) -> Feed:
         """What the model takes for a feed. It makes the model ready for the initializers in it."""
+        if not is_current(self._engine):
+            self._load_after_fork()
         for name, value in feed.items():
             if type(value) is not np.ndarray or name not in self._inputs:
                 break
