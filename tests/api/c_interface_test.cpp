@@ -98,6 +98,23 @@ TEST_CASE("C reads strides and offsets, and its tensors outlive their model") {
   CHECK(floats_in(minus->dl_tensor) == std::vector<float>{-2, -4, -3, -5});
 }
 
+TEST_CASE("C passes strings as pointers, and a sequence as its tensors") {
+  GraphBuilder b;
+  const Wire x = b.input("x", DType::string, {any_size});
+  b.output("twice", b.op("SequenceConstruct", {x, x}));
+  CSession session(b);
+  std::vector<const char*> words{"", "zwölf"};
+  int64_t count = 2;
+  REQUIRE(
+      session.run(
+          {{"x", {static_cast<void*>(words.data()), {kDLCPU, 0}, 1, {kDLOpaqueHandle, 64, 1}, &count}}}) ==
+      ACTORFLOW_OK);
+  CHECK(actorflow_result_count(session.result) == 2);
+  const auto second = session.tensor("twice.1");
+  const auto* texts = static_cast<const char* const*>(second->dl_tensor.data);
+  CHECK(Texts(texts, texts + 2) == Texts{"", "zwölf"});
+}
+
 TEST_CASE("C gets a status and a message for each failure") {
   const auto fails_with = [](ActorflowStatus status, const char* cause,
                              ActorflowStatus expected = ACTORFLOW_ERROR) {

@@ -93,6 +93,21 @@ def test_a_test_data_set_is_checked(names):
     assert "float32[3, 2]" in verdict(2 * X.T, status=1)
 
 
+def test_a_sequence_of_strings_is_read_written_and_checked():
+    save("model.onnx", "g (seq(string[]) x) => (seq(string[]) y) { y = Identity(x) }")
+    words = [np.array(["a", "ü"]), np.array(["b"])]
+    np.savez("x.npz", **{f"x.{place}": item for place, item in enumerate(words)})
+    assert '"a" "ü"' in call("run", "model.onnx", "x.npz").stdout
+    call("run", "model.onnx", "x.npz", "-o", "out")
+    assert [np.load(f"out/y.{place}.npy").tolist() for place in range(2)] == [["a", "ü"], ["b"]]
+
+    (folder := Path("test_data_set_0")).mkdir()
+    for name, items, status in [("input", words, 0), ("output", words, 0), ("output", [words[0]] * 2, 1)]:
+        sequence = onnx.numpy_helper.from_list([item.astype(object) for item in items])
+        (folder / f"{name}_0.pb").write_bytes(sequence.SerializeToString())
+        call("run", "model.onnx", folder, status=status)
+
+
 def test_an_initializer_is_replaced():
     save("model.onnx", "g (float[3] x) => (float[3] y) <float[3] w = {1, 1, 1}> { y = Mul(x, w) }")
     np.save("x.npy", X[1])

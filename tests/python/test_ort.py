@@ -231,6 +231,19 @@ def test_an_ortvalue_shares_its_array(ort, session):
     assert halves.data_type() == "tensor(bfloat16)"
 
 
+def test_a_session_runs_in_the_child_of_a_fork():
+    program = """
+import os, sys, numpy as np, actorflow.ort
+session = actorflow.ort.InferenceSession(sys.stdin.buffer.read())
+feed = {"x": np.ones((1, 3), np.float32)}
+session.run(None, feed)
+child = os.fork()
+assert session.run(["y"], feed)[0].tolist() == [[1, 2, 3]]
+assert not child or os.waitpid(child, 0)[1] == 0
+"""
+    subprocess.run([sys.executable, "-c", program], input=scaling(), check=True, timeout=60)
+
+
 def test_a_profile_is_a_chrome_trace(tmp_path):
     options = actorflow.ort.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
@@ -281,3 +294,42 @@ else:
     subprocess.run(
         [sys.executable, "-W", "error", "-c", program, tmp_path if is_installed else ""], check=True
     )
+
+
+def classifier():
+    """Maps strings to numbers and back, and gives scores through a ZipMap, as scikit-learn's exports do."""
+    return onnx.parser.parse_model(
+        """<ir_version: 9, opset_import: ["" : 18, "ai.onnx.ml" : 3]>
+        g (string[n, 2] words) => (string[n] label, seq(map(string, float)) scores) {
+          x = ai.onnx.ml.LabelEncoder<keys_strings = ["no", "ja ü"], values_floats = [0.25, 0.75]>(words)
+          best = ArgMax<axis = 1, keepdims = 0>(x)
+          label = ai.onnx.ml.LabelEncoder<keys_int64s = [0, 1], values_strings = ["dog", "cat"]>(best)
+          scores = ai.onnx.ml.ZipMap<classlabels_strings = ["dog", "cat"]>(x)
+        }"""
+    ).SerializeToString()
+
+
+def test_strings_and_zipmaps_pass_through(ort):
+    session, words = ort.InferenceSession(classifier()), [["no", "ja ü"], ["ja ü", "no"]]
+    assert described(session.get_inputs() + session.get_outputs()) == [
+        ("words", "tensor(string)", ["n", 2]),
+        ("label", "tensor(string)", ["n"]),
+        ("scores", "seq(map(string,tensor(float)))", []),
+    ]
+    for given in words, np.array(words), np.array(words, object):
+        label, scores = session.run(None, {"words": given})
+        assert_equal([label], [np.array(["cat", "dog"], object)])
+        assert scores == [{"dog": 0.25, "cat": 0.75}, {"dog": 0.75, "cat": 0.25}]
+
+
+def test_sequences_and_optionals_pass_through(ort):
+    model = parse(
+        """g (seq(float[]) items, optional(float[]) extra) => (seq(float[]) same, bool has_extra)
+           { same = Identity(items)  has_extra = OptionalHasElement(extra) }"""
+    )
+    session = ort.InferenceSession(model.SerializeToString())
+    assert [arg.type for arg in session.get_inputs()] == ["seq(tensor(float))", "optional(tensor(float))"]
+    for extra in {}, {"extra": None}, {"extra": X}:
+        same, has_extra = session.run(None, {"items": [X, W]} | extra)
+        assert_equal(same, [X, W])
+        assert has_extra == (extra.get("extra") is not None)
