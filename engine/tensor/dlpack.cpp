@@ -63,7 +63,7 @@ struct Exported {
   Strides strides;
   std::vector<std::string> texts;
   std::vector<const char*> pointers;
-  DLManagedTensorVersioned managed{};
+  DLManagedTensorVersioned managed{};  // NOLINT(*-invalid-enum-default-initialization): set before it is used
 };
 
 }  // namespace
