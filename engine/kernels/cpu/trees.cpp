@@ -31,7 +31,8 @@ class TreeKernel {
   void launch(const Call& call) const {
     const Tensor input = scoring_.features(call, dtype_of<T>());
     const int64_t rows = call.output().shape()[0], depth = input.shape().back(), targets = scoring_.targets();
-    const int64_t most_rows = std::min(rows, tree_block_rows), floats = sizeof(T) / sizeof(float);
+    const int64_t most_rows = std::min(rows, tree_block_rows),
+                  floats = size_of(dtype_of<T>()) / size_of(DType::float32);
     // A leaf reads column 0, though there may be no test at all.
     const int64_t key_count =
         (std::ssize(packed_.features) + 1) * (rows < min_block_rows ? 1 : tree_block_rows);

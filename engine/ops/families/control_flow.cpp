@@ -365,6 +365,7 @@ class Scan : public Iteration {
 void map_subgraphs(const Site& site, const InferSubgraph& infer) {
   check(own_inputs(site) > 0 && is_sequence(site.dtype(0)), "input 0 must be a sequence");
   std::vector<Facts> inputs;
+  inputs.reserve(site.input_count());
   for (size_t port = 0; port < own_inputs(site); ++port)
     inputs.push_back(is_sequence(site.dtype(port)) ? item_facts(site.input(port)) : site.input(port));
   infer("body", with_captures(std::move(inputs), site));
