@@ -192,9 +192,9 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
       executor().begin({.is_dumped = lane_->dump != nullptr, .is_timed = traced() != nullptr});
       const RunSize& size = frame().binding()->size;
       if (lane_->request.parent) extend_due_time(size.cost);
-      lane_->shares = size.shared_rows > 0 && !plan_.options.training;
-      if (!lane_->shares) return;
-      ++lane_->loaded->shared_passes->runs;
+      if (size.shared_rows == 0 || plan_.options.training) return;
+      // The supervisor has counted it already, unless only now is its size known.
+      if (!std::exchange(lane_->shares, true)) ++lane_->loaded->shared_passes->runs;
       // Runs that other work has kept from starting go together, however far apart they came.
       const Due if_new = services.clock.due(size.cost, lane_->request.options.priority);
       lane_->due.slack = std::max(lane_->due.slack, if_new.time - lane_->due.time);
@@ -216,6 +216,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
 
   // If so, the node gets `SharePass` or `Shared`.
   bool waits_for_pass() {
+    if (lane_->has_failed.load(std::memory_order_relaxed)) return false;  // It may not even be bound.
     SharedPasses& passes = *lane_->loaded->shared_passes;
     if (passes.runs.load(std::memory_order_relaxed) < 2 || shared_launch() == nullptr) return false;
     attempt([&] {

@@ -408,6 +408,8 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     lane.run = request.run;
     lane.run_context = request.run_context.value();
     lane.due = request.due;
+    lane.shares = request.size.shared_rows > 0;
+    if (lane.shares) ++loaded_->shared_passes->runs;
     worker().set_due(lane.due.time);
     lane.request = std::move(request);
     lane.error = dumping_ || lane.request.parent ? begin_dump(lane, dumping_, actor_id()) : nullptr;

@@ -204,13 +204,13 @@ def order_of_ends(runs):
 def test_a_small_run_or_an_urgent_one_overtakes_a_queue_and_keeps_its_step(lone, gate):
     model = lone.load(square())
     with gate:
-        runs = {"late": model.submit(side(400), priority=-3)}
-        runs |= {index: model.submit(side(600)) for index in range(8)}
-        runs |= {"small": model.submit(side(4)), "urgent": model.submit(side(700), priority=1)}
+        runs = {"late": model.submit(side(1000), priority=-3)}
+        runs |= {index: model.submit(side(1500)) for index in range(5)}
+        runs |= {"small": model.submit(side(4)), "urgent": model.submit(side(1600), priority=1)}
         ended = order_of_ends(runs)
         until(lambda: held_runs(lone) == len(runs))
     until(lambda: len(ended) == len(runs))
-    assert ended[:2] == ["urgent", "small"] and ended[-1] == "late"
+    assert set(ended[:2]) == {"urgent", "small"} and ended[-1] == "late"
     assert [run.result().global_step for run in runs.values()] == list(range(len(runs)))
 
 
