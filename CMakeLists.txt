@@ -33,7 +33,7 @@ add_floor(kernels FOLDERS kernels)
 add_floor(compiler FOLDERS passes plan)
 add_floor(runtime FOLDERS run cuda)
 add_floor(training FOLDERS collective train place)
-add_floor(observe FOLDERS explain dump trace)
+add_floor(observe FOLDERS page explain dump trace)
 add_floor(analysis FOLDERS cluster profile tune)
 
 add_layer_headers(engine)

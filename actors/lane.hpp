@@ -61,6 +61,8 @@ struct Lane {
   Accepts<Resume> paused;
   /// Null unless the run is being dumped.
   std::unique_ptr<DumpedRun> dump;
+  /// Kept only while it is being traced.
+  LateShapes late_shapes;
   /// The first node to fail sets these. The others then compute nothing.
   std::atomic<bool> has_failed = false;
   std::mutex failing;

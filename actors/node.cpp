@@ -62,9 +62,11 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
   }
 
   void on(Start /*start*/) {
-    if (MessageRecord* record = traced()) [[unlikely]]
+    if (MessageRecord* record = traced()) [[unlikely]] {
+      lane_->late_shapes.begin(plan_);
       record->label =
           lane_->loaded->traced.label(services.tracer, {lane_->loaded, &plan_}, lane_->request.inputs);
+    }
     fire();
   }
 
@@ -356,6 +358,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
 
   void pass_on() {
     const bool is_live = !lane_->has_failed.load(std::memory_order_relaxed);
+    if (is_live && traced() != nullptr) lane_->late_shapes.note(frame(), node(), id_);
     if (is_live) frame().release_inputs(id_);
     for (const Use successor : plan_.steps[id_].successors) {
       const Tensor* tensor = successor.port == absent
@@ -376,14 +379,16 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     Outcome outcome{.step = lane_->run_context.step};
     if (lane_->run_context.ends_step() || lane_->request.parent)
       attempt([&] { outcome.outputs = executor().take_outputs(); });
-    if (traced() != nullptr) attempt([&] { trace_device(); });
+    if (traced() != nullptr) attempt([&] { trace_ending(); });
     outcome.error = lane_->error;
     executor().end();
     if (std::exchange(lane_->shares, false)) --lane_->loaded->shared_passes->runs;
     tell(lane_->supervisor, Finished{lane_->index, std::move(outcome)}, subject());
   }
 
-  void trace_device() {
+  void trace_ending() {
+    traced()->label = lane_->loaded->traced.late_label(services.tracer, {lane_->loaded, &plan_}, frame(),
+                                                       lane_->late_shapes.take());
     std::vector<DeviceRecord> records;
     for (const DeviceSpan& span : executor().spans())
       records.push_back({span.started, span.finished, lane_->run, lane_->loaded->traced.id(), span.node});

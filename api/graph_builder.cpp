@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/graph/module_path.hpp"
 #include "engine/kernels/precision.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/passes/passes.hpp"
@@ -94,6 +95,7 @@ std::vector<Wire> GraphBuilder::graph_kernel(const GraphBuilder& body, const std
 
 std::vector<Wire> GraphBuilder::add(Node node, const std::vector<Wire>& inputs, size_t outputs) {
   node.opset = opset_;
+  if (node.module.empty()) node.module = module_in_name(node.name);
   for (Wire input : inputs) node.inputs.push_back(own(input));
   std::vector<Wire> wires;
   for (size_t port = 0; port < outputs; ++port) {

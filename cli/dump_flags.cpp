@@ -13,7 +13,7 @@ void DumpFlags::add_to(CLI::App& command) {
   group.add_option("--dump-dir", directory_, "Dump here: every output of every iteration, by default")
       ->type_name("DIR");
   group.add_option("--dump-iterations", iterations_, "Only these iterations")->type_name("0|5-8");
-  group.add_option("--dump-node", nodes_, "Only this node, operator type or name-regex(X)")
+  group.add_option("--dump-node", nodes_, "Only this node, module, operator type or name-regex(X)")
       ->type_name("NAME")
       ->allow_extra_args(false)
       ->delimiter('\0');

@@ -65,10 +65,10 @@ void add_profile_command(CLI::App& app) {
   command.add_option("--step", flags->step, "Look at this global step alone")->type_name("N");
   command.add_option("--top", flags->top, "The rows to print of each table (default: 10)")->type_name("N");
   command
-      .add_option(
-          "--what-if", flags->changes,
-          "Predict the time after a change: node:NAME=2, op:Conv=2, rank:3=2, link=2 or link:0-1=2 for "
-          "twice as fast, or workers=8")
+      .add_option("--what-if", flags->changes,
+                  "Predict the time after a change: node:NAME=2, module:layers.2=2, op:Conv=2, rank:3=2, "
+                  "link=2 or link:0-1=2 for "
+                  "twice as fast, or workers=8")
       ->type_name("CHANGE")
       ->allow_extra_args(false);
   command.add_option("--compare", flags->other, "Say what changed from this trace to another")

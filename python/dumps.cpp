@@ -1,11 +1,12 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "engine/dump/config.hpp"
 #include "engine/dump/diff.hpp"
+#include "engine/files/inputs.hpp"
+#include "engine/files/output.hpp"
 #include "python/bindings.hpp"
 
 namespace actorflow::python {
@@ -14,12 +15,14 @@ namespace {
 namespace fs = std::filesystem;
 using namespace nb::literals;
 
-std::pair<std::string, std::string> compare(const fs::path& a, const fs::path& b,
-                                            std::optional<double> tolerance,
-                                            std::optional<uint64_t> iteration) {
-  const DiffReport report = diff(a, b, {tolerance, iteration});
-  return {diff_json(report), diff_text(report)};
-}
+struct Diff {
+  Diff(const fs::path& a, const fs::path& b, std::optional<double> tolerance,
+       std::optional<uint64_t> iteration, const std::string& model)
+      : report(inputs.guard([&] { return diff(a, b, {tolerance, iteration, model}); })) {}
+
+  InputFiles inputs;
+  DiffReport report;
+};
 
 }  // namespace
 
@@ -41,7 +44,22 @@ void bind_dumps(nb::module_& module) {
       [](const BoundModel& model, const std::vector<std::string>& nodes) { model->mark_for_dump(nodes); },
       Unlocked());
   module.def("flush", [](const BoundModel& model) { model->flush(); }, Unlocked());
-  module.def("diff", compare, "a"_a, "b"_a, "tolerance"_a.none(), "iteration"_a.none(), Unlocked());
+  nb::class_<Diff>(module, "Diff")
+      .def(nb::init<fs::path, fs::path, std::optional<double>, std::optional<uint64_t>, std::string>(), "a"_a,
+           "b"_a, "tolerance"_a.none(), "iteration"_a.none(), "model"_a, Unlocked())
+      .def("json", [](const Diff& self) { return diff_json(self.report); })
+      .def("text",
+           [](const Diff& self) {
+             const std::string text = diff_text(self.report);  // Names need not be UTF-8.
+             return nb::bytes(text.data(), text.size());
+           })
+      .def(
+          "write_html",
+          [](const Diff& self, const fs::path& path, const std::string& title) {
+            self.inputs.protect_from(path);
+            write_whole_file(path, diff_html(self.report, title));
+          },
+          Unlocked());
 }
 
 }  // namespace actorflow::python

@@ -114,14 +114,21 @@ def prediction(
         runner.turn(trace)
         return float(actorflow.profile(trace).step_ms)
 
-    def predicted_ms() -> float:
-        return float(actorflow.profile(trace).what_if(change)["predicted_step_ms"])
+    def predicted_ms(key: str) -> Callable[[], float]:
+        return lambda: float(actorflow.profile(trace).what_if(change)[f"{key}_step_ms"])
 
     old, new = Runner(before), Runner(after)
-    traced, predicted, real = medians(seconds, lambda: step_ms(old), predicted_ms, lambda: step_ms(new))
+    traced, predicted, least, most, real = medians(
+        seconds,
+        lambda: step_ms(old),
+        *map(predicted_ms, ("predicted", "least", "most")),
+        lambda: step_ms(new),
+    )
     return {
         "traced (ms)": traced,
         "predicted (ms)": predicted,
+        "at least (ms)": least,
+        "at most (ms)": most,
         "rerun (ms)": real,
         "error (%)": (predicted / real - 1) * 100,
     }

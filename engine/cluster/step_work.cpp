@@ -80,7 +80,7 @@ Communication communication_of(const Node& node) {
 
 NodeWork work_of(const SizedStage& stage, NodeId id) {
   const Node& node = stage.graph().node(id);
-  NodeWork work{.name = node.name, .op = node.op, .is_halved = stage.is_halved(id)};
+  NodeWork work{.name = node.name, .op = node.op, .module = node.module, .is_halved = stage.is_halved(id)};
   if (!node.body && operator_of(node).kind == Kind::collective) {
     work.communication = communication_of(node);
     const bool gathers = row_of(work.communication->kind).gathers();

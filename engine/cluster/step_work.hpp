@@ -27,7 +27,7 @@ struct Communication {
 };
 
 struct NodeWork {
-  std::string name, op;
+  std::string name, op, module;
   /// Through the device's memory, or for a communication the whole tensor's.
   double bytes = 0;
   std::vector<Matmuls> products;

@@ -30,6 +30,7 @@ struct TracedRank {
   uint64_t first_run;
 
   uint32_t actor(int32_t place) const { return first_id + 1 + place; }
+  uint32_t plan() const { return 1 + rank->stage; }
 };
 
 // Each node gets one message, from whichever it waited for last. A wait for the host counts as its own time.
@@ -67,14 +68,38 @@ class TraceWriter {
     ranks_.push_back(traced);
     trace_.actors[first_id] = {
         .id = first_id, .role = ActorRole::collective, .name = "links", .rank = rank.rank};
+    describe(traced);
     for (int32_t place = 0; const NodeWork& node : traced.work->nodes) {
       const uint32_t id = traced.actor(place++);
-      trace_.actors[id] = {
-          .id = id, .role = ActorRole::node, .name = node.name, .op = node.op, .rank = rank.rank};
+      trace_.actors[id] = {.id = id,
+                           .role = ActorRole::node,
+                           .name = node.name,
+                           .op = node.op,
+                           .rank = rank.rank,
+                           .plan = traced.plan(),
+                           .node = place - 1};
       if (!node.communication) continue;
       const bool is_shared = node.communication->group == Group::data;
       trace_.labels[id] = fmt::format("{} {}/{}", is_shared ? "stage" : "rank",
                                       is_shared ? rank.stage : rank.rank, node.name);
+    }
+  }
+
+  // A stage's ranks share a plan. The label of their work is the id of an actor that has no other.
+  void describe(const TracedRank& traced) {
+    if (!work_labels_.emplace(traced.plan(), traced.first_id).second) return;
+    PlanRecord& plan = trace_.plans[traced.plan()] = {traced.plan()};
+    WorkRecord& work = trace_.work[traced.first_id] = {traced.first_id};
+    for (const NodeWork& node : traced.work->nodes) {
+      const auto place = std::ssize(plan.nodes);
+      plan.nodes.push_back({.provider = node.communication ? "collective" : "simulated",
+                            .kernel = "simulated",
+                            .module = node.module,
+                            .phase = place < traced.work->first_backward ? "forward"
+                                     : place < traced.work->first_update ? "backward"
+                                                                         : "update"});
+      work.operations.push_back(std::llround(node.operations()));
+      work.bytes.push_back(std::llround(node.bytes));
     }
   }
 
@@ -121,7 +146,9 @@ class TraceWriter {
                                  .run = traced.first_run + micro_batch,
                                  .sender = from,
                                  .receiver = to,
-                                 .label = kind == MessageKind::exchange ? actor : 0,
+                                 .label = kind == MessageKind::exchange ? actor
+                                          : kind == MessageKind::data   ? work_labels_.at(traced.plan())
+                                                                        : 0,
                                  .rank = static_cast<uint16_t>(traced.rank->rank),
                                  .kind = kind,
                                  .thread = static_cast<uint8_t>(node.communication ? 1 : 0)});
@@ -138,6 +165,8 @@ class TraceWriter {
   const Timeline& timeline_;
   Trace trace_;
   std::vector<TracedRank> ranks_;
+  // By plan.
+  std::map<uint32_t, uint32_t> work_labels_;
   // By task.
   std::vector<Ending> endings_;
 };

@@ -14,14 +14,32 @@ constexpr int64_t chunk_length = 4096;
 
 bool is_real(DType dtype) { return (dtypes::floats | dtypes::halves).contains(dtype); }
 
+constexpr double quantized_tolerance = 0.2, max_jump = 2, max_gathered = 5;
+
+double tolerance_of(DType precision) {
+  return precision == DType::bfloat16  ? 1e-1
+         : precision == DType::float16 ? 2e-2
+         : precision == DType::float32 ? 1e-4
+                                       : 1e-9;
+}
+
+DType precision_of(const Entry& entry) {
+  return coarser(entry.precision, coarser(entry.record.port->dtype, entry.record.stored.dtype));
+}
+
 // Room for the rounding of some layers. A deep model gathers more, but gradually, where a fault is a jump.
-double default_tolerance(DType precision, double drift) {
-  constexpr double max_jump = 2, max_gathered = 5;
-  const double base = precision == DType::bfloat16  ? 1e-1
-                      : precision == DType::float16 ? 2e-2
-                      : precision == DType::float32 ? 1e-4
-                                                    : 1e-9;
+double default_tolerance(double base, double drift) {
   return std::clamp(max_jump * drift, base, max_gathered * base);
+}
+
+// A mask is a number so low that a softmax gives it nothing. Exporters write their type's lowest, or -1e9. In
+// fp16 that becomes minus infinity, and converters clamp it to -65504 or -10000.
+bool are_masks(double p, double q) {
+  constexpr double lowest = -1e38, huge = -1e8, least_clamped = -7e4, most_clamped = -9e3;
+  if (!(p <= most_clamped && q <= most_clamped)) return false;
+  const auto [low, high] = std::minmax(p, q);
+  const bool is_clamp = high == -65504 || high == -10000;
+  return high < lowest || (std::isinf(low) ? high <= huge || is_clamp : low <= huge && high >= least_clamped);
 }
 
 double ratio(double error, double scale) { return error == 0 ? 0 : error / scale; }
@@ -36,6 +54,7 @@ class Comparison {
       : a_(a),
         b_(b),
         is_given_(!tolerance && (source == Source::constant || source == Source::input)),
+        is_computed_(source == Source::computed),
         tolerance_(tolerance) {}
 
   Difference run(double drift) {
@@ -43,18 +62,25 @@ class Comparison {
     const Side p = side_of(a_, x), q = side_of(b_, y);
     const DType stored = coarser(p.stored, q.stored);
     const DType precision = is_given_ ? stored : coarser(stored, coarser(a_.precision, b_.precision));
-    result_.tolerance =
-        tolerance_.value_or(is_real(p.stored) || is_real(q.stored) ? default_tolerance(precision, drift) : 0);
+    // Two quantised models part by a level here and there, in their integers too.
+    const bool is_quantized = is_computed_ && (a_.is_quantized || b_.is_quantized) &&
+                              p.stored != DType::int64 && p.stored != DType::boolean;
+    const double base = is_quantized                             ? quantized_tolerance
+                        : is_real(p.stored) || is_real(q.stored) ? tolerance_of(precision)
+                                                                 : 0;
+    result_.tolerance = tolerance_.value_or(default_tolerance(base, drift));
     const bool holds_like_elements =
         (a_.record.is_sample && !a_.record.is_logical ? a_.record.stored.layout : Layout()) ==
         (b_.record.is_sample && !b_.record.is_logical ? b_.record.stored.layout : Layout());
     if (p.shape != q.shape) {
       result_.reason = fmt::format("the shapes are {} and {}", p.shape, q.shape);
+      result_.is_mismatched = true;
     } else if (x && y && holds_like_elements) {
       // What the model is given differs only by how it is stored.
       const bool rounds = is_given_ && is_real(p.stored) && is_real(q.stored);
       if (is_given_) result_.tolerance = 0;
       compare_elements(x, y, rounds ? std::optional(stored) : std::nullopt);
+      if (rounds && is_converted()) excuse_conversion(stored);
       if (result_.reason.empty() && a_.record.is_sample && a_.record.statistics && b_.record.statistics &&
           !is_given_)
         compare_statistics(*a_.record.statistics, *b_.record.statistics);
@@ -82,6 +108,20 @@ class Comparison {
             is_real(declared) ? coarser(declared, record.stored.dtype) : declared};
   }
 
+  bool is_converted() const {
+    return !a_.record.place.empty() && !b_.record.place.empty() &&
+           a_.record.port->dtype != b_.record.port->dtype;
+  }
+
+  // A tool that converts a file to fp16 raises its tiniest numbers to 1e-7, and what is then folded
+  // into a constant is rounded once more.
+  void excuse_conversion(DType dtype) {
+    constexpr double tiny = 2e-7, share_of_tolerance = 0.1;
+    result_.tolerance = share_of_tolerance * tolerance_of(dtype);
+    if (result_.max_error < tiny) result_.relative_error = 0;
+    if (!result_.is_mismatched && result_.relative_error <= result_.tolerance) result_.reason.clear();
+  }
+
   static Statistics statistics_for(const Entry& entry, const Tensor& tensor) {
     if (entry.record.statistics) return *entry.record.statistics;
     check(tensor && !entry.record.is_sample,
@@ -103,6 +143,7 @@ class Comparison {
       const int64_t length = std::min(chunk_length, count - first);
       const auto p = reals(slice_of(x, first, length)), q = reals(slice_of(y, first, length));
       for (int64_t i = 0; i < length; ++i) {
+        if (are_masks(p[i], q[i])) continue;
         if (std::isfinite(p[i]) && std::isfinite(q[i])) {
           const long double u = p[i], v = q[i];
           errors += (u - v) * (u - v);
@@ -114,7 +155,7 @@ class Comparison {
         }
         result_.nans_a += std::isnan(p[i]) ? 1 : 0;
         result_.nans_b += std::isnan(q[i]) ? 1 : 0;
-        misplaced += are_alike(p[i], q[i]) ? 0 : 1;
+        misplaced += p[i] == q[i] || (std::isnan(p[i]) && std::isnan(q[i])) ? 0 : 1;
       }
     }
     result_.relative_error =
@@ -126,18 +167,13 @@ class Comparison {
       result_.reason = "the values differ";
   }
 
-  // A mask that is float32's lowest number is minus infinity in fp16.
-  static bool are_alike(double p, double q) {
-    constexpr double masked = -1e38;
-    return p == q || (std::isnan(p) && std::isnan(q)) || (p < masked && q < masked);
-  }
-
   void compare_statistics(const Statistics& p, const Statistics& q) {
     result_.nans_a = p.nans;
     result_.nans_b = q.nans;
-    const bool both_mask = are_alike(p.negative_infinities != 0 ? -INFINITY : p.min,
-                                     q.negative_infinities != 0 ? -INFINITY : q.min);
-    if (p.negative_infinities != q.negative_infinities && both_mask) return;
+    // Masks that are written differently swamp all the sums.
+    const double low_a = p.negative_infinities != 0 ? -INFINITY : p.min,
+                 low_b = q.negative_infinities != 0 ? -INFINITY : q.min;
+    if ((low_a != low_b || p.negative_infinities != q.negative_infinities) && are_masks(low_a, low_b)) return;
     if (p.min <= p.max && q.min <= q.max) {
       const double norm_a = std::sqrt(p.squares), norm_b = std::sqrt(q.squares),
                    norm = std::max(norm_a, norm_b);
@@ -165,6 +201,7 @@ class Comparison {
   }
 
   void judge(bool non_finites_differ) {
+    result_.is_mismatched = non_finites_differ;
     if (non_finites_differ) {
       result_.reason = "the NaNs or infinities differ";
     } else if (result_.relative_error > result_.tolerance) {
@@ -173,7 +210,7 @@ class Comparison {
   }
 
   const Entry &a_, &b_;
-  bool is_given_;
+  bool is_given_, is_computed_;
   std::optional<double> tolerance_;
   Difference result_;
 };
@@ -183,6 +220,17 @@ class Comparison {
 Difference compare(const Entry& a, const Entry& b, Source source, std::optional<double> tolerance,
                    double drift) {
   return Comparison(a, b, source, tolerance).run(drift);
+}
+
+// Two models that quantise alike round alike, except where a number lies between two levels.
+double node_tolerance(const Entry& a, const Entry& b) {
+  const double of_floats = tolerance_of(coarser(precision_of(a), precision_of(b)));
+  if (a.is_quantized != b.is_quantized) return quantized_tolerance;
+  return a.is_quantized ? std::max(of_floats, tolerance_of(DType::float16)) : of_floats;
+}
+
+double most_gathered_error(const Entry& a, const Entry& b) {
+  return max_gathered * (a.is_quantized || b.is_quantized ? quantized_tolerance : node_tolerance(a, b));
 }
 
 }  // namespace actorflow

@@ -11,4 +11,9 @@ namespace actorflow {
 Difference compare(const Entry& a, const Entry& b, Source source, std::optional<double> tolerance,
                    double drift);
 
+/// The relative L2 error that one node may add by rounding alone.
+double node_tolerance(const Entry& a, const Entry& b);
+/// The most that many nodes may gather so.
+double most_gathered_error(const Entry& a, const Entry& b);
+
 }  // namespace actorflow

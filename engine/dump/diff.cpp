@@ -5,6 +5,7 @@
 #include <set>
 
 #include "engine/check.hpp"
+#include "engine/dump/added_errors.hpp"
 #include "engine/dump/assembly.hpp"
 #include "engine/dump/comparison.hpp"
 #include "engine/dump/index.hpp"
@@ -36,13 +37,88 @@ void name_the_place(Difference& difference, const Record& record) {
                     : port.source == Source::input    ? "model input"
                     : port.source == Source::constant ? "constant"
                                                       : "parameter";
-  if (is_computed && port.is_output) difference.members = port.members;
+  if (is_computed) std::tie(difference.op, difference.module) = std::tie(port.op, port.module);
   difference.trips = record.scope.trips;
+}
+
+bool is_nodes_result(const Entry& entry) {
+  return entry.record.port->source == Source::computed && entry.record.port->is_output &&
+         !entry.record.place.empty();
+}
+
+Texts nodes_of(const Entry& entry) {
+  const PortInfo& port = *entry.record.port;
+  return !is_nodes_result(entry) ? Texts{} : port.members.empty() ? Texts{port.node} : port.members;
+}
+
+// A name may stand for the bytes in one file, and for the floats in another.
+bool hold_like_numbers(const Entry& a, const Entry& b) {
+  const auto is_real = [](const Entry& entry) {
+    return (dtypes::floats | dtypes::halves).contains(entry.record.port->dtype);
+  };
+  return is_real(a) == is_real(b) || !(a.is_quantized || b.is_quantized) || a.record.place.empty() ||
+         b.record.place.empty();
+}
+
+// PyTorch's exporter numbers the tensors that have no name, so in two exports one number may be two tensors.
+bool share_only_a_number(const Entry& a, const Entry& b) {
+  if (!a.record.port->tensor.starts_with("val_") || a.record.port->tensor != b.record.port->tensor ||
+      a.position || b.position)
+    return false;
+  const auto neighbours = [](const Entry& entry) {
+    return entry.record.port->source == Source::constant ? Texts{entry.record.port->consumer}
+                                                         : nodes_of(entry);
+  };
+  const Texts ours = neighbours(a), theirs = neighbours(b);
+  // Quantisers add to a node's name.
+  const auto are_one = [](const std::string& p, const std::string& q) {
+    return p.starts_with(q) || q.starts_with(p);
+  };
+  return !ours.empty() && !theirs.empty() && std::ranges::find_first_of(ours, theirs, are_one) == ours.end();
+}
+
+// Each leading entry's counterpart, or null. One that has a namesake is no other's, whatever its aliases.
+std::vector<const Entry*> counterparts(const Index& leading, const Index& following, bool loosely) {
+  std::vector<const Entry*> found;
+  std::set<const Entry*> taken;
+  const auto are_namesakes = [](const Entry& a, const Entry* b) {
+    return b != nullptr && a.record.port->tensor == b->record.port->tensor;
+  };
+  for (const Entry& entry : leading.entries) {
+    const Entry* other = following.counterpart(entry, loosely);
+    found.push_back(other != nullptr && hold_like_numbers(entry, *other) &&
+                            !share_only_a_number(entry, *other)
+                        ? other
+                        : nullptr);
+    if (are_namesakes(entry, found.back())) taken.insert(other);
+  }
+  for (size_t place = 0; place < found.size(); ++place) {
+    const Entry& entry = leading.entries[place];
+    if (!entry.record.port->is_gradient && !are_namesakes(entry, found[place]) &&
+        taken.contains(found[place]))
+      found[place] = nullptr;
+  }
+  return found;
+}
+
+// For each matched entry, the nodes since the last one that only this side has a tensor of.
+std::map<const Entry*, Texts> unmatched_nodes(const Index& side, const std::set<const Entry*>& matched) {
+  std::map<const Entry*, Texts> before;
+  Texts waiting;
+  for (const Entry& entry : side.entries) {
+    if (!is_nodes_result(entry) || entry.record.port->dtype == DType::int64) continue;
+    if (matched.contains(&entry)) {
+      before[&entry] = std::exchange(waiting, {});
+    } else {
+      std::ranges::copy(nodes_of(entry), std::back_inserter(waiting));
+    }
+  }
+  return before;
 }
 
 class Differ {
  public:
-  explicit Differ(const DiffOptions& options) : options_(options) {}
+  explicit Differ(const DiffOptions& options) : options_(options), added_errors_(options) {}
 
   DiffReport run(const std::filesystem::path& path_a, const std::filesystem::path& path_b) {
     const Snapshots a = find(path_a), b = find(path_b);
@@ -60,6 +136,9 @@ class Differ {
     check(has_compared_results_ || (report_.compared != 0 && (report_.differing != 0 || !has_results_)),
           "'{}' and '{}' have no computed tensor in common{}{}", path_a.string(), path_b.string(),
           report_.notes.empty() ? "" : ": ", report_.notes.empty() ? "" : report_.notes[0]);
+    if (!added_errors_.note().empty()) note(added_errors_.note());
+    for (auto& [node, row] : worst_) report_.worst.push_back(std::move(row));
+    std::ranges::stable_sort(report_.worst, std::greater(), &Difference::added_error);
     report_.only_in_a = {only_in_a_.begin(), only_in_a_.end()};
     report_.only_in_b = {only_in_b_.begin(), only_in_b_.end()};
     return report_;
@@ -129,33 +208,91 @@ class Differ {
     const Snapshot& leader = is_swapped ? b : a;
     const bool is_first = graphs_seen_.emplace(leader.rank, leader.graph, leader.net_name).second;
     const bool folds_alike = a.is_plain || b.is_plain || a.folds_scales == b.folds_scales;
+    int sides_with_constants = 0;
     const auto index_of = [&](const Snapshots& side) {
       auto entries = job_entries(side, is_first);
       const auto is_constant = [](const Entry& entry) {
         return entry.record.port->source == Source::constant;
       };
-      if (!folds_alike) std::erase_if(entries, is_constant);
+      if (!folds_alike && std::erase_if(entries, is_constant) != 0) ++sides_with_constants;
       return Index(joins ? by_tensor(std::move(entries)) : std::move(entries), is_by_rank_ && !joins);
     };
-    if (!folds_alike) note("constants are not compared, since only one side folds scales into its weights");
     const Index leading = index_of(is_swapped ? ranks_b : ranks_a),
                 following = index_of(is_swapped ? ranks_a : ranks_b);
+    if (sides_with_constants == 2)
+      note("constants are not compared, since only one side folds scales into its weights");
 
     drift_ = largest_gradient_ = 0;
     std::set<const Entry*> matched;
-    for (const Entry& entry : leading.entries) {
+    std::vector<Difference> rows;
+    std::vector<EntryPair> pairs;
+    const auto others = counterparts(leading, following, a.is_plain != b.is_plain);
+    for (size_t place = 0; const Entry& entry : leading.entries) {
       has_results_ |= entry.record.port->source == Source::computed;
-      const Entry* other = following.counterpart(entry, a.is_plain != b.is_plain);
+      const Entry* other = others[place++];
       if (other == nullptr) {
         (is_swapped ? only_in_b_ : only_in_a_).insert(entry.record.port->tensor);
-      } else {
-        matched.insert(other);
-        compare_entries(leader, entry, *other, is_swapped);
+        continue;
+      }
+      matched.insert({&entry, other});
+      if (auto row = compare_entries(leader, entry, *other, is_swapped)) {
+        rows.push_back(std::move(*row));
+        pairs.push_back(is_swapped ? EntryPair{other, &entry} : EntryPair{&entry, other});
       }
     }
     for (const Entry& entry : following.entries) {
       if (!matched.contains(&entry)) (is_swapped ? only_in_a_ : only_in_b_).insert(entry.record.port->tensor);
     }
+
+    added_errors_.find(rows, pairs, {a.model_file, b.model_file});
+    auto between = unmatched_nodes(leading, matched);
+    between.merge(unmatched_nodes(following, matched));
+    for (size_t place = 0; place < rows.size(); ++place) {
+      for (const Entry* entry : pairs[place]) {
+        rows[place].add_members(nodes_of(*entry));
+        rows[place].add_members(between[entry]);
+      }
+      if (rows[place].members.size() == 1) rows[place].members.clear();
+    }
+    note_outputs(a.outputs.empty() ? b.outputs : a.outputs, rows, pairs);
+    note_rows(std::move(rows));
+  }
+
+  void note_outputs(const Texts& names, std::span<const Difference> rows, std::span<const EntryPair> pairs) {
+    std::map<std::string_view, double> errors;
+    for (size_t place = 0; place < rows.size(); ++place) {
+      for (const Entry* entry : pairs[place]) {
+        const auto raise = [&](std::string_view name) {
+          errors[name] = std::max(errors[name], rows[place].error());
+        };
+        raise(entry->record.port->tensor);
+        std::ranges::for_each(entry->record.port->aliases, raise);
+      }
+    }
+    auto& outputs = report_.outputs;
+    for (const std::string& name : names) {
+      if (!errors.contains(name)) continue;
+      auto output = std::ranges::find(outputs, name, &std::pair<std::string, double>::first);
+      if (output == outputs.end()) output = outputs.insert(output, {name, 0});
+      output->second = std::max(output->second, errors[name]);
+    }
+  }
+
+  void note_rows(std::vector<Difference> rows) {
+    double most_added = 0;
+    for (const Difference& row : rows) {
+      ++report_.compared;
+      report_.largest_error = std::max(report_.largest_error, row.error());
+      if (!row.reason.empty()) report_.differences.push_back(row);
+      if (row.added_error == 0) continue;
+      if (Difference& worst = worst_[row.node]; row.added_error > worst.added_error) worst = row;
+      most_added = std::max(most_added, row.added_error);
+    }
+    report_.differing = std::ssize(report_.differences);
+    if (!report_.tensors.empty() && most_added <= most_added_) return;
+    most_added_ = most_added;
+    std::erase_if(rows, [](const Difference& row) { return row.op.empty() && row.kind != "output"; });
+    report_.tensors = std::move(rows);
   }
 
   // A gradient that is truly zero, as a key's bias has, is only what rounding leaves of the larger ones.
@@ -178,6 +315,8 @@ class Differ {
       if (!x || !y) continue;
       result = compare(*x, *y, source, options_.tolerance, drift_);
       if (a.record.port->phase != Phase::forward && source == Source::computed) excuse_noise(*result);
+      result->rank = a.rank;
+      result->micro_batch = a.record.micro_batch;
       if (result->reason.empty()) continue;
       const bool blames_b = b.parts.size() > a.parts.size() || a.record.place.empty();
       const Entry& culprit = blames_b ? q.culprit(*y, *x) : p.culprit(*x, *y);
@@ -188,7 +327,8 @@ class Differ {
     return result;
   }
 
-  void compare_entries(const Snapshot& leader, const Entry& entry, const Entry& other, bool is_swapped) {
+  std::optional<Difference> compare_entries(const Snapshot& leader, const Entry& entry, const Entry& other,
+                                            bool is_swapped) {
     const PortInfo &port = *entry.record.port, &other_port = *other.record.port;
     // What one plan computes, another may have folded into a constant.
     const Source source =
@@ -200,37 +340,39 @@ class Differ {
             "some tensors, such as '{}', are not compared, since parts of them are missing, differ in "
             "length, or are summands of which only statistics were saved",
             port.tensor));
-      return;
+      return std::nullopt;
     }
-    Difference& difference = *outcome;
-    ++report_.compared;
     has_compared_results_ |= source == Source::computed;
-    if (difference.reason.empty()) {
-      drift_ = std::max(drift_, difference.relative_error);
-      report_.largest_error = std::max(report_.largest_error, drift_);
-      return;
-    }
-    ++report_.differing;
-    if (report_.differences.size() == DiffReport::max_listed) return;
-    difference.iteration = leader.iteration;
+    if (outcome->reason.empty() && source != Source::constant)
+      drift_ = std::max(drift_, outcome->relative_error);
+    outcome->iteration = leader.iteration;
     // Only the larger group is sure to hold the fault.
-    name_the_place(difference, other_port.members.size() > port.members.size() && other_port.is_output
-                                   ? other.record
-                                   : entry.record);
-    report_.differences.push_back(std::move(difference));
+    const bool names_other = other_port.members.size() > port.members.size() && other_port.is_output;
+    name_the_place(*outcome, names_other ? other.record : entry.record);
+    if (outcome->module.empty() && source == Source::computed) outcome->module = other_port.module;
+    return outcome;
   }
 
   DiffOptions options_;
+  AddedErrors added_errors_;
   DiffReport report_;
+  // By node.
+  std::map<std::string, Difference> worst_;
   std::set<std::string> only_in_a_, only_in_b_, unjoined_;
   std::set<std::tuple<int, int, std::string>> graphs_seen_;
-  double drift_ = 0, largest_gradient_ = 0;
+  double drift_ = 0, largest_gradient_ = 0, most_added_ = 0;
   // Two folders that are named outright are compared whichever ranks they are from.
   bool is_by_rank_ = true;
   bool has_results_ = false, has_compared_results_ = false;
 };
 
 }  // namespace
+
+void Difference::add_members(const std::vector<std::string>& nodes) {
+  std::set<std::string> known(members.begin(), members.end());
+  std::ranges::copy_if(nodes, std::back_inserter(members),
+                       [&](const std::string& name) { return known.insert(name).second; });
+}
 
 DiffReport diff(const std::filesystem::path& a, const std::filesystem::path& b, const DiffOptions& options) {
   check(options.tolerance.value_or(0) >= 0, "the tolerance is {}, but cannot be negative",

@@ -28,6 +28,16 @@ DType coarsest_dtype(const Plan& plan) {
   return dtype;
 }
 
+bool is_quantized(const Graph& graph) {
+  for (ValueId id = 0; id < graph.value_limit(); ++id) {
+    if (graph.value(id).form.quantization) return true;
+  }
+  return std::ranges::any_of(graph.order(), [&](NodeId id) {
+    const Node& node = graph.node(id);
+    return is_quantized_operator(node.op) || (node.body && is_quantized(*node.body));
+  });
+}
+
 // A lone process may have any `RANK_ID`.
 std::shared_ptr<const Position> position_of(const Plan& plan, int rank) {
   if (!plan.placement) return nullptr;
@@ -81,7 +91,10 @@ Dump::Dump(DumpOptions options, DumpedModel model, const RankInfo& rank, uint64_
             .graph = model_.graph_id,
             .precision = coarsest_dtype(plan),
             .folds_scales = !disabled.contains("fold-scales") && !disabled.contains("simplify"),
-            .position = position_of(plan, rank.rank)};
+            .position = position_of(plan, rank.rank),
+            .model_file = model_.file.empty() ? model_.file : std::filesystem::absolute(model_.file),
+            .outputs = plan.graph.output_names(),
+            .is_quantized = is_quantized(plan.graph)};
   watches_.try_emplace(&plan, plan, options_, selection_, false);
   plan_constants();
   // An earlier dump stays as it is until a run begins, in case none ever does.

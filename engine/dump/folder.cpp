@@ -8,6 +8,7 @@
 #include "engine/dump/tables.hpp"
 #include "engine/files/folders.hpp"
 #include "engine/files/npy.hpp"
+#include "engine/graph/module_path.hpp"
 #include "engine/tensor/convert.hpp"
 
 namespace actorflow {
@@ -21,6 +22,19 @@ Tensor as_array(const Tensor& tensor, std::optional<int64_t> sample) {
   Shape shape =
       sample ? Shape{std::min(*sample, tensor.stored_count())} : tensor.layout().stored_shape(tensor.shape());
   return {{tensor.dtype(), {}}, std::move(shape), tensor.bytes(), tensor.owner()};
+}
+
+std::string overflow_text(const Manifest& manifest, const std::vector<Captures>& nodes) {
+  const Record& result = nodes[0].back().record;
+  const PortInfo& port = *result.port;
+  std::string text = fmt::format("in iteration {}{}, a NaN or an infinity first arises at {}",
+                                 manifest.iteration.value_or(0),
+                                 manifest.position ? fmt::format(" on rank {}", manifest.rank) : "",
+                                 node_in_words(port.node, port.op, port.module));
+  if (nodes.size() > 1) text += fmt::format(", and then at {} more", nodes.size() - 1);
+  if (manifest.precision == DType::float16 && !port.pin.empty())
+    text += fmt::format("; if float16 is too narrow for it, try --fix-precision '{}=float32'", port.pin);
+  return text;
 }
 
 }  // namespace
@@ -102,6 +116,7 @@ int64_t Folder::bytes_in_memory() {
 void Folder::seal(std::atomic<int64_t>& allowance) {
   std::ranges::sort(held_, comes_before,
                     [](const Captures& captures) -> const Record& { return captures[0].record; });
+  if (!held_.empty() && allowance > 0) options_.warn(overflow_text(manifest_, held_));
   for (Captures& captures : std::exchange(held_, {})) {
     if (allowance-- <= 0) break;
     for (Capture& capture : captures) {

@@ -33,6 +33,7 @@ Index::Index(std::vector<Entry> all, bool is_by_rank) : is_by_rank_(is_by_rank) 
       entries.push_back(std::move(entry));
   }
   std::ranges::stable_sort(entries, comes_before, &Entry::record);
+  for (const Entry& entry : entries) exact_.emplace(key(entry, entry.record.port->tensor), &entry);
   for (const Entry& entry : entries) {
     for (const std::string& name : names_of(entry)) {
       exact_.emplace(key(entry, name), &entry);

@@ -107,6 +107,7 @@ Json record_json(const Record& record) {
   put_if_any("aliases", port.aliases);
   json["node"] = port.node;
   json["op"] = port.op;
+  put_if_any("module", port.module);
   put_if_any("members", port.members);
   json["io"] = port.is_output ? "output" : "input";
   json["slot"] = port.slot;
@@ -151,7 +152,8 @@ PortInfo read_port(const Json& json) {
           .is_recomputed = json.value("recomputed", false),
           .phase = enum_named<Phase>("the phase", phase_names, json.value("phase", "forward")),
           .share = json.contains("share") ? std::optional(read_share(json["share"])) : std::nullopt,
-          .is_gradient = json.value("gradient", false)};
+          .is_gradient = json.value("gradient", false),
+          .module = json.value("module", "")};
 }
 
 Record read_record(const Json& json) {
@@ -192,10 +194,16 @@ Manifest parse_manifest(const Json& json) {
                     .precision = read_dtype(json.value("precision", "float64")),
                     .folds_scales = json.value("folds_scales", false),
                     .fingerprint = json.value("fingerprint", ""),
-                    .is_complete = json.value("complete", true)};
+                    .is_complete = json.value("complete", true),
+                    .model_file = json.value("model_file", json.value("model", "")),
+                    .outputs = json.value("outputs", Texts{})};
   if (json.contains("job")) manifest.position = read_position(json["job"]);
   if (!json.at("iteration").is_null()) manifest.iteration = json["iteration"].get<uint64_t>();
   for (const Json& record : json.at("tensors")) manifest.records.push_back(read_record(record));
+  manifest.is_quantized =
+      json.value("quantized", std::ranges::any_of(manifest.records, [](const Record& record) {
+                   return is_quantized_operator(record.port->op);
+                 }));
   return manifest;
 }
 
@@ -205,6 +213,12 @@ std::string line_of(const Json& json) { return json.dump(-1, ' ', false, Json::e
 }  // namespace
 
 std::string_view format_as(Source source) { return source_names[static_cast<size_t>(source)]; }
+
+bool is_quantized_operator(std::string_view op) {
+  return std::ranges::any_of(
+      std::array{"Quant", "quant", "QLinear", "QGemm", "QAttention", "Integer", "NBits", "BlockMatMul"},
+      [&](const char* part) { return op.find(part) != std::string_view::npos; });
+}
 
 bool comes_before(const Record& a, const Record& b) {
   return std::tie(a.place, a.port->is_output, a.port->slot, a.micro_batch) <
@@ -221,7 +235,10 @@ std::string manifest_text(const Manifest& manifest) {
             {"target", manifest.target},
             {"precision", format_as(manifest.precision)},
             {"folds_scales", manifest.folds_scales},
-            {"complete", manifest.is_complete}};
+            {"complete", manifest.is_complete},
+            {"model_file", manifest.model_file.string()},
+            {"outputs", manifest.outputs},
+            {"quantized", manifest.is_quantized}};
   if (manifest.position) head["job"] = position_json(*manifest.position);
   if (!manifest.iteration) head["fingerprint"] = manifest.fingerprint;
   // A line for each tensor, so that grep finds a name's file.

@@ -25,7 +25,7 @@ struct PortInfo {
   Source source = Source::computed;
   /// The dtype that the model declares.
   DType dtype = DType::float32;
-  /// The model's outputs that are this tensor under another name.
+  /// The model's other names for the tensor: its outputs, and tensors that passes replaced by this one.
   std::vector<std::string> aliases;
   /// For a fused node.
   std::vector<std::string> members;
@@ -39,6 +39,10 @@ struct PortInfo {
   std::optional<Share> share;
   /// Then its aliases are the names of the tensors that it is the gradient at, each with `::grad`.
   bool is_gradient = false;
+  /// The node's.
+  std::string module;
+  /// In an overflow dump: the name by which `fix_precision` knows the node. It is not stored.
+  std::string pin;
 };
 
 /// Which run of which subgraph a node fired in. All of it is empty for the model's own graph.
@@ -97,7 +101,16 @@ struct Manifest {
   /// Null unless it is from a training job.
   std::shared_ptr<const Position> position;
   std::vector<Record> records;
+  /// The absolute path of the model's file, if it has one.
+  std::filesystem::path model_file;
+  /// The names of the model's outputs.
+  std::vector<std::string> outputs;
+  /// Whether the model computes with quantised weights or activations.
+  bool is_quantized = false;
 };
+
+/// Whether an operator works on quantised numbers.
+bool is_quantized_operator(std::string_view op);
 
 std::string manifest_text(const Manifest& manifest);
 Manifest read_manifest(const std::filesystem::path& folder);

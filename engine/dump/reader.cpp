@@ -13,8 +13,10 @@ namespace fs = std::filesystem;
 
 void add_entries(std::vector<Entry>& entries, const fs::path& folder) {
   Manifest manifest = read_manifest(folder);
-  for (Record& record : manifest.records)
+  for (Record& record : manifest.records) {
     entries.push_back({std::move(record), folder, manifest.precision, manifest.rank, manifest.position});
+    entries.back().is_quantized = manifest.is_quantized;
+  }
 }
 
 // A slash in a tensor's name may have become a folder.
@@ -39,7 +41,8 @@ void search(const fs::path& folder, std::vector<Snapshot>& found, std::vector<st
     const Manifest manifest = read_manifest(folder);
     if (manifest.iteration) {
       found.push_back({folder, manifest.rank, manifest.graph, *manifest.iteration, manifest.net_name,
-                       manifest.folds_scales, manifest.is_complete, false, manifest.position});
+                       manifest.folds_scales, manifest.is_complete, false, manifest.position,
+                       manifest.model_file, manifest.outputs});
     }
     return;
   }

@@ -17,6 +17,8 @@ struct Entry {
   std::vector<Entry> parts;
   /// In place of the file, once those are put together.
   Tensor elements;
+  /// From its manifest.
+  bool is_quantized = false;
 
   bool has_file() const { return !record.file.empty(); }
   /// The file's elements, in logical order where the file is whole.
@@ -33,6 +35,8 @@ struct Snapshot {
   /// A folder of `<tensor name>.npy` files, with no manifest and so no order.
   bool is_plain = false;
   std::shared_ptr<const Position> position;
+  std::filesystem::path model_file;
+  std::vector<std::string> outputs;
 
   /// In graph order.
   std::vector<Entry> entries(bool with_constants) const;

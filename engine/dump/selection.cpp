@@ -7,6 +7,7 @@
 
 #include "engine/check.hpp"
 #include "engine/dump/tables.hpp"
+#include "engine/graph/module_path.hpp"
 
 namespace actorflow {
 namespace {
@@ -73,8 +74,8 @@ Selection::Selection(const Graph& graph, const DumpOptions& options, const Graph
   } else if (options.nodes == DumpNodes::marked) {
     names_ = options.marked;
     if (names_.empty()) options.warn("dump_mode is 2, so nothing is dumped until a node is marked");
-    for (const std::string& name : names_) {
-      if (!labels_.contains(name))
+    for (const std::string& name : options.marked) {
+      if (!labels_.contains(name) && !take_modules(name))
         options.warn(fmt::format("no node is called '{}'{}", name, near_names(name)));
     }
   }
@@ -86,6 +87,7 @@ void Selection::collect(const Graph& graph) {
     const Node& node = graph.node(id);
     known_names_.push_back(node.name);
     known_ops_.insert(lower_case(node.op));
+    if (!node.module.empty()) modules_[node.name] = node.module;
     if (node.body) collect(*node.body);
     for (const auto& [name, attribute] : node.attributes) {
       if (const auto* subgraph = std::get_if<Subgraph>(&attribute)) collect(**subgraph);
@@ -98,16 +100,30 @@ void Selection::take_kernel(const std::string& entry, const Warn& warn) {
   bool matches = false;
   if (const auto pattern = pattern_in(entry)) {
     for (const std::string& name : known_names_) {
-      if (!RE2::FullMatch(name, *pattern)) continue;
+      const auto module = modules_.find(name);
+      if (!RE2::FullMatch(name, *pattern) &&
+          (module == modules_.end() || !RE2::FullMatch(module->second, *pattern)))
+        continue;
       names_.insert(name);
       matches = true;
     }
   } else {
     const std::string& part = *op_parts_.insert(lower_case(entry)).first;
-    matches = std::ranges::any_of(known_ops_,
-                                  [&](const std::string& op) { return op.find(part) != std::string::npos; });
+    matches = std::ranges::any_of(
+                  known_ops_, [&](const std::string& op) { return op.find(part) != std::string::npos; }) ||
+              take_modules(entry);
   }
   if (!matches) warn(fmt::format("the kernels entry '{}' matches no node{}", entry, near_names(entry)));
+}
+
+bool Selection::take_modules(const std::string& pattern) {
+  bool matches = false;
+  for (const auto& [name, module] : modules_) {
+    if (!module_matches(pattern, module)) continue;
+    names_.insert(name);
+    matches = true;
+  }
+  return matches;
 }
 
 std::string Selection::near_names(const std::string& entry) const {

@@ -22,6 +22,7 @@ class Selection {
 
   bool takes_all() const { return takes_all_; }
   bool takes_name(const std::string& name) const { return takes_all_ || names_.contains(name); }
+  bool knows(const std::string& name) const { return labels_.contains(name); }
   bool takes_op(const std::string& op) const;
 
   /// The name as it is spelt in file names. No two names get the same.
@@ -30,12 +31,15 @@ class Selection {
  private:
   void collect(const Graph& graph);
   void take_kernel(const std::string& entry, const Warn& warn);
+  bool take_modules(const std::string& pattern);
   std::string near_names(const std::string& entry) const;
 
   bool takes_all_;
   Texts known_names_;
   std::set<std::string> known_ops_, names_, op_parts_, labels_taken_;
   std::map<std::string, std::string> labels_;
+  // By node.
+  std::map<std::string, std::string> modules_;
 };
 
 }  // namespace actorflow

@@ -164,6 +164,7 @@ class WatchBuilder {
         continue;
       const auto& values = is_output ? node.outputs : node.inputs;
       port.is_output = is_output;
+      port.module = node.module;
       for (port.slot = 0; port.slot < std::ssize(values); ++port.slot) {
         if (values[port.slot] == absent) continue;
         list.push_back(member ? member_probe(id, port, values[port.slot])
@@ -180,6 +181,11 @@ class WatchBuilder {
     port.tensor = graph_.value(port.source == Source::conversion ? value : root).name;
     port.dtype = graph_.value(value).facts.dtype;
     if (port.source != Source::conversion && output_names_.contains(root)) port.aliases = output_names_[root];
+    if (port.source == Source::computed) {
+      for (const std::string& alias : graph_.value(root).aliases) {
+        if (std::ranges::count(port.aliases, alias) == 0) port.aliases.push_back(alias);
+      }
+    }
     std::erase(port.aliases, port.tensor);
     if (port.source != Source::computed && port.source != Source::conversion)
       port.consumer = first_consumer(root);
@@ -198,6 +204,7 @@ class WatchBuilder {
     }
     port.tensor = body.value(value).name;
     port.dtype = body.value(value).facts.dtype;
+    port.aliases = body.value(value).aliases;
     port.is_recomputed = true;
     if (body.value(value).is_constant()) {
       port.source = Source::constant;
@@ -208,11 +215,27 @@ class WatchBuilder {
 
   Probe finished(NodeId id, PortInfo port, ValueId value) {
     port.label = selection_.label(port.node);
+    if (options_.trigger == DumpTrigger::overflow) port.pin = pin_for(id, port.node);
     // A sum over the micro-batches exists only after the last.
     port.phase =
         std::max(port.phase, has_trait(graph_.node(id), Trait::accumulates) ? Phase::update : phases_[id]);
     if (shares_) shares_->describe(port);
     return {std::make_shared<const PortInfo>(std::move(port)), value, watch_.targets[id].position};
+  }
+
+  // The name of the model's own node, for one that planning added or renamed.
+  std::string pin_for(NodeId id, std::string name) {
+    const Node& node = graph_.node(id);
+    if (node.is_conversion) {
+      name = first_consumer(node.outputs[0]);
+    } else if (node.is_backward()) {
+      name = node.forward;
+    }
+    // What an operator expands to is named after it.
+    for (size_t slash = name.find('/', 1); slash != std::string::npos; slash = name.find('/', slash + 1)) {
+      if (selection_.knows(name.substr(0, slash))) return name.substr(0, slash);
+    }
+    return name;
   }
 
   Source source_of(ValueId value) const {

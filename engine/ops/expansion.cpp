@@ -33,7 +33,11 @@ void connect_outputs(Expander& expander, NodeId id, const Node& node, const std:
 }
 
 // Identities are removed, so the node that computes the result takes the name that the user knows.
-void pass_name_on(Graph& graph, NodeId identity, NodeId heir) {
+void pass_name_on(Graph& graph, NodeId identity, NodeId heir, NodeId first) {
+  // A last QuantizeLinear becomes a part of its producer's result.
+  if (const Node& last = graph.node(heir);
+      last.op == "QuantizeLinear" && graph.value(last.inputs[0]).producer >= first)
+    heir = graph.value(last.inputs[0]).producer;
   Node giver = graph.node(identity), taker = graph.node(heir);
   taker.name = std::exchange(giver.name, giver.name + "/Identity");
   graph.replace_node(identity, std::move(giver));
@@ -123,7 +127,7 @@ void expand(Graph& graph, NodeId id) {
                }
                connect_outputs(expander, id, node, results);
                if (const NodeId last = graph.value(results[0].id).producer; last >= first)
-                 pass_name_on(graph, id, last);
+                 pass_name_on(graph, id, last, first);
              });
 }
 

@@ -36,6 +36,7 @@ class Builder {
       if (message(index).kind == MessageKind::finished) join_replies(index, last_reply);
       if (links_[index].step != none) extend_step(index);
     }
+    place_work();
     place_loops();
     place_device_times();
     find_extent();
@@ -60,8 +61,10 @@ class Builder {
     return place;
   }
 
+  // An earlier round of negotiation may have had another node of the same name.
   int32_t node_of(const ActorRecord& actor) {
-    const auto [place, is_new] = number(node_numbers_, {actor.graph, actor.rank, actor.plan, actor.name});
+    const auto [place, is_new] =
+        number(node_numbers_, {actor.graph, actor.rank, actor.plan, actor.node, actor.name, actor.op});
     if (!is_new) return place;
     const auto plan = trace_.plans.find(actor.plan);
     const bool is_described =
@@ -193,6 +196,30 @@ class Builder {
                         activity_.receiver(index).role == ActorRole::dump ? handled.sent : handled.finished);
   }
 
+  // A run's last label is the one with its real sizes.
+  void place_work() {
+    std::vector<int32_t> run_of_lane(lanes_.size(), none);
+    std::map<std::pair<int32_t, int>, int32_t> last_runs;
+    for (MessageIndex index = 0; index < activity_.size(); ++index) {
+      if (activity_.node_of(index) == none) continue;
+      int32_t& run = run_of_lane[actors_[links_[index].receiver].lane];
+      // A simulation has no `start`, and labels each message.
+      if (message(index).kind == MessageKind::start ||
+          (run == none && trace_.work.contains(message(index).label))) {
+        run = static_cast<int32_t>(activity_.works.size());
+        activity_.works.push_back(nullptr);
+        activity_.ends_step.push_back(true);
+        const auto [last, is_first] =
+            last_runs.try_emplace({links_[index].step, activity_.receiver(index).rank}, run);
+        if (!is_first) activity_.ends_step[std::exchange(last->second, run)] = false;
+      }
+      links_[index].work = run;
+      if (run == none || message(index).label == 0) continue;
+      if (const auto work = trace_.work.find(message(index).label); work != trace_.work.end())
+        activity_.works[run] = &work->second;
+    }
+  }
+
   void place_loops() {
     for (const LoopRecord& loop : trace_.loops) {
       const auto actor = actor_numbers_.find(loop.actor);
@@ -242,7 +269,7 @@ class Builder {
   std::vector<Activity::Actor>& actors_;
 
   std::unordered_map<uint32_t, int32_t> actor_numbers_;
-  std::map<std::tuple<int, int, uint32_t, std::string>, int32_t> node_numbers_;
+  std::map<std::tuple<int, int, uint32_t, int32_t, std::string, std::string>, int32_t> node_numbers_;
   std::map<std::tuple<int, int, uint32_t, int>, int32_t> lanes_;
   std::map<int, std::unordered_map<uint64_t, int32_t>> step_numbers_;
   std::map<int, int32_t> process_of_rank_;

@@ -21,6 +21,8 @@ struct Activity {
     /// One that had to come first too: the actor's last, another rank's arrival, or a request that queued.
     MessageIndex joined = no_message;
     int32_t sender = none, receiver = none, step = none;
+    /// For a node's, the place of its run among `works`.
+    int32_t work = none;
     /// Whether its handler sent anything, and whether that was a node's results.
     bool sends = false, fires = false;
   };
@@ -38,6 +40,10 @@ struct Activity {
     ActorRecord actor;
     /// Null where the trace does not describe it.
     const NodeRecord* record;
+
+    std::string_view kernel() const {
+      return record == nullptr ? "unknown" : std::string_view(record->kernel);
+    }
   };
 
   /// One global step of one graph, on all ranks. What dump actors write after it is no part of its time.
@@ -61,6 +67,16 @@ struct Activity {
   int32_t node_of(MessageIndex index) const {
     return links[index].step == none ? none : actors[links[index].receiver].node;
   }
+  /// What the nodes do in its run, or null if the trace does not say.
+  const WorkRecord* work_of(MessageIndex index) const {
+    return links[index].work == none ? nullptr : works[links[index].work];
+  }
+  /// For a node's firing. The update only passes messages on, except in a step's last micro-batch.
+  bool computes(MessageIndex index) const {
+    const NodeRecord* record = nodes[node_of(index)].record;
+    return record == nullptr || record->phase != "update" || links[index].work == none ||
+           ends_step[links[index].work];
+  }
   /// The time between the end of its cause and its sending, which is a transfer's or the program's.
   int64_t lag(MessageIndex index) const {
     const MessageIndex cause = links[index].cause;
@@ -73,6 +89,9 @@ struct Activity {
   std::vector<Node> nodes;
   std::vector<Step> steps;
   std::vector<TracedExchange> exchanges;
+  /// By a lane's run: what its nodes do, and whether it is its rank's last of its step.
+  std::vector<const WorkRecord*> works;
+  std::vector<bool> ends_step;
   /// By the handler that they were in.
   std::unordered_map<MessageIndex, const LoopRecord*> loops;
   /// Each with its node.

@@ -58,6 +58,9 @@ void add_nodes(Profile& profile, std::vector<NodeProfile> nodes) {
   }
   profile.operators = sum_nodes(nodes, &NodeProfile::op);
   profile.providers = sum_nodes(nodes, &NodeProfile::provider);
+  profile.phases = sum_nodes(nodes, &NodeProfile::phase);
+  std::erase_if(profile.phases, [](const WorkProfile& phase) { return phase.name.empty(); });
+  profile.modules = sum_modules(nodes);
   profile.nodes = std::move(nodes);
 }
 
@@ -91,7 +94,6 @@ Profile analyse(const Activity& activity) {
   }
 
   const IdealSchedule steps(activity, IdealSchedule::Scope::each_step);
-  add_nodes(profile, profile_nodes(activity, steps));
   profile.steps = profile_steps(activity, steps);
   for (const StepProfile& step : profile.steps) profile.queued_ms += step.queued_ms;
   if (const int32_t typical = typical_step(activity); typical != Activity::none) {
@@ -99,7 +101,11 @@ Profile analyse(const Activity& activity) {
     profile.step_ms = profile.steps[typical].wall_ms;
     profile.critical_path = list_path(activity, steps.critical_path(typical));
   }
+  std::vector<NodeProfile> nodes = profile_nodes(activity, steps);
   profile_ranks(activity, profile);
+  find_straggler(activity, nodes, profile);
+  add_nodes(profile, std::move(nodes));
+  profile_memory(activity, profile);
   profile.findings = find_what_matters(profile);
   return profile;
 }

@@ -16,10 +16,21 @@ std::vector<NodeProfile> profile_nodes(const Activity& activity, const IdealSche
 /// Sums nodes by operator or by provider, the longest first.
 std::vector<WorkProfile> sum_nodes(const std::vector<NodeProfile>& nodes, std::string NodeProfile::* key);
 
+std::vector<ModuleProfile> sum_modules(const std::vector<NodeProfile>& nodes);
+
+/// Adds the times and the work. The rates and the share follow from those, once all are in.
+void add_work(WorkProfile& sum, const WorkProfile& part);
+void set_rates(WorkProfile& work, double whole_ms);
+
+/// Fills in the peak and its tensors.
+void profile_memory(const Activity& activity, Profile& profile);
+
 std::vector<StepProfile> profile_steps(const Activity& activity, const IdealSchedule& steps);
 
-/// Fills in the ranks, the traffic and the straggler.
+/// Fills in the ranks and the traffic.
 void profile_ranks(const Activity& activity, Profile& profile);
+/// Fills in how far each of those ranks is behind. `nodes` are by the activity's.
+void find_straggler(const Activity& activity, const std::vector<NodeProfile>& nodes, Profile& profile);
 
 /// What `TimeProfile::name` may be, beside the name of one of the program's spans.
 namespace spent {

@@ -6,22 +6,14 @@ namespace {
 
 NodeProfile blank_profile(const Activity::Node& node) {
   NodeProfile profile{{node.actor.name}, node.actor.graph, node.actor.rank, node.actor.op, "unknown"};
+  profile.kernel = node.kernel();
   if (node.record != nullptr) {
     profile.provider = node.record->provider;
-    profile.kernel = node.record->kernel;
+    profile.module = node.record->module;
+    profile.phase = node.record->phase;
     profile.is_conversion = node.record->is_conversion;
   }
   return profile;
-}
-
-// Where a device did the work, the handlers only launched it.
-void set_rates(WorkProfile& work, double whole_ms) {
-  const double nanoseconds = 1e6 * (work.device_ms > 0 ? work.device_ms : work.total_ms);
-  if (nanoseconds > 0) {
-    work.gflops = work.operations / nanoseconds;
-    work.gb_per_second = work.bytes / nanoseconds;
-  }
-  if (whole_ms > 0) work.share = work.total_ms / whole_ms;
 }
 
 double total_ms(const std::vector<NodeProfile>& nodes) {
@@ -30,7 +22,7 @@ double total_ms(const std::vector<NodeProfile>& nodes) {
   return sum;
 }
 
-void add_work(NodeProfile& node, const WorkRecord* work, size_t place) {
+void add_firing(NodeProfile& node, const WorkRecord* work, size_t place) {
   if (work == nullptr || place >= std::min(work->operations.size(), work->bytes.size())) return;
   node.operations += static_cast<double>(work->operations[place]);
   node.bytes += static_cast<double>(work->bytes[place]);
@@ -38,29 +30,28 @@ void add_work(NodeProfile& node, const WorkRecord* work, size_t place) {
 
 void add_handlers(std::vector<NodeProfile>& nodes, const Activity& activity, const IdealSchedule& steps) {
   const std::vector<int64_t> slack = steps.slack();
-  std::vector<const WorkRecord*> work_of_lane(activity.lane_count);
+  std::vector<std::vector<double>> times(nodes.size());
   for (MessageIndex index = 0; index < activity.size(); ++index) {
     if (activity.node_of(index) == Activity::none) continue;
     const MessageRecord& message = activity.message(index);
     const Activity::Actor& actor = activity.actors[activity.links[index].receiver];
-    if (message.kind == MessageKind::start) {
-      const auto work = activity.trace.work.find(message.label);
-      work_of_lane[actor.lane] = work == activity.trace.work.end() ? nullptr : &work->second;
-    }
     NodeProfile& node = nodes[actor.node];
     node.total_ms += milliseconds(activity.duration(index));
     // An input that is not the last may lie in the mailbox at no cost.
     if (activity.links[index].sends) node.wait_ms += milliseconds(message.started - message.sent);
     if (message.kind == MessageKind::shared && message.bytes > 0) {
       ++node.shared;
-      if (work_of_lane[actor.lane] != nullptr)
+      if (activity.work_of(index) != nullptr)
         node.bytes -= static_cast<double>(message.bytes);  // The weights.
     }
     if (!activity.links[index].fires) continue;
     ++node.firings;
+    times[actor.node].push_back(milliseconds(activity.duration(index)));
     node.slack_ms += milliseconds(slack[index]);
-    add_work(node, work_of_lane[actor.lane], actor.record.node);
+    if (activity.computes(index)) add_firing(node, activity.work_of(index), actor.record.node);
   }
+  for (size_t place = 0; place < nodes.size(); ++place)
+    nodes[place].median_ms = median(std::move(times[place]));
 }
 
 // A transfer counts for the node that asked for it.
@@ -77,6 +68,22 @@ void add_critical_paths(std::vector<NodeProfile>& nodes, const Activity& activit
 }
 
 }  // namespace
+
+void add_work(WorkProfile& sum, const WorkProfile& part) {
+  sum.firings += part.firings;
+  sum.shared += part.shared;
+  for (const auto field : {&WorkProfile::total_ms, &WorkProfile::device_ms, &WorkProfile::wait_ms,
+                           &WorkProfile::critical_ms, &WorkProfile::operations, &WorkProfile::bytes})
+    sum.*field += part.*field;
+}
+
+void set_rates(WorkProfile& work, double whole_ms) {
+  if (const double nanoseconds = 1e6 * work.busy_ms(); nanoseconds > 0) {
+    work.gflops = work.operations / nanoseconds;
+    work.gb_per_second = work.bytes / nanoseconds;
+  }
+  if (whole_ms > 0) work.share = work.total_ms / whole_ms;
+}
 
 std::vector<NodeProfile> profile_nodes(const Activity& activity, const IdealSchedule& steps) {
   std::vector<NodeProfile> nodes;
@@ -99,12 +106,7 @@ std::vector<NodeProfile> profile_nodes(const Activity& activity, const IdealSche
 std::vector<WorkProfile> sum_nodes(const std::vector<NodeProfile>& nodes, std::string NodeProfile::* key) {
   std::map<std::string_view, WorkProfile> by_key;
   for (const NodeProfile& node : nodes) {
-    WorkProfile& sum = by_key[node.*key];
-    sum.firings += node.firings;
-    sum.shared += node.shared;
-    for (const auto field : {&WorkProfile::total_ms, &WorkProfile::device_ms, &WorkProfile::wait_ms,
-                             &WorkProfile::critical_ms, &WorkProfile::operations, &WorkProfile::bytes})
-      sum.*field += node.*field;
+    add_work(by_key[node.*key], node);
   }
   std::vector<WorkProfile> sums;
   for (const double whole_ms = total_ms(nodes); auto& [name, sum] : by_key) {

@@ -1,12 +1,11 @@
 // Puts a profile into the page of engine/profile/page/: its tables as JSON, and its slices as packed columns.
 #include <openssl/evp.h>
-#include <re2/re2.h>
 
-#include <numeric>
 #include <set>
 
 #include "engine/check.hpp"
 #include "engine/files/output.hpp"
+#include "engine/page/page.hpp"
 #include "engine/profile/analysis.hpp"
 #include "engine/profile/exports.hpp"
 #include "engine/profile/report_json.hpp"
@@ -18,7 +17,6 @@ namespace {
 constexpr std::string_view page =
 #include "embedded/profile_page.inc"
     ;
-constexpr std::string_view data_mark = "{{data}}";
 
 // A browser holds these with ease. Beyond them, the shortest slices and rows are left out.
 constexpr size_t max_handlers = 2'000'000, max_rows = 50'000, max_points = 20'000;
@@ -48,7 +46,9 @@ class Slices {
       for (const IdealSchedule::Leg& leg : steps.critical_path(step)) is_critical[leg.message] = true;
     }
     std::vector<int32_t> places(activity.size(), -1);
-    for (MessageIndex index : longest_handlers()) {
+    const auto duration = [&](size_t place) { return activity.duration(static_cast<MessageIndex>(place)); };
+    for (size_t place : longest(activity.size(), max_handlers, duration)) {
+      const auto index = static_cast<MessageIndex>(place);
       const MessageRecord& message = activity.message(index);
       const Activity::Link& link = activity.links[index];
       places[index] = static_cast<int32_t>(starts_.size());
@@ -82,17 +82,6 @@ class Slices {
  private:
   using Style = std::tuple<int32_t, std::string_view, std::string_view>;
 
-  std::vector<MessageIndex> longest_handlers() const {
-    std::vector<MessageIndex> kept(activity_.size());
-    std::iota(kept.begin(), kept.end(), 0);
-    if (kept.size() <= max_handlers) return kept;
-    std::ranges::nth_element(kept, kept.begin() + max_handlers, std::greater(),
-                             [&](MessageIndex index) { return activity_.duration(index); });
-    kept.resize(max_handlers);
-    std::ranges::sort(kept);
-    return kept;
-  }
-
   void add(const Tracks::Slice& slice) {
     const auto [style, is_new] =
         known_styles_.try_emplace({slice.node, slice.category, slice.name}, styles_.size());
@@ -115,18 +104,11 @@ class Slices {
   std::vector<uint8_t> criticals_;
 };
 
-// Where there are too many points, each stretch of them keeps its peak and its last.
 ReportJson counter_json(const Counter& counter, int64_t begin) {
   std::vector<double> times, values;
-  const std::span points(counter.points);
-  const size_t stride = points.size() / max_points + 1;
-  for (size_t first = 0; first < points.size(); first += stride) {
-    const auto stretch = points.subspan(first, std::min(stride, points.size() - first));
-    const auto* peak = &*std::ranges::max_element(stretch, {}, &std::pair<int64_t, int64_t>::second);
-    for (const auto* point : std::set{peak, &stretch.back()}) {
-      times.push_back(static_cast<double>(point->first - begin));
-      values.push_back(static_cast<double>(point->second));
-    }
+  for (const auto& [time, value] : thinned(counter.points, max_points)) {
+    times.push_back(static_cast<double>(time - begin));
+    values.push_back(static_cast<double>(value));
   }
   return {{"rank", counter.rank}, {"name", counter.name}, {"time", packed(times)}, {"value", packed(values)}};
 }
@@ -167,6 +149,8 @@ ReportJson graph_json(const Activity& activity, const IdealSchedule& steps) {
       records.push_back(node.record);
     return {{"name", node.actor.name},
             {"op", node.actor.op},
+            {"module", node.record == nullptr ? "" : node.record->module},
+            {"phase", node.record == nullptr ? "" : node.record->phase},
             {"graph", node.actor.graph},
             {"rank", node.actor.rank},
             {"negotiation", node.record == nullptr ? -1 : places[node.record]}};
@@ -200,24 +184,20 @@ void write_profile_page(const std::filesystem::path& path, const Activity& activ
     return {{"rank", track.rank}, {"name", track.name}};
   };
   const auto points_json = [&](const Counter& counter) { return counter_json(counter, activity.begin); };
-  std::string data = json_text({{"title", title},
-                                {"profile", report_json(report, max_rows)},
-                                {"summary", layout_json(report.summary)},
-                                {"tables", json_list(report.tables, layout_json)},
-                                {"tracks", json_list(tracks.tracks, track_json)},
-                                {"counters", json_list(counters_of(activity), points_json)},
-                                {"graph", graph_json(activity, steps)},
-                                {"left_out", slices.left_out},
-                                {"slices", slices.json()}});
-  // A name must not be able to end the script element that holds it.
-  RE2::GlobalReplace(&data, "<", R"(\\u003c)");
-
-  OutputFile file(path);
-  const size_t mark = page.find(data_mark);
-  file.write(page.substr(0, mark));
-  file.write(data);
-  file.write(page.substr(mark + data_mark.size()));
-  file.publish();
+  std::string data = json_text(
+      {{"title", title},
+       {"profile", report_json(report, max_rows)},
+       {"summary", layout_json(report.summary)},
+       {"tables", json_list(report.tables, layout_json)},
+       {"tracks", json_list(tracks.tracks, track_json)},
+       {"counters", json_list(counters_of(activity), points_json)},
+       {"live_tensors",
+        points_json(
+            {0, "", live_bytes(activity, find_lifetimes(activity))[static_cast<int>(profile.peak_rank)]})},
+       {"graph", graph_json(activity, steps)},
+       {"left_out", slices.left_out},
+       {"slices", slices.json()}});
+  write_whole_file(path, filled_page(page, std::move(data)));
 }
 
 }  // namespace actorflow

@@ -20,6 +20,9 @@ struct WorkProfile {
   double share = 0;
   double operations = 0, bytes = 0;
   double gflops = 0, gb_per_second = 0;
+
+  /// Where a device did the work, the handlers only launched it.
+  double busy_ms() const { return device_ms > 0 ? device_ms : total_ms; }
 };
 
 struct NodeProfile : WorkProfile {
@@ -29,6 +32,32 @@ struct NodeProfile : WorkProfile {
   double mean_ms = 0;
   /// How much longer a firing could take, on average, before its step's critical path grows.
   double slack_ms = 0;
+  /// The phase is empty outside training.
+  std::string module, phase;
+  /// Of a firing. Unlike the mean, it ignores a thread that lost its core now and then.
+  double median_ms = 0;
+};
+
+/// A module with all that is inside it, on all ranks. Layers that repeat are one, such as `layers.*.mlp`.
+struct ModuleProfile : WorkProfile {
+  /// How many rows enclose it, and how many modules it stands for.
+  int64_t depth = 0, repeats = 1;
+  double forward_ms = 0, backward_ms = 0, update_ms = 0;
+  /// Of several, the one that took longest.
+  std::string slowest;
+  double slowest_ms = 0, median_ms = 0;
+  /// Its arithmetic over the median's.
+  double slowest_work = 0;
+  /// Its time over the median's, if each node always took its median time.
+  double slowest_steady = 0;
+};
+
+/// A tensor that is alive at the peak.
+struct LiveTensor {
+  std::string name;
+  /// Its producer's.
+  std::string node, module;
+  double bytes = 0, share = 0, alive_ms = 0;
 };
 
 /// One link of a critical path: a stay with one actor, or a transfer.
@@ -50,15 +79,21 @@ struct StepProfile {
   bool is_slow = false;
   /// For a slow step, what took longer than usual.
   std::string cause;
+  /// And what to try about that.
+  std::string remedy;
+  /// The median of its graph's steps.
+  double usual_ms = 0;
 };
 
 struct RankProfile {
   int64_t rank = 0;
   /// With a node computing, with an exchange in flight, with both, and with only the exchange.
   double compute_ms = 0, communication_ms = 0, overlap_ms = 0, exposed_ms = 0;
-  /// How much longer than its peers it takes over its part of a typical step.
+  /// How much longer it takes over its part of a typical step than other ranks do for the same work.
   double behind_ms = 0;
   double sent_bytes = 0;
+  /// Its own time in a typical step.
+  double step_ms = 0;
 };
 
 struct RankTraffic {
@@ -71,6 +106,8 @@ struct WhatIf {
   double wall_ms = 0, predicted_wall_ms = 0, step_ms = 0, predicted_step_ms = 0;
   /// Of the median step.
   double speedup = 1;
+  /// The range in which that step should lie. Only a change of workers widens it.
+  double least_step_ms = 0, most_step_ms = 0;
 };
 
 struct Profile {
@@ -95,6 +132,16 @@ struct Profile {
   std::vector<WhatIf> what_if;
   /// What the trace lacks, and what matters most, in plain words.
   std::vector<std::string> notes, findings;
+
+  /// Each is followed by those inside it, the longest first.
+  std::vector<ModuleProfile> modules;
+  /// In training: `forward`, `backward` and `update`.
+  std::vector<WorkProfile> phases;
+  /// The most that any rank's runs held in tensors at once, without weights, and when. The rank may be -1.
+  double peak_bytes = 0, peak_ms = 0;
+  int64_t peak_rank = -1;
+  /// Those tensors, the largest first.
+  std::vector<LiveTensor> memory;
 };
 
 /// One thing's time in each step, in two traces.

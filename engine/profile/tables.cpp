@@ -1,8 +1,10 @@
 #include "engine/profile/tables.hpp"
 
+#include <algorithm>
 #include <span>
 
 #include "engine/check.hpp"
+#include "engine/graph/module_path.hpp"
 
 namespace actorflow {
 namespace {
@@ -56,10 +58,13 @@ ProfileTables::Table summary_of(const Profile& profile) {
                                            {"queued_ms", "queueing", &P::queued_ms},
                                            {"conversion_ms", "conversions", &P::conversion_ms},
                                            {"dump_ms", "writing dumps", &P::dump_ms},
+                                           {"peak_bytes", "peak tensors", &P::peak_bytes},
+                                           {"peak_ms", "", &P::peak_ms},
                                            {"is_virtual", "virtual time", &P::is_virtual},
                                            {"is_truncated", "", &P::is_truncated}});
   for (const auto& [key, number] :
-       {std::pair("straggler", profile.straggler), std::pair("typical_step", profile.typical_step)})
+       {std::pair("straggler", profile.straggler), std::pair("typical_step", profile.typical_step),
+        std::pair("peak_rank", profile.peak_rank)})
     summary.columns.push_back(
         {key, "", [number](size_t) { return number < 0 ? ProfileTables::Cell() : number; }});
   return summary;
@@ -67,16 +72,50 @@ ProfileTables::Table summary_of(const Profile& profile) {
 
 ProfileTables::Table nodes_of(const Profile& profile) {
   using N = NodeProfile;
+  const bool shows_modules = std::ranges::any_of(
+      profile.nodes, [](const N& node) { return !unspoken_module(node.name, node.module).empty(); });
   auto fields = with_work<N>({{"name", "node", static_cast<std::string N::*>(&N::name)},
+                              {"module", shows_modules ? "module" : "", &N::module},
                               {"op", "op", &N::op},
+                              {"phase", "", &N::phase},
                               {"graph", "graph", &N::graph},
                               {"rank", "rank", &N::rank},
                               {"provider", "", &N::provider},
                               {"kernel", "kernel", &N::kernel},
                               {"is_conversion", "", &N::is_conversion},
-                              {"mean_ms", "", &N::mean_ms}});
+                              {"mean_ms", "", &N::mean_ms},
+                              {"median_ms", "", &N::median_ms}});
   fields.push_back({"slack_ms", "slack ms", &N::slack_ms});
   return table<N>("nodes", "Nodes", profile.nodes, fields);
+}
+
+ProfileTables::Table modules_of(const Profile& profile) {
+  using M = ModuleProfile;
+  auto fields = with_work<M>({{"name", "module", static_cast<std::string M::*>(&M::name)},
+                              {"depth", "", &M::depth},
+                              {"repeats", "repeats", &M::repeats}});
+  for (Field<M>& field : fields) {
+    if (field.key == "firings" || field.key == "wait_ms" || field.key == "gb_per_second") field.heading = "";
+  }
+  fields.insert(fields.end(), {{"forward_ms", "forward ms", &M::forward_ms},
+                               {"backward_ms", "backward ms", &M::backward_ms},
+                               {"update_ms", "update ms", &M::update_ms},
+                               {"median_ms", "median ms", &M::median_ms},
+                               {"slowest_ms", "slowest ms", &M::slowest_ms},
+                               {"slowest", "slowest", &M::slowest}});
+  return table<M>("modules", "Modules", profile.modules, fields, "total_ms");
+}
+
+ProfileTables::Table memory_of(const Profile& profile) {
+  using T = LiveTensor;
+  const std::string rank = profile.ranks.size() > 1 ? fmt::format(", on rank {}", profile.peak_rank) : "";
+  return table<T>("memory", "Tensors at the peak" + rank, profile.memory,
+                  {{"name", "tensor", &T::name},
+                   {"node", "", &T::node},
+                   {"module", "module", &T::module},
+                   {"bytes", "size", &T::bytes},
+                   {"share", "share", &T::share},
+                   {"alive_ms", "alive ms", &T::alive_ms}});
 }
 
 ProfileTables::Table steps_of(const Profile& profile) {
@@ -115,6 +154,7 @@ ProfileTables::Table ranks_of(const Profile& profile) {
                    {"communication_ms", "communication ms", &R::communication_ms},
                    {"overlap_ms", "overlapped ms", &R::overlap_ms},
                    {"exposed_ms", "exposed ms", &R::exposed_ms},
+                   {"step_ms", "work in a step ms", &R::step_ms},
                    {"behind_ms", "behind peers ms", &R::behind_ms},
                    {"sent_bytes", "sent", &R::sent_bytes}},
                   "behind_ms");
@@ -122,12 +162,16 @@ ProfileTables::Table ranks_of(const Profile& profile) {
 
 ProfileTables::Table predictions_of(const Profile& profile) {
   using P = WhatIf;
+  const bool has_range =
+      std::ranges::any_of(profile.what_if, [](const P& one) { return one.least_step_ms < one.most_step_ms; });
   return table<P>("what_if", "What if", profile.what_if,
                   {{"change", "change", &P::change},
                    {"wall_ms", "wall ms", &P::wall_ms},
                    {"predicted_wall_ms", "would be", &P::predicted_wall_ms},
                    {"step_ms", "median step ms", &P::step_ms},
                    {"predicted_step_ms", "would be", &P::predicted_step_ms},
+                   {"least_step_ms", has_range ? "at least" : "", &P::least_step_ms},
+                   {"most_step_ms", has_range ? "at most" : "", &P::most_step_ms},
                    {"speedup", "speed-up", &P::speedup}});
 }
 
@@ -149,11 +193,15 @@ ProfileTables::ProfileTables(const Profile& profile)
                                  {"wall_ms", "ms", &TimeProfile::wall_ms},
                                  {"share", "share", &TimeProfile::share}}),
              nodes_of(profile),
+             modules_of(profile),
+             table<WorkProfile>("phases", "Phases", profile.phases,
+                                with_work<WorkProfile>({{"name", "phase", &WorkProfile::name}})),
              table<WorkProfile>("operators", "Operators", profile.operators,
                                 with_work<WorkProfile>({{"name", "op", &WorkProfile::name}})),
              table<WorkProfile>("providers", "Providers", profile.providers,
                                 with_work<WorkProfile>({{"name", "provider", &WorkProfile::name}})),
              path_of(profile),
+             memory_of(profile),
              steps_of(profile),
              ranks_of(profile),
              table<RankTraffic>("traffic", "Traffic", profile.traffic,

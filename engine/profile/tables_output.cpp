@@ -52,6 +52,8 @@ bool is_blank(const Cell& cell) {
 std::string table_text(const ProfileTables::Table& table, size_t top) {
   const std::vector<size_t> rows = ProfileTables::shown_rows(table, top);
   std::vector<std::string> lines(rows.size() + 1);
+  // A tree's first column is indented by it.
+  const auto depth = std::ranges::find(table.columns, "depth", &ProfileTables::Column::key);
   for (const ProfileTables::Column& column : table.columns) {
     const bool says_nothing =
         &column != table.columns.data() && column.key != "to" &&
@@ -59,6 +61,9 @@ std::string table_text(const ProfileTables::Table& table, size_t top) {
     if (column.heading.empty() || says_nothing) continue;
     std::vector<std::string> cells{std::string(column.heading)};
     for (size_t row : rows) cells.push_back(cell_text(column.key, column.cell(row)));
+    for (size_t line = 1;
+         line < cells.size() && depth != table.columns.end() && &column == table.columns.data(); ++line)
+      cells[line].insert(0, 2 * std::get<int64_t>(depth->cell(rows[line - 1])), ' ');
     const size_t width = std::ranges::max(cells, {}, &std::string::size).size();
     const bool is_text = std::holds_alternative<std::string_view>(column.cell(0));
     for (size_t line = 0; line < lines.size(); ++line)

@@ -54,17 +54,6 @@ std::vector<Tracks::Slice> other_slices(const Activity& activity) {
   return slices;
 }
 
-// Turns changes into values, one for each instant.
-void accumulate(std::vector<std::pair<int64_t, int64_t>>& points) {
-  std::ranges::sort(points);
-  size_t kept = 0;
-  for (int64_t value = 0; const auto [time, change] : points) {
-    if (kept == 0 || points[kept - 1].first != time) ++kept;
-    points[kept - 1] = {time, value += change};
-  }
-  points.resize(kept);
-}
-
 }  // namespace
 
 Tracks::Tracks(const Activity& activity) : others(other_slices(activity)) {
@@ -94,7 +83,7 @@ std::string_view slice_category(const Activity& activity, MessageIndex index) {
 }
 
 std::vector<Counter> counters_of(const Activity& activity) {
-  std::map<std::pair<int, std::string_view>, std::vector<std::pair<int64_t, int64_t>>> series;
+  std::map<std::pair<int, std::string_view>, Points> series;
   for (MessageIndex index = 0; index < activity.size(); ++index) {
     const MessageRecord& message = activity.message(index);
     const ActorRecord& receiver = activity.receiver(index);
@@ -114,6 +103,18 @@ std::vector<Counter> counters_of(const Activity& activity) {
   for (auto& [key, points] : series)
     counters.push_back({key.first, std::string(key.second), std::move(points)});
   return counters;
+}
+
+Points thinned(const Points& points, size_t stretches) {
+  Points kept;
+  const size_t stride = points.size() / stretches + 1;
+  for (size_t first = 0; first < points.size(); first += stride) {
+    const auto stretch = std::span(points).subspan(first, std::min(stride, points.size() - first));
+    const auto peak = std::ranges::max_element(stretch, {}, &Points::value_type::second);
+    if (&*peak != &stretch.back()) kept.push_back(*peak);
+    kept.push_back(stretch.back());
+  }
+  return kept;
 }
 
 }  // namespace actorflow

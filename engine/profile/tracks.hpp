@@ -2,6 +2,9 @@
 #pragma once
 
 #include "engine/profile/activity.hpp"
+#include "engine/profile/memory.hpp"
+
+#include <numeric>
 
 namespace actorflow {
 
@@ -36,11 +39,24 @@ std::string_view slice_category(const Activity& activity, MessageIndex index);
 struct Counter {
   int rank;
   std::string name;
-  /// Each time at which it changed, with its new value.
-  std::vector<std::pair<int64_t, int64_t>> points;
+  Points points;
 };
 
 /// The recorded counters, and each rank's mailbox depth and dump backlog, which follow from the messages.
 std::vector<Counter> counters_of(const Activity& activity);
+
+/// Cuts the points into so many stretches, and keeps the peak and the last of each.
+Points thinned(const Points& points, size_t stretches);
+
+/// Of the places below `count`, the `most` that are longest, in order.
+std::vector<size_t> longest(size_t count, size_t most, const auto& length_of) {
+  std::vector<size_t> places(count);
+  std::iota(places.begin(), places.end(), 0);
+  if (count <= most) return places;
+  std::ranges::nth_element(places, places.begin() + static_cast<ptrdiff_t>(most), std::greater(), length_of);
+  places.resize(most);
+  std::ranges::sort(places);
+  return places;
+}
 
 }  // namespace actorflow

@@ -7,6 +7,7 @@
 
 #include "engine/check.hpp"
 #include "engine/cluster/replay.hpp"
+#include "engine/graph/module_path.hpp"
 #include "engine/profile/analysis.hpp"
 
 namespace actorflow {
@@ -34,10 +35,10 @@ class Scenario {
     const std::string_view subject = change.substr(0, sign), value = change.substr(sign + 1);
     const std::string_view kind = subject.substr(0, subject.find(':'));
     const std::string_view name = subject.substr(std::min(subject.size(), kind.size() + 1));
-    const bool is_known =
-        subject == "workers" || kind == "link" || kind == "node" || kind == "op" || kind == "rank";
+    const bool is_known = subject == "workers" || kind == "link" || kind == "node" || kind == "module" ||
+                          kind == "op" || kind == "rank";
     check(sign != std::string_view::npos && is_known,
-          "it should read node:NAME=2, op:NAME=2, rank:N=2, link=2, link:A-B=2 or workers=N");
+          "it should read node:NAME=2, module:PATH=2, op:NAME=2, rank:N=2, link=2, link:A-B=2 or workers=N");
     if (subject == "workers") return set_workers(number_in<int>(value).value_or(0));
     const double speed = number_in<double>(value.substr(0, value.size() - value.ends_with('x'))).value_or(0);
     check(speed >= 1e-6, "'{}' is not a speed such as 2 for twice as fast, or 0.5 for half", value);
@@ -65,10 +66,20 @@ class Scenario {
     bool is_found = false;
     for (size_t place = 0; place < node_speeds.size(); ++place) {
       const ActorRecord& node = activity_.nodes[place].actor;
-      if ((kind == "node" ? node.name : kind == "op" ? node.op : std::to_string(node.rank)) != name) continue;
+      const NodeRecord* record = activity_.nodes[place].record;
+      const bool is_chosen = kind == "module" ? record != nullptr && module_matches(name, record->module)
+                                              : (kind == "node" ? node.name
+                                                 : kind == "op" ? node.op
+                                                                : std::to_string(node.rank)) == name;
+      if (!is_chosen) continue;
       node_speeds[place] *= speed;
       is_found = true;
     }
+    const auto is_inside = [&](const Activity::Node& node) {
+      return node.record != nullptr && module_matches(name, node.record->module);
+    };
+    if (!is_found && kind == "node" && std::ranges::any_of(activity_.nodes, is_inside))
+      return speed_up_nodes("module", name, speed);
     check(is_found, "the trace has no {} '{}'", kind == "op" ? "operator" : kind, name);
   }
 
@@ -207,6 +218,17 @@ double calibrated_ms(int64_t measured, double replayed, double changed) {
   return milliseconds(replayed <= real ? changed + real - replayed : changed * real / replayed);
 }
 
+// Cores share caches, memory, power and perhaps their arithmetic units, so each is slower while others are
+// busy. A trace on one number of threads cannot show by how much.
+void set_range(WhatIf& prediction, std::optional<int> workers, int recorded) {
+  constexpr double most_contention = 1.5, margin = 1.1;
+  const double step_ms = prediction.least_step_ms = prediction.most_step_ms = prediction.predicted_step_ms;
+  if (!workers || workers == recorded) return;
+  const bool has_fewer = *workers < recorded;
+  prediction.least_step_ms = step_ms / (has_fewer ? most_contention : margin);
+  prediction.most_step_ms = step_ms * (has_fewer ? margin : most_contention);
+}
+
 }  // namespace
 
 WhatIf predict(const Activity& activity, const std::vector<std::string>& changes) {
@@ -222,6 +244,7 @@ WhatIf predict(const Activity& activity, const std::vector<std::string>& changes
                     calibrated_ms(step, before.step, after.step)};
   if (prediction.predicted_step_ms > 0)
     prediction.speedup = prediction.step_ms / prediction.predicted_step_ms;
+  set_range(prediction, scenario.workers, activity.trace.processes[0].threads);
   return prediction;
 }
 

@@ -24,11 +24,13 @@ auto fields_of(Given& r) {
   } else if constexpr (std::is_same_v<Record, OfferRecord>) {
     return std::tie(r.kernel, r.provider, r.forms, r.cost, r.is_chosen, r.rejection);
   } else if constexpr (std::is_same_v<Record, NodeRecord>) {
-    return std::tie(r.provider, r.kernel, r.is_conversion, r.offers, r.explanation);
+    return std::tie(r.provider, r.kernel, r.is_conversion, r.offers, r.explanation, r.module, r.phase);
+  } else if constexpr (std::is_same_v<Record, TensorRecord>) {
+    return std::tie(r.name, r.producer, r.readers);
   } else if constexpr (std::is_same_v<Record, PlanRecord>) {
-    return std::tie(r.id, r.nodes);
+    return std::tie(r.id, r.nodes, r.tensors);
   } else if constexpr (std::is_same_v<Record, WorkRecord>) {
-    return std::tie(r.label, r.operations, r.bytes);
+    return std::tie(r.label, r.operations, r.bytes, r.tensor_bytes);
   } else if constexpr (std::is_same_v<Record, SpanRecord>) {
     return std::tie(r.name, r.started, r.finished, r.step, r.rank);
   } else {

@@ -100,19 +100,35 @@ struct NodeRecord {
   std::vector<OfferRecord> offers;
   /// Its negotiation in words, as `actorflow explain --node` tells it.
   std::string explanation;
+  /// The path of the exporter's module that it came from.
+  std::string module;
+  /// In training: `forward`, `backward` or `update`.
+  std::string phase;
+};
+
+/// A tensor that takes memory during a run. Nodes are given by their places in the plan.
+struct TensorRecord {
+  std::string name;
+  int32_t producer = 0;
+  /// With those of its views.
+  std::vector<int32_t> readers;
 };
 
 struct PlanRecord {
   uint32_t id = 0;
   std::vector<NodeRecord> nodes;
+  std::vector<TensorRecord> tensors;
 };
 
 /// What each node of a plan does for one set of input shapes.
 struct WorkRecord {
-  /// The label of the `start` messages of the runs that have those shapes.
+  /// The label of the `start` messages of the runs that have those shapes. Where sizes depend on data, a
+  /// second record has the real ones, and the last message to the run's output node has its label.
   uint32_t label = 0;
   /// By node: its arithmetic operations, and the bytes that it reads and writes.
   std::vector<int64_t> operations, bytes;
+  /// By the plan's tensors.
+  std::vector<int64_t> tensor_bytes;
 };
 
 /// Something that the calling program did between its runs.

@@ -2,13 +2,14 @@
 
 from . import _native
 from ._native import Cancellation, DeviceArray, GraphBuilder, Wire
-from .dump_reader import DiffReport, Dump, diff, open_dump
+from .comparing import DiffReport, diff, diff_onnxruntime
+from .dump_reader import Dump, open_dump
 from .dumping import DumpOptions
 from .engine import Engine, ModelOptions, inspect
 from .errors import Busy, Cancelled, Error, Unsupported
 from .model import Model, StatefulModel, benchmark
 from .profiling import Comparison, Profile, profile
-from .pytorch import from_torch, load_weights
+from .pytorch import diff_torch, from_torch, load_weights
 from .records import BenchmarkResult, Explanation, Latency, ModelInfo, Result, TensorInfo
 from .reference_dump import write_reference_dump
 from .simulator import Prediction, Simulator, collective_us, measure_machine
@@ -57,6 +58,8 @@ __all__ = [
     "benchmark",
     "collective_us",
     "diff",
+    "diff_onnxruntime",
+    "diff_torch",
     "from_torch",
     "inspect",
     "load_weights",

@@ -1,16 +1,14 @@
-"""Reading dumps, and comparing them."""
+"""Reading dumps."""
 
 import json
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
 from .errors import Error
 
 MANIFEST_VERSIONS = (1, 2)
@@ -111,33 +109,3 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     if manifest.get("version") not in MANIFEST_VERSIONS:
         raise Error(f"'{folder}' has a manifest of version {manifest.get('version')}, not 1 or 2")
     return manifest
-
-
-@dataclass(frozen=True)
-class DiffReport:
-    """The keys of `actorflow diff --json`. It prints as the command's report."""
-
-    first: Record | None
-    compared: int
-    differing: int
-    largest_error: float
-    differences: list[Record]
-    only_in_a: list[str]
-    only_in_b: list[str]
-    notes: list[str]
-    text: str = field(repr=False)
-
-    def __str__(self) -> str:
-        return self.text
-
-
-def diff(
-    a: str | os.PathLike[str],
-    b: str | os.PathLike[str],
-    *,
-    tolerance: float | None = None,
-    iteration: int | None = None,
-) -> DiffReport:
-    """Finds the first tensor in which two dumps differ. Either may be a folder of `<tensor name>.npy`."""
-    report, text = _native.diff(a, b, tolerance, iteration)
-    return DiffReport(**json.loads(report), text=text)

@@ -25,9 +25,9 @@ class DumpOptions:
     iterations: str | Iterable[int] = "all"
     initial_iteration: int = 0
     nodes: Sequence[str] | None = None
-    """Names, operator types or `name-regex(X)`."""
+    """Names, modules, operator types or `name-regex(X)`."""
     marked: Sequence[str] | None = None
-    """Names alone, to which `Model.mark_for_dump` adds."""
+    """Names or modules, to which `Model.mark_for_dump` adds."""
     inputs: bool = False
     interior: bool = False
     constants: bool = True

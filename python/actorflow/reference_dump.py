@@ -4,7 +4,8 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,27 +35,80 @@ def write_reference_dump(
         else onnx.load(model, load_external_data=False)
     )
     net_name = "Net" if isinstance(model, bytes) else Path(model).stem
+    _folder(path, net_name, iteration)  # Refused before the work.
+    ports = _ports(proto.graph, inputs)
+    computed = [port["tensor"] for port in ports if port["source"] == "computed"]
+    outputs = [output.name for output in proto.graph.output]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed if name not in outputs)
+    file = None if isinstance(model, bytes) else Path(model).resolve()
+    values = {**inputs, **_run(proto, inputs, None if isinstance(model, bytes) else Path(model).parent)}
+
+    arrays = [
+        (port, np.asarray(value))
+        for port in _without_unrounded(ports, proto.graph)
+        if not isinstance(value := values[port["tensor"]], list | dict)
+        and np.asarray(value).dtype.kind in "biuf"
+    ]
+    head = {"net_name": net_name, "target": "onnxruntime", "iteration": iteration, "outputs": outputs}
+    if any(array.dtype == np.float16 for _, array in arrays):
+        head["precision"] = "float16"
+    return write_dump(path, _with_real_values(arrays, proto.graph), head | {"model_file": str(file or "")})
+
+
+def write_dump(
+    path: str | os.PathLike[str], arrays: Iterable[tuple[Record, NDArray[Any]]], head: Record
+) -> Path:
+    """Writes one iteration of rank 0. `head` has the manifest's `net_name`, `iteration` and more."""
+    folder = _folder(path, head["net_name"], head["iteration"])
+    folder.mkdir(parents=True)
+    records = [_save(folder, port, array, place) for place, (port, array) in enumerate(arrays)]
+    with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".partial-", delete=False) as file:
+        json.dump({"version": 1, "rank": 0, "graph": 0, **head, "tensors": records}, file)
+    Path(file.name).rename(folder / "manifest.json").chmod(0o444)
+    return Path(path)
+
+
+def _folder(path: str | os.PathLike[str], net_name: str, iteration: int) -> Path:
     folder = Path(path, "rank_0", net_name, "0", str(iteration))
     if folder.exists():
         raise Error(f"'{path}' already holds iteration {iteration}")
-    ports = _ports(proto.graph, inputs)
-    computed = [port["tensor"] for port in ports if port["source"] == "computed"]
-    declared = {output.name for output in proto.graph.output}
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in computed if name not in declared)
-    values = {**inputs, **_run(proto, inputs, None if isinstance(model, bytes) else Path(model).parent)}
+    return folder
 
-    folder.mkdir(parents=True)
-    arrays = [(port, values[port["tensor"]]) for port in ports]
-    records = [
-        _save(folder, port, np.asarray(array), place)
-        for place, (port, array) in enumerate(arrays)
-        if not isinstance(array, list | dict) and np.asarray(array).dtype.kind in "biuf"
+
+def _without_unrounded(ports: list[Record], graph: "onnx.GraphProto") -> list[Record]:
+    """A quantiser drops the ReLU before a rounding that clips, so the float model's name is the rounded."""
+    readers = Counter(name for node in graph.node for name in node.input)
+    floats = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
+    computed = {port["tensor"] for port in ports if port["source"] == "computed"}
+    sources = {
+        node.output[0]: source
+        for node in graph.node
+        if node.op_type == "DequantizeLinear"
+        and (source := floats.get(node.input[0])) in computed
+        and readers[source] == 1
+    }
+    unrounded = set(sources.values())
+    return [
+        port | ({"aliases": [sources[port["tensor"]]]} if port["tensor"] in sources else {})
+        for port in ports
+        if port["tensor"] not in unrounded
     ]
-    head = {"version": 1, "net_name": net_name, "target": "onnxruntime", "rank": 0, "graph": 0}
-    with tempfile.NamedTemporaryFile("w", dir=folder, prefix=".partial-", delete=False) as file:
-        json.dump(head | {"iteration": iteration, "tensors": records}, file)
-    Path(file.name).rename(folder / "manifest.json").chmod(0o444)
-    return Path(path)
+
+
+def _with_real_values(
+    arrays: list[tuple[Record, NDArray[Any]]], graph: "onnx.GraphProto"
+) -> Iterator[tuple[Record, NDArray[Any]]]:
+    """A QLinear file has only `x_quantized`, which with `x_scale` and `x_zero_point` is `x`."""
+    from onnx.numpy_helper import to_array
+
+    scalars = {one.name: one for one in graph.initializer if not one.dims}
+    names = {port["tensor"] for port, _ in arrays}
+    for port, array in arrays:
+        yield port, array
+        real = port["tensor"].removesuffix("_quantized")
+        scale, zero_point = (scalars.get(f"{real}_{part}") for part in ("scale", "zero_point"))
+        if real not in names and scale is not None and zero_point is not None:
+            yield port | {"tensor": real}, (array.astype("f") - to_array(zero_point)) * to_array(scale)
 
 
 def _ports(graph: "onnx.GraphProto", inputs: Mapping[str, Any]) -> list[Record]:

@@ -62,6 +62,39 @@ def cnn(path, change=lambda weights: None, slope=0.1):
     return save(path, nodes, {"x": ("f", [1, 3, 8, 8])}, [tip], weights)
 
 
+def deep(path, style="float", damage=None):
+    """Six residual blocks, each of which magnifies the error that it is given."""
+    random = np.random.default_rng(0)
+    nodes, weights, tip = [], {}, "x"
+
+    def rounded(name, scale):
+        if style != "qdq":
+            return name
+        weights[f"{name}_scale"], weights[f"{name}_zero"] = np.float32(scale), np.int8(0)
+        settings = [f"{name}_scale", f"{name}_zero"]
+        nodes.append(node("QuantizeLinear", [name, *settings], f"{name}_q"))
+        nodes.append(node("DequantizeLinear", [f"{name}_q", *settings], f"{name}_dq"))
+        return f"{name}_dq"
+
+    for layer in range(6):
+        kind = damage[1] if damage and damage[0] == layer else None
+        matrix = random.normal(0, 0.4, (32, 32)) * (1.5 if kind == "weight" else 1)
+        weights[f"w{layer}"] = matrix.astype("e" if style == "half" else "f")
+        inputs = [rounded(tip, 0.06), rounded(f"w{layer}", 0.02)]
+        nodes.append(node("MatMul", inputs, f"m{layer}", f"/layers.{layer}/fc/MatMul"))
+        nodes.append(
+            node(
+                "Sub" if kind == "operator" else "Add",
+                [f"m{layer}", tip],
+                f"s{layer}",
+                f"/layers.{layer}/Add",
+            )
+        )
+        nodes.append(node("Sin", [f"s{layer}"], f"a{layer}", f"/layers.{layer}/act/Sin"))
+        tip = f"a{layer}"
+    return save(path, nodes, {"x": ("e" if style == "half" else "f", [8, 32])}, [tip], weights)
+
+
 def configure(folder, e2e=None, **common):
     path = folder / "config.json"
     settings = {"path": str(folder / "dump"), "net_name": "net"} | common

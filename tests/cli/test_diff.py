@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from dump_harness import call, cnn, configure, node, save, tensors
+from dump_harness import call, cnn, configure, deep, node, records, save, tensors
 
 ITERATION = "rank_0/net/0/0"
 
@@ -78,6 +78,125 @@ def test_error_that_gathers_gradually_is_rounding_and_a_jump_is_not(tmp_path):
     assert diff(tmp_path / "exact", tmp_path / "drifting", status=0)["compared"] == 3
     assert first_of(tmp_path / "exact", tmp_path / "jumping")[1] == "t2"
     assert diff(tmp_path / "exact", tmp_path / "drifting", "--tolerance=1e-4", status=1)["differing"] == 2
+
+
+@pytest.fixture
+def dump_deep(tmp_path):
+    def make(name, style="float", damage=None):
+        np.save(
+            tmp_path / "x.npy",
+            np.random.default_rng(1).normal(size=(8, 32)).astype("e").astype("e" if style == "half" else "f"),
+        )
+        model = deep(tmp_path / f"{name}.onnx", style, damage)
+        call("run", model, "--input", f"x={tmp_path / 'x.npy'}", "--dump-dir", tmp_path / name)
+        return tmp_path / name
+
+    return make
+
+
+@pytest.mark.parametrize("style", ["float", "half", "qdq"])
+def test_the_damaged_node_adds_the_most_error(dump_deep, style):
+    good = dump_deep("good")
+    assert diff(good, dump_deep("healthy", style), status=0)["first"] is None
+    for layer, kind, name in [(0, "weight", "fc/MatMul"), (3, "weight", "fc/MatMul"), (4, "operator", "Add")]:
+        bad = dump_deep(f"bad{layer}", style, (layer, kind))
+        for sides in [(good, bad), (bad, good)]:
+            report = diff(*sides, status=1)
+            worst, *others = report["worst"]
+            assert f"/layers.{layer}/{name}" in [worst["node"], *worst["members"]]
+            assert worst["module"].startswith(f"layers.{layer}") and worst["is_measured"]
+            assert all(row["added_error"] < worst["added_error"] / 3 for row in others)
+            assert report["largest_error"] >= report["outputs"]["a5"] > 0.3
+
+
+def test_a_file_that_has_changed_is_not_replayed(tmp_path, dump_deep):
+    good, bad = dump_deep("good"), dump_deep("bad", damage=(2, "weight"))
+    (tmp_path / "good.onnx").rename(tmp_path / "moved.onnx")
+    deep(tmp_path / "bad.onnx", damage=(4, "weight"))
+    report = diff(good, bad, status=1)
+    assert "estimates" in report["notes"][0]
+    assert (report["worst"][0]["module"][:8], report["worst"][0]["is_measured"]) == ("layers.2", False)
+    assert diff(good, bad, "--model", tmp_path / "moved.onnx", status=1)["worst"][0]["is_measured"]
+    assert "does not give" in call("diff", good, bad, "--model", tmp_path / "bad.onnx", status=2).stderr
+    assert "holds a model" in call("diff", good, bad, "--html", tmp_path / "moved.onnx", status=2).stderr
+
+
+def test_json_has_every_row(tmp_path):
+    for side in range(2):
+        (tmp_path / str(side)).mkdir()
+        for index in range(30):
+            np.save(tmp_path / str(side) / f"t{index}", np.full(4, 1 + side, "f"))
+    report = diff(tmp_path / "0", tmp_path / "1", status=1)
+    assert (len(report["differences"]), report["largest_error"]) == (30, 0.5)
+
+
+@pytest.mark.parametrize(("masked", "status"), [(-1e4, 0), (-65504, 0), (-np.inf, 0), (0, 1), (-100, 1)])
+def test_a_mask_is_a_mask_however_it_is_written(tmp_path, masked, status):
+    for side, low in {"wide": np.finfo("f").min, "narrow": np.float16(masked)}.items():
+        (tmp_path / side).mkdir()
+        np.save(tmp_path / side / "scores", np.array([1, 2, low], type(low)))
+    diff(tmp_path / "wide", tmp_path / "narrow", status=status)
+    # Nor does it hide the scores beside it.
+    np.save(tmp_path / "narrow" / "scores", np.array([1, 3, np.finfo("f").min], "f"))
+    diff(tmp_path / "wide", tmp_path / "narrow", status=1)
+
+
+def test_minus_infinity_is_a_mask_where_a_converter_clamped_it_and_not_where_it_overflowed(tmp_path):
+    for side, low in {"infinite": -np.inf, "clamped": -65504, "large": -66000}.items():
+        (tmp_path / side).mkdir()
+        np.save(tmp_path / side / "scores", np.array([1, low], "f"))
+    diff(tmp_path / "infinite", tmp_path / "clamped", status=0)
+    diff(tmp_path / "infinite", tmp_path / "large", status=1)
+
+
+def test_a_fused_file_is_lined_up_with_its_source(tmp_path):
+    weights = {"g": np.linspace(1, 2, 8, dtype="f"), "w": np.eye(8, dtype="f")}
+    dense, inputs = node("MatMul", ["normal", "w"], "y"), {"x": ("f", [1, 2, 8])}
+    plain = [node("Add", ["x", "x"], "sum"), node("LayerNormalization", ["sum", "g"], "normal"), dense]
+    fused = [
+        node(
+            "SkipLayerNormalization", ["x", "x", "g"], "normal", "fused", domain="com.microsoft", epsilon=50.0
+        ),
+        dense,
+    ]
+    for name, nodes in {"plain": plain, "fused": fused}.items():
+        call(
+            "run",
+            save(tmp_path / f"{name}.onnx", nodes, inputs, ["y"], weights),
+            "--dump-dir",
+            tmp_path / name,
+        )
+    worst = diff(tmp_path / "plain", tmp_path / "fused", status=1)["worst"][0]
+    assert "fused" in worst["members"] and "y_node" not in worst["members"]
+
+
+def test_an_overflow_is_printed_under_a_name_that_can_be_pinned(tmp_path):
+    nodes = [
+        node("FusedMatMul", ["x", "w"], "big", "dense", domain="com.microsoft", alpha=1e-3),
+        node("Tanh", ["big"], "y"),
+    ]
+    model = save(
+        tmp_path / "net.onnx", nodes, {"x": ("f", [4, 64])}, ["y"], {"w": np.full((64, 4), 6e4, "f")}
+    )
+    flags = (
+        "run",
+        model,
+        "--precision=fp16",
+        "--target=cube",
+        "--disable-pass=propose-fusions",
+        "--dump-overflow",
+        "--dump-dir",
+    )
+    assert "try --fix-precision 'dense=float32'" in call(*flags, tmp_path / "first").stderr
+    assert "arises" not in call(*flags, tmp_path / "pinned", "--fix-precision", "dense=float32").stderr
+
+
+def test_a_dump_takes_a_module(tmp_path):
+    call("run", deep(tmp_path / "net.onnx"), "--dump-dir", tmp_path / "dump", "--dump-node", "layers.[12].fc")
+    assert {record["module"] for record in records(tmp_path / "dump" / ITERATION)} == {
+        "layers.1.fc",
+        "layers.2.fc",
+    }
 
 
 def test_a_model_input_is_named_with_its_consumer(dump):

@@ -10,7 +10,7 @@ import pytest
 import trace_files as tf
 from dump_harness import call
 from pytest import approx
-from trace_files import TraceFile, data_parallel_step, diamond
+from trace_files import TraceFile, data_parallel_step, diamond, layered
 
 
 def profile(*arguments):
@@ -194,6 +194,63 @@ def test_rates_follow_the_shapes_of_each_run_and_the_devices_time(tmp_path):
     assert column(report["nodes"], "gb_per_second")["cast"] == 4
     assert column(report["providers"], "gflops")["tuned"] == 50
     assert report["conversion_ms"] == column(report["time"], "wall_ms")["conversions"] == 10
+
+
+def test_layers_fold_and_the_odd_one_is_named(tmp_path):
+    file = TraceFile()
+    layered(file, [10, 10, 40, 10])
+    report = profile(file.save(tmp_path / "trace"), "--what-if", "module:layers.[01]=2")
+    row = report["modules"][0]
+    assert (row["name"], row["repeats"], row["total_ms"], row["forward_ms"]) == (
+        "model.layers.*.mlp",
+        4,
+        70,
+        70,
+    )
+    assert (row["slowest"], row["slowest_ms"], row["median_ms"]) == ("model.layers.2.mlp", 40, 10)
+    assert any(text.startswith("model.layers.2.mlp took 40.000 ms") for text in report["findings"])
+    assert column(report["phases"], "total_ms") == {"forward": 70}
+    assert report["what_if"][0]["predicted_step_ms"] == approx(60, abs=0.01)
+
+
+def test_the_tensors_at_the_peak_are_named(tmp_path):
+    file = TraceFile()
+    layered(file, [10, 10, 40, 10])
+    report = profile(file.save(tmp_path / "trace"))
+    assert (report["peak_bytes"], report["peak_ms"], report["peak_rank"]) == (3005, 20, 0)
+    assert column(report["memory"], "bytes") == {"node1_out": 2002, "node2_out": 1003}
+
+
+@pytest.mark.parametrize(("last_stage", "straggler"), [([10] * 4, None), ([30], 2)])
+def test_a_stage_with_more_work_is_no_straggler(tmp_path, last_stage, straggler):
+    file = TraceFile(threads=3)
+    for rank, times in enumerate([[10], [10], last_stage]):
+        layered(file, times, rank=rank, first=rank)
+    assert profile(file.save(tmp_path / "trace"))["straggler"] == straggler
+
+
+def test_a_step_that_is_slow_throughout_says_so(tmp_path):
+    file, at = TraceFile(), 0
+    for step, takes in enumerate([30, 10, 10, 10, 30]):
+        at = layered(file, [takes] * 4, at, step)
+    first, *_, last = profile(file.save(tmp_path / "trace"))["steps"]
+    assert "first with its input shapes" in first["cause"]
+    assert "80.000 ms longer between them for the same arithmetic" in last["cause"]
+
+
+def test_a_change_of_workers_has_a_range(one_step):
+    workers, node, _ = profile(one_step, "--what-if=workers=2", "--what-if=node:long=2")["what_if"]
+    assert workers["least_step_ms"] < workers["predicted_step_ms"] < workers["most_step_ms"]
+    assert node["least_step_ms"] == node["predicted_step_ms"] == node["most_step_ms"]
+
+
+def test_a_long_chrome_export_keeps_the_firings_alone(tmp_path):
+    trace = diamonds(tmp_path / "trace", [30] * 1200)
+    call("profile", trace, "--chrome", tmp_path / "trace.json")
+    export = json.loads((tmp_path / "trace.json").read_text())
+    assert sum(event["name"] == "join" for event in export["traceEvents"]) == 1200
+    assert export["otherData"]["handlers_left_out"] == 1200
+    assert (tmp_path / "trace.json").stat().st_size < 200 * 9 * 1200
 
 
 def test_a_slow_step_is_flagged_explained_and_opened(tmp_path):

@@ -1,11 +1,12 @@
-"""The profile's page, in a browser."""
+"""The pages of profiles and diffs, in a browser."""
 
 from pathlib import Path
 
+import onnx
 import pytest
 from browser import CHROMIUM, Browser
-from dump_harness import call
-from trace_files import TraceFile, data_parallel_step, diamond
+from dump_harness import call, deep
+from trace_files import TraceFile, data_parallel_step, diamond, layered
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
 DIGITS = Path(__file__).parents[2] / "samples/digits/digits.onnx"
@@ -82,6 +83,36 @@ def test_names_stay_text(browser, show):
     assert browser.texts("#table td")[0] == name
     assert name in browser.texts("#details h2")[0] and name in "".join(browser.texts("#findings li"))
     assert browser.texts("#bold") == []
+
+
+def test_modules_open_on_a_click_and_the_peak_is_named(browser, show):
+    file = TraceFile()
+    layered(file, [10, 10, 40, 10])
+    show(file)
+    assert browser.texts("#modules .hot b") == ["layers.2.mlp"]
+    assert browser.texts("#modules .node b") == []
+    browser.click("#modules button[title='model.layers.1.mlp']")
+    assert browser.texts("#modules .node b") == ["node1"]
+    assert browser.texts("#details h2") == ["node1MatMul"]
+    assert browser.texts("#peak-tensors td")[:2] == ["node1_outmodel.layers.1.mlp", "2 kB"]
+
+
+def test_a_diffs_page_points_at_the_layer_and_its_names_stay_text(browser, tmp_path):
+    name = "</script><b id=bold>{{data}}"
+    for side, damage in {"good": None, "bad": (3, "weight")}.items():
+        model = onnx.load(path := deep(tmp_path / f"{side}.onnx", damage=damage))
+        model.graph.node[9].name += name.replace("/", "\\")
+        model.graph.node[-1].output[0] = model.graph.output[0].name = name
+        onnx.save(model, path)
+        call("run", path, "--dump-dir", tmp_path / side)
+    call("diff", tmp_path / "good", tmp_path / "bad", "--html", tmp_path / "page.html", status=1)
+    browser.open(tmp_path / "page.html")
+    assert "layers.3.fc adds the most error" in browser.texts("#verdict")[0]
+    assert browser.texts("#table .flagged td:first-child") == ["layers.3.fc"]
+    assert browser.texts("#summary dt")[0] == f"error of {name}"
+    browser.click("#plot", browser.value("plot.view.projection()(0.5)"), 100)
+    assert browser.texts("#details h2")[0].startswith("/layers.0/")
+    assert browser.texts("#bold") == [] and browser.faults() == []
 
 
 def test_an_empty_trace_has_a_page(browser, show):

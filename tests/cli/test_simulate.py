@@ -97,6 +97,8 @@ def test_a_straggler_holds_up_the_job_and_its_trace_names_it(tmp_path):
     assert late["step_ms"] > 1.8 * usual["compute_ms"]
     profile = actorflow.profile(tmp_path / "virtual")
     assert (profile.is_virtual, profile.straggler) == (True, 5)
+    assert {phase["name"] for phase in profile.phases} == {"forward", "backward", "update"}
+    assert all(node["kernel"] == "simulated" for node in profile.nodes)
     assert profile.wall_ms == pytest.approx(late["step_ms"], rel=0.01)
 
 

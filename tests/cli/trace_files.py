@@ -140,3 +140,25 @@ def data_parallel_step(files, at=0, step=0, slow_rank=2):
         run.fire("update", ["sum", "rest"], 1)
         end = run.finish("update")
     return end
+
+
+def layered(file, times, at=0, step=0, rank=0, first=0):
+    """A chain of layers that do the same arithmetic. Each gives a tensor that the next one reads."""
+    names = ["input", *(f"node{first + place}" for place in range(len(times))), "output"]
+    plan, shapes = rank + 1, f"rank {rank}"
+    if ("input", rank) not in file.actors:
+        for place, name in enumerate(names):
+            file.actor(
+                name, {"input": "Input", "output": "Output"}.get(name, "MatMul"), rank, plan=plan, node=place
+            )
+        modules = ["", *(f"model.layers.{first + place}.mlp" for place in range(len(times))), ""]
+        tensors = [[f"{name}_out", place, [place + 1]] for place, name in enumerate(names[:-1])]
+        file.add(
+            PLAN, plan, [["tuned", "sgemm", False, [], "", module, "forward"] for module in modules], tensors
+        )
+        sizes = [1000 * (1 + (place == 2)) + place for place in range(len(tensors))]
+        file.add(WORK, file.label(shapes), [0, *[10**6] * len(times), 0], [0] * len(names), sizes)
+    run = file.run(at, step, rank, shapes)
+    for before, name, takes in zip(names, names[1:], times, strict=False):
+        run.fire(name, [before], takes)
+    return run.finish(names[-2])

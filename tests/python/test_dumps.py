@@ -90,3 +90,28 @@ def test_a_reference_dump_from_onnx_runtime(tmp_path):
     assert np.array_equal(actorflow.open_dump(reference)[0, 0, "a/product"], X["x"])
     assert actorflow.diff(dumped(tmp_path / "same", layer(), interior=True), reference).compared == 3
     assert actorflow.diff(dumped(tmp_path / "other", layer(2)), reference).first["node"] == "dense"
+
+
+def test_one_call_compares_with_onnx_runtime(tmp_path):
+    pytest.importorskip("onnxruntime")
+    report = actorflow.diff_onnxruntime(layer(1 / 3), X, precision="fp16", target="cube")
+    assert report.first is None and 1e-5 < report.outputs["y"] < 2e-3
+    assert actorflow.diff_onnxruntime(layer(1 / 3), X, precision="fp16", target="cube", tolerance=1e-6).first
+    report.write_html(tmp_path / "page.html")
+    assert '"dense"' in (tmp_path / "page.html").read_text()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_one_call_compares_with_a_pytorch_module(tmp_path, dynamo):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    nn, x = torch.nn, torch.randn(2, 4, 5, 5)
+    relu = nn.ReLU()
+    module = nn.Sequential(*(nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), relu) for _ in range(3)))
+    module(x * 3)
+    torch.onnx.export(module.eval(), (x,), path := tmp_path / "net.onnx", dynamo=dynamo, verbose=False)
+    report = actorflow.diff_torch(path, module.train(), x)
+    assert report.first is None and report.compared >= 5 and module.training
+    module[1][0].weight.data *= 2
+    assert actorflow.diff_torch(path, module, x).worst[0]["module"] in ("1.0", "1.1")

@@ -150,3 +150,21 @@ def test_the_sample(tmp_path):
     )
     assert ended.returncode == 0, ended.stderr
     assert "Findings" in ended.stdout and (tmp_path / "profile.html").exists()
+
+
+def test_rates_use_the_sizes_that_the_data_gave(tmp_path):
+    graph = actorflow.GraphBuilder()
+    rows = graph.op(
+        "Compress", [graph.input("x", "float32", [64, 8]), graph.input("keep", "bool", [64])], axis=0
+    )
+    graph.output("y", graph.op("MatMul", [rows, graph.constant(np.ones((8, 4), "f"))], "dense"))
+    engine = actorflow.Engine(1, trace=tmp_path / "trace")
+    model = engine.load(graph)
+    for kept in (3, 50, 3):
+        model.run({"x": np.ones((64, 8), "f"), "keep": np.arange(64) < kept})
+    engine.stop_trace()
+    profile = actorflow.profile(tmp_path / "trace")
+    (dense,) = (node for node in profile.nodes if node["name"] == "dense")
+    assert dense["operations"] == 2 * 56 * 8 * 4
+    assert all(node["kernel"] for node in profile.nodes)
+    assert 50 * 8 * 4 in [tensor["bytes"] for tensor in profile.memory]

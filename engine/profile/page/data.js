@@ -21,7 +21,7 @@ for (const [Type, keys] of [
 ]) {
   for (const key of keys) slices[key] = unpack(Type, slices[key]);
 }
-for (const counter of data.counters) {
+for (const counter of [...data.counters, data.live_tensors]) {
   counter.time = unpack(Float64Array, counter.time);
   counter.value = unpack(Float64Array, counter.value);
 }
@@ -37,7 +37,26 @@ slices.track.forEach((place, slice) => {
 const nodes = data.graph.nodes;
 const nodeKey = (node) => `${node.graph} ${node.rank} ${node.op} ${node.name}`;
 const rowOfNode = new Map(profile.nodes.map((row) => [nodeKey(row), row]));
-for (const node of nodes) node.row = rowOfNode.get(nodeKey(node));
+// Of two with one key, the other only took part in an earlier round of negotiation.
+for (const node of [...data.graph.order.map((place) => nodes[place]), ...nodes]) {
+  node.row ??= rowOfNode.get(nodeKey(node));
+  rowOfNode.delete(nodeKey(node));
+}
+const busyMs = (node) => node.row?.device_ms || node.row?.total_ms || 0;
+const isForward = (node) => node.phase === "" || node.phase === "forward";
+const isWithin = (node, path) => !path || `${node.module}.`.startsWith(`${path}.`);
+
+const valueAt = ({ time, value }, moment) => value[firstIndex(0, time.length, (at) => time[at] > moment) - 1] ?? 0;
+
+/** Draws a stretch of a counter, with each column of pixels as high as its highest value. */
+function fillCounter(context, { time, value }, from, span, { left, width, bottom, scale }) {
+  let at = firstIndex(0, time.length, (index) => time[index] > from);
+  for (let column = 0; column < width; ++column) {
+    let highest = value[at - 1] ?? 0;
+    for (; time[at] < from + ((column + 1) * span) / width; ++at) highest = Math.max(highest, value[at]);
+    context.fillRect(left + column, bottom, 1, -highest * scale);
+  }
+}
 
 // The operators that take longest have colours of their own. Red is for the critical path alone.
 const OPERATOR_COLOURS = ["#4c7be0", "#2aa198", "#e39a2d", "#8c6bd6", "#55a65a", "#d070b0", "#3fa9d8"];

@@ -37,6 +37,7 @@ function showDetails(node) {
   const place = profile.ranks.length > 1 ? ` on rank ${node.rank}` : "";
   byId("details").replaceChildren(
     element("h2", {}, node.name, element("small", {}, node.op + place)),
+    element("div", { className: "muted" }, node.module),
     element("dl", {}, ...facts(measures.map(([term, key]) => [term, valueText(key, node.row?.[key])]))),
     ...negotiationOf(node),
   );

@@ -1,6 +1,8 @@
-/** One rank's nodes from left to right, with the critical path along the middle. */
+/** The nodes around the chosen one from left to right, with the critical path along the middle. */
 class GraphView {
   static HEIGHT = 264;
+  static MAX_NODES = 48;
+  static COLUMNS = 12;
 
   constructor(canvas, choice) {
     this.choice = choice;
@@ -15,27 +17,30 @@ class GraphView {
     const names = [...this.groups.keys()].sort(new Intl.Collator("en", { numeric: true }).compare);
     choice.append(...names.map((name) => element("option", {}, name)));
     choice.hidden = names.length < 2;
-    choice.addEventListener("change", () => this.show(choice.value));
+    choice.addEventListener("change", () => {
+      const members = this.groups.get(choice.value);
+      selection.choose(members.reduce((best, node) => (busyMs(node) > busyMs(best) ? node : best)));
+    });
     selection.addEventListener("change", () => this.follow(selection.node));
     addTooltip(canvas, (x, y) => {
       const node = this.nodeAt(x, y);
       return node && [node.name, `${node.op}, ${valueText("_ms", node.row?.mean_ms ?? 0)}`];
     });
-    this.show(names[0]);
+    this.show(names[0], "");
   }
 
   // An edge that runs against the order of firing is one trip of a loop feeding the next.
   connect() {
     data.graph.order.forEach((place, turn) => {
-      const node = Object.assign(nodes[place], { turn, sources: [], targets: [] });
-      node.group = `graph ${node.graph}, rank ${node.rank}`;
+      const node = Object.assign(nodes[place], { turn, earlier: [], later: [] });
+      node.group = `graph ${node.graph}, rank ${node.rank}${node.phase && `, ${node.phase}`}`;
       if (!this.groups.has(node.group)) this.groups.set(node.group, []);
       this.groups.get(node.group).push(node);
     });
     for (const [from, to] of data.graph.edges.map((ends) => ends.map((place) => nodes[place]))) {
       if (!(from.turn < to.turn)) continue;
-      from.targets.push(to);
-      to.sources.push(from);
+      from.later.push(to);
+      to.earlier.push(from);
     }
     data.graph.path.forEach((place, link) => {
       const [node, before] = [nodes[place], nodes[data.graph.path[link - 1]]];
@@ -43,18 +48,34 @@ class GraphView {
     });
   }
 
-  show(group) {
+  /** The outermost module around a node that has few enough nodes to read, or else its own. */
+  scopeOf(node) {
+    const parts = node.module.split(".");
+    const paths = ["", ...parts.map((_, last) => parts.slice(0, last + 1).join("."))];
+    const isSmall = (path) => this.groups.get(node.group).filter((one) => isWithin(one, path)).length <= GraphView.MAX_NODES;
+    return paths.find(isSmall) ?? node.module;
+  }
+
+  show(group, scope) {
     this.group = this.choice.value = group;
-    this.members = this.groups.get(group) ?? [];
+    this.scope = byId("scope").textContent = scope;
+    this.members = (this.groups.get(group) ?? []).filter((node) => isWithin(node, scope));
+    // Where the module is too large, its own nodes stand for it.
+    if (this.members.length > GraphView.MAX_NODES) this.members = this.members.filter((node) => node.module === scope);
+    const shown = new Set(this.members);
+    for (const node of this.members) {
+      node.sources = node.earlier.filter((one) => shown.has(one));
+      node.targets = node.later.filter((one) => shown.has(one));
+    }
     this.placeInColumns();
     this.placeInRows();
     this.longest = this.members.reduce((most, node) => Math.max(most, node.row?.total_ms ?? 0), 1e-9);
     this.view.extent = this.members.reduce((most, node) => Math.max(most, node.column), 0) + 2;
-    this.view.show(0, this.view.extent);
+    this.view.show(0, nodes.length <= GraphView.MAX_NODES ? this.view.extent : GraphView.COLUMNS);
   }
 
   follow(node) {
-    if (node?.group && node.group !== this.group) this.show(node.group);
+    if (node?.group && !this.members.includes(node)) this.show(node.group, this.scopeOf(node));
     const { from, span } = this.view;
     const isOutside = node?.column < from || node?.column + 1 > from + span;
     this.view.show(isOutside ? node.column - span / 2 : from, span);
@@ -64,7 +85,8 @@ class GraphView {
   placeInColumns() {
     for (const node of this.members) node.column = node.sources.reduce((most, one) => Math.max(most, one.column + 1), 0);
     for (const node of this.members) {
-      if (node.column !== 1 || node.targets.length === 0) continue;
+      const isSource = node.op !== "Input" && node.sources.every((one) => one.op === "Input");
+      if (!isSource || node.targets.length === 0) continue;
       node.column = node.targets.reduce((least, one) => Math.min(least, one.column), Infinity) - 1;
     }
   }
@@ -101,7 +123,7 @@ class GraphView {
       node.y = GraphView.HEIGHT / 2 + node.level * rise;
       node.radius = Math.max(clamp(pitch / 6, 1.5, 4), largest * Math.sqrt((node.row?.total_ms ?? 0) / this.longest));
     }
-    return { pitch, rise };
+    return pitch;
   }
 
   nodeAt(x, y) {
@@ -112,7 +134,7 @@ class GraphView {
 
   draw() {
     const context = freshContext(this.view.canvas, GraphView.HEIGHT);
-    const { pitch, rise } = this.project();
+    const pitch = this.project();
     const width = this.view.width;
     const colours = Object.fromEntries(["faint", "critical", "card", "text"].map((name) => [name, theme(name)]));
     for (const isCritical of [false, true]) {
@@ -130,9 +152,14 @@ class GraphView {
     for (const node of visible.sort((a, b) => b.radius - a.radius)) this.drawNode(context, node, colours);
     context.textAlign = "center";
     context.fillStyle = colours.text;
-    for (const node of pitch > 44 && rise > 20 ? visible : []) {
-      const side = node.column % 2 ? -1 : 1;
-      context.fillText(fitted(context, node.name, 2 * pitch - 8), node.x, node.y + side * (node.radius + 9));
+    // The longest nodes are named first, and no name covers another.
+    const taken = [];
+    for (const node of pitch > 44 ? visible : []) {
+      const label = fitted(context, node.name, 2 * pitch - 8);
+      const [half, y] = [context.measureText(label).width / 2, node.y + (node.column % 2 ? -1 : 1) * (node.radius + 9)];
+      if (taken.some((other) => Math.abs(other.y - y) < 13 && Math.abs(other.x - node.x) < other.half + half + 4)) continue;
+      taken.push({ x: node.x, y, half });
+      context.fillText(label, node.x, y);
     }
   }
 

@@ -1,5 +1,8 @@
 // Fills the page, and ties its views together.
 
+/** Findings quote their commands in backticks. */
+const withCode = (text) => text.split(/`((?:--|actorflow )[^`]*)`/).map((part, place) => (place % 2 ? element("code", {}, part) : part));
+
 function showOverview() {
   document.title = `${data.title} · actorflow profile`;
   byId("title").textContent = data.title;
@@ -9,7 +12,7 @@ function showOverview() {
   const notes = [...profile.notes];
   if (data.left_out > 0) notes.push(`The timeline leaves out the ${valueText("", data.left_out)} shortest handlers.`);
   byId("notes").append(...notes.map((note) => element("div", {}, note)));
-  byId("findings").append(...profile.findings.map((finding) => element("li", {}, finding)));
+  byId("findings").append(...profile.findings.map((finding) => element("li", {}, ...withCode(finding))));
   for (const use of profile.time.filter(({ share }) => share >= 0.001)) {
     byId("time").append(
       element("span", {}, use.name),
@@ -20,19 +23,16 @@ function showOverview() {
   }
 }
 
-function showLegend() {
+function showColours() {
   const present = new Set(slices.styles.map((style) => style.category));
   const categories = Object.entries(CATEGORY_COLOURS).filter(([name]) => present.has(name));
-  const entries = [...operatorColours, ["other", OTHER_COLOUR], ...categories, ["critical path", "var(--critical)"]];
-  for (const [name, colour] of entries) {
-    const swatch = element("i", {});
-    swatch.style.background = colour;
-    byId("legend").append(element("span", {}, swatch, name));
-  }
+  showLegend([...operatorColours, ["other", OTHER_COLOUR], ...categories, ["critical path", "var(--critical)"]]);
 }
 
 function nodeOfRow(row) {
   const isNamed = (node) => node.name === row?.name && node.op === row.op && node.rank === row.rank;
+  const module = row?.slowest || row?.name;
+  if (row?.repeats) return nodeOfRow(profile.nodes.find((one) => isWithin(one, module)));
   return nodes.find((node) => node.row && node.row === row) ?? nodes.find(isNamed);
 }
 
@@ -44,17 +44,23 @@ function showTypicalStep() {
 function redraw() {
   timeline.view.redraw();
   graph.view.redraw();
+  memory?.view.redraw();
   if (profile.traffic.length > 0) matrix.draw();
 }
 
 showOverview();
-showLegend();
+showColours();
 byId("traffic").hidden = profile.traffic.length === 0;
 byId("tables").classList.toggle("wide", profile.traffic.length > 0);
 
 const timeline = new Timeline(byId("timeline"));
 const graph = new GraphView(byId("graph"), byId("graph-choice"));
 const matrix = new TrafficMatrix(byId("matrix"));
+const memory = profile.peak_bytes > 0 ? new MemoryView(byId("memory"), byId("peak-tensors")) : null;
+byId("memory-chart").hidden = byId("peak").hidden = !memory;
+// A graph that is small enough to read needs no map.
+byId("module-map").hidden = profile.modules.length === 0 && nodes.length <= GraphView.MAX_NODES;
+const moduleMap = new ModuleMap(byId("modules"));
 new StepChart(byId("steps"), timeline);
 new Tables((row) => ("step" in row ? timeline.showStep(row) : selection.choose(nodeOfRow(row))));
 
@@ -64,6 +70,6 @@ byId("show-all").addEventListener("click", () => timeline.showAll());
 addEventListener("resize", redraw);
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw);
 
-selection.choose(nodeOfRow(profile.nodes[0]));
+selection.choose(moduleMap.longest().heaviest);
 showTypicalStep();
 redraw();

@@ -4,7 +4,7 @@ class Tables {
 
   constructor(onRow) {
     this.onRow = onRow;
-    const hasOwnView = (table) => table.key === "time" || (table.key === "ranks" && table.rows < 2);
+    const hasOwnView = (table) => table.key === "time" || table.key === "memory" || (table.key === "ranks" && table.rows < 2);
     this.tables = data.tables.filter((table) => table.rows > 0 && !hasOwnView(table));
     for (const table of this.tables) {
       table.tab = element("button", { role: "tab", onclick: () => this.open(table) }, table.title);
@@ -51,7 +51,8 @@ class Tables {
     };
     const line = (row) => {
       const isFlagged = row.is_slow || (this.table.key === "ranks" && row.rank === profile.straggler);
-      const cells = columns.map(({ key }) => element("td", { className: align(key) }, valueText(key, row[key])));
+      const cells = columns.map(({ key }) => element("td", { className: align(key), title: row[key] }, valueText(key, row[key])));
+      if (row.depth && !this.sortKey) cells[0].style.paddingLeft = `${8 + 14 * row.depth}px`;
       return element("tr", { className: isFlagged ? "flagged" : "", onclick: () => this.onRow(row) }, ...cells);
     };
     const shown = this.rows().slice(0, Tables.MAX_ROWS);

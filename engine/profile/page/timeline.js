@@ -59,14 +59,10 @@ class Timeline {
     return slices.start[slice] <= this.view.at(x + 2) ? slice : -1;
   }
 
-  valueAt({ time, value }, moment) {
-    return value[firstIndex(0, time.length, (at) => time[at] > moment) - 1] ?? 0;
-  }
-
   describe(x, y) {
     const row = this.rowAt(x, y);
     if (row?.value) {
-      const value = this.valueAt(row, this.view.at(x));
+      const value = valueAt(row, this.view.at(x));
       return [row.name, row.name === "mailbox depth" ? `${value} messages` : bytesText(value)];
     }
     const slice = this.sliceAt(x, y);
@@ -165,15 +161,9 @@ class Timeline {
 
   drawCounter({ context }, counter) {
     const { from, span, width, margin } = this.view;
-    const { time, value, peak } = counter;
     const bottom = this.topOf(counter) + Timeline.ROW - 1;
     context.fillStyle = theme("faint");
-    let at = firstIndex(0, time.length, (index) => time[index] > from);
-    for (let column = 0; column < width; ++column) {
-      let highest = value[at - 1] ?? 0;
-      for (; time[at] < from + ((column + 1) * span) / width; ++at) highest = Math.max(highest, value[at]);
-      context.fillRect(margin + column, bottom, 1, (-highest / peak) * (Timeline.ROW - 4));
-    }
+    fillCounter(context, counter, from, span, { left: margin, width, bottom, scale: (Timeline.ROW - 4) / counter.peak });
   }
 
   // The messages that led to the chosen slice, and those between tracks where they are few enough to follow.

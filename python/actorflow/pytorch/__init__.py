@@ -2,11 +2,15 @@
 
 import pathlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, overload
+from functools import partial
+from typing import TYPE_CHECKING, Unpack, overload
 
 import numpy as np
 
+from ..comparing import DiffReport, diff, dumped_run
+from ..dump_reader import open_dump
 from ..dumping import Path
+from ..engine import ModelOptions
 from ..errors import Error
 from ..model_file import save_model
 from ..records import Array
@@ -38,6 +42,40 @@ def from_torch(
         return bytes(model.SerializeToString())
     save_model(model, path)
     return pathlib.Path(path)
+
+
+def diff_torch(
+    model: Path | bytes,
+    module: "torch.nn.Module",
+    example: object,
+    *,
+    tolerance: float | None = None,
+    **options: Unpack[ModelOptions],
+) -> DiffReport:
+    """Compares a module in eval mode, side A, with an ONNX model of it, at each part that both have.
+
+    `example` is as for `from_torch`, and the options are those of `Engine.load`.
+    """
+    from .call import Call
+    from .layer_dump import as_array, write_layer_dump
+
+    call = Call(module, example)
+    tensors = {name: call.arguments[name] for name in call.inputs}
+    inputs = [(name, as_array(tensor)) for name, tensor in tensors.items()]
+    with dumped_run(model, partial(_by_models_names, inputs), options, interior=True) as (_, folder):
+        ours = open_dump(folder / "ours").tensors(0, 0)
+        theirs = write_layer_dump(folder / "theirs", call, tensors, ours)
+        return diff(theirs, folder / "ours", tolerance=tolerance)
+
+
+def _by_models_names(inputs: list[tuple[str, Array]], names: list[str]) -> Mapping[str, Array]:
+    """An exporter may have renamed the arguments, and then keeps their order."""
+    given = dict(inputs)
+    if given.keys() >= set(names):
+        return {name: given[name] for name in names}
+    if len(given) != len(names):
+        raise Error(f"the example has the tensors {list(given)}, but the model's inputs are {names}")
+    return dict(zip(names, given.values(), strict=True))
 
 
 def load_weights(module: "torch.nn.Module", weights: Mapping[str, Array] | Path) -> None:

@@ -20,6 +20,14 @@ function facts(pairs) {
   return pairs.map(([term, value]) => element("div", {}, element("dt", {}, term), element("dd", {}, value)));
 }
 
+function showLegend(entries) {
+  for (const [name, colour] of entries) {
+    const swatch = element("i", {});
+    swatch.style.background = colour;
+    byId("legend").append(element("span", {}, swatch, name));
+  }
+}
+
 function scaled(value, units) {
   const power = clamp(Math.floor(Math.log10(Math.abs(value)) / 3), 0, units.length - 1);
   const number = value / 1000 ** power;
