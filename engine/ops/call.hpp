@@ -15,7 +15,7 @@ struct Samples {
   int64_t total = 0;
 };
 
-/// Where in a job a node fires.
+/// What a node knows of the run in which it fires.
 struct RunContext {
   uint64_t seed = 0;
   uint64_t step = 0;

@@ -49,7 +49,7 @@ class OwnPart : public Composer {
   std::optional<Node> sequel_;
 };
 
-/// One way to share a node's work. An input with no cut is whole on every rank.
+/// One way to share a node's work. An input with no sharded axis is whole on every rank.
 struct Strategy {
   enum Result : uint8_t {
     /// Each output has a cut.

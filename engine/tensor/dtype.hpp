@@ -39,7 +39,7 @@ enum class DType : uint8_t {
   string,
 };
 
-/// Storage for the two half types. They have no arithmetic: `cast` widens them first.
+/// Storage for fp16 and bf16. They have no arithmetic: `cast` widens them first.
 struct Float16 {
   uint16_t bits;
 };

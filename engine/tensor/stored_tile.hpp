@@ -42,7 +42,7 @@ inline bool holds_reals(const Form& form) {
   return form.dtype == DType::float32 || dtypes::halves.contains(form.dtype) || form.quantization;
 }
 
-/// Rounds to nearest, ties to even. A value out of range becomes infinite in a half type, and saturates a
+/// Rounds to nearest, ties to even. A value out of range becomes infinite in fp16 or bf16, and saturates a
 /// byte.
 void convert_tile(const StoredTile& to, const StoredTile& from, int64_t rows, int64_t columns);
 

@@ -161,7 +161,7 @@ struct Pool::State {
     wake_for_tasks();
   }
 
-  // For a thread that stepped aside. It waits its spins as a task would.
+  // For a thread that stepped aside. It waits in the queue as a task would.
   void regain_slot(Lock& held) {
     SleepingThread self;
     ready.push(served.context->due, {.paused = &self});

@@ -1,7 +1,6 @@
 #include "engine/train/fingerprint.hpp"
 
 #define XXH_INLINE_ALL
-#define XXH_NO_INLINE_HINTS 1  // Its forced inlining does not compile at -Og.
 #include <xxhash.h>
 
 #include "engine/check.hpp"
