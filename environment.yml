@@ -12,7 +12,6 @@ dependencies:
   - patchelf
   # Libraries
   - onednn 3.13.* threadpool*
-  - tbb-devel
   - libhwy
   - libonnx 1.22.*
   - libprotobuf

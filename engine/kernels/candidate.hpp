@@ -44,7 +44,7 @@ struct Candidate {
   Cost cost = 0;
   Storage storage = Storage::filled;
   Prepare prepare;
-  /// Whether the engine may derive candidates from it that store its float32 ports as fp16 and bf16.
+  /// Whether the engine may derive candidates from it that store its float32 ports as fp16 or bf16.
   bool allows_half_storage = false;
   /// Whether each output may have the memory of the input at its port, where nobody else reads that.
   bool may_overwrite = false;

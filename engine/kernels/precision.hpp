@@ -18,7 +18,7 @@ struct PortDTypes {
 };
 PortDTypes wanted_dtypes(const Site& site, Precision precision);
 
-/// A float32 candidate adapted to store those ports as fp16 and bf16 that `wanted` says. Their values are
+/// A float32 candidate adapted to store as fp16 or bf16 those ports that `wanted` says. Their values are
 /// really rounded, and the arithmetic stays float32. Nothing if no port changes.
 std::optional<Candidate> with_half_storage(const Candidate& candidate, const Site& site,
                                            const PortDTypes& wanted);

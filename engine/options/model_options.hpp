@@ -58,7 +58,7 @@ struct ModelOptions {
   /// Ends the load before its next stage, with `Cancelled`. Runs have their own.
   std::shared_ptr<Cancellation> cancellation;
 
-  /// How many runs may be in flight. By default, one more than the engine has threads.
+  /// How many runs may be in flight. By default, as many as get a thread or can share passes.
   int lanes = 0;
   /// How many more may wait for a lane.
   int max_queued = 1024;

@@ -13,8 +13,6 @@ bool apply_options(Graph& graph, const PlanOptions& options);
 bool infer_shapes(Graph& graph);
 /// The same, and fails on a `fix_precision` that could have no effect.
 bool infer_facts(Graph& graph);
-/// Applies each `fix_precision` that names a module to its nodes that compute floats, once those are known.
-void pin_modules(Graph& graph, const PlanOptions& options);
 
 bool fold_constants(Graph& graph);
 /// Replaces an If whose condition is constant by its branch.
