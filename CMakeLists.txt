@@ -18,7 +18,7 @@ endif()
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 
 # Fused multiply-adds are written out where they are meant, so that a compiler's choices change no bits.
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -Wno-subobject-linkage -ffp-contract=off -fno-math-errno
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage> -ffp-contract=off -fno-math-errno
                     -fno-semantic-interposition)
 
 include(cmake/dependencies.cmake)

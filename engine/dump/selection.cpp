@@ -1,42 +1,18 @@
 #include "engine/dump/selection.hpp"
 
-#include <re2/re2.h>
-
 #include <algorithm>
-#include <numeric>
 
 #include "engine/check.hpp"
 #include "engine/dump/tables.hpp"
 #include "engine/graph/module_path.hpp"
+#include "engine/graph/node_pattern.hpp"
+#include "engine/spelling.hpp"
 
 namespace actorflow {
 namespace {
 
-std::unique_ptr<RE2> pattern_in(const std::string& entry) {
-  constexpr std::string_view opening = "name-regex(";
-  if (!entry.starts_with(opening) || !entry.ends_with(')')) return nullptr;
-  auto pattern =
-      std::make_unique<RE2>(entry.substr(opening.size(), entry.size() - opening.size() - 1), RE2::Quiet);
-  check(pattern->ok(), R"(kernels lists "{}", which is not a regular expression: {})", entry,
-        pattern->error());
-  return pattern;
-}
-
-std::string lower_case(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
-size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j)
-      diagonal = std::exchange(
-          row[j], std::min({row[j] + 1, row[j - 1] + 1, diagonal + (letter == b[j - 1] ? 0 : 1)}));
-  }
-  return row.back();
+NodePattern pattern_in(const std::string& entry) {
+  return in_context([] { return "kernels"; }, [&] { return NodePattern(entry); });
 }
 
 }  // namespace
@@ -98,11 +74,10 @@ void Selection::collect(const Graph& graph) {
 void Selection::take_kernel(const std::string& entry, const Warn& warn) {
   if (labels_.contains(entry)) return void(names_.insert(entry));
   bool matches = false;
-  if (const auto pattern = pattern_in(entry)) {
+  if (const NodePattern pattern = pattern_in(entry); pattern.is_regex()) {
     for (const std::string& name : known_names_) {
       const auto module = modules_.find(name);
-      if (!RE2::FullMatch(name, *pattern) &&
-          (module == modules_.end() || !RE2::FullMatch(module->second, *pattern)))
+      if (!pattern.matches({.name = name, .module = module == modules_.end() ? "" : module->second}))
         continue;
       names_.insert(name);
       matches = true;
@@ -127,13 +102,8 @@ bool Selection::take_modules(const std::string& pattern) {
 }
 
 std::string Selection::near_names(const std::string& entry) const {
-  constexpr size_t shown = 3, compared_length = 200;
-  const auto plain = [](const std::string& text) { return lower_case(text.substr(0, compared_length)); };
-  std::set<std::pair<size_t, std::string>> ranked;
-  for (const std::string& name : known_names_) ranked.emplace(edit_distance(plain(entry), plain(name)), name);
-  Texts nearest;
-  for (auto next = ranked.begin(); next != ranked.end() && nearest.size() < shown; ++next)
-    nearest.push_back(next->second);
+  constexpr size_t shown = 3;
+  const Texts nearest = nearest_names(entry, known_names_, shown);
   return nearest.empty() ? "" : fmt::format("; the nearest names are '{}'", fmt::join(nearest, "', '"));
 }
 

@@ -175,7 +175,7 @@ TEST_CASE("a declared graph kernel may hold anything", "[kernels]") {
   SECTION("a reduction that drops its axis") {
     body.gives({body.op("ReduceSum", {body.op("Mul", {a, b}), body.list({2})}, {{"keepdims", 0}})});
   }
-  SECTION("an operator with no vector code") { body.gives({body.op("Atan", {body.op("Add", {a, b})})}); }
+  SECTION("an operator with no vector code") { body.gives({body.op("Asinh", {body.op("Add", {a, b})})}); }
   SECTION("a member that is pinned") {
     const Wire sum = body.op("Add", {a, b});
     body.fix_precision(sum, "float16");
