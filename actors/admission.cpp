@@ -128,24 +128,24 @@ class PipelineAdmission final : public Admission {
     if (is_in_pass_) return;
     if (schedule_.empty() && !queue.empty()) begin_step(queue.front().run_context.value());
     if (schedule_.empty()) return;
-    const bool is_backward = schedule_.front().is_backward;
-    if (!is_backward && queue.empty()) return;
-
+    const MicroBatchPass pass = schedule_.front();
+    const bool starts_run = !pass.is_backward && pass.chunk == 0;
+    if (starts_run && queue.empty()) return;
     schedule_.pop_front();
     is_in_pass_ = true;
-    if (is_backward) {
-      lanes.start_backward(paused_lanes_.front(), error_);
-      paused_lanes_.pop_front();
-    } else {
+    micro_batch_ = pass.micro_batch;
+    if (starts_run) {
       lanes.ensure_idle_lane();
       lanes.number(queue.front());
       lanes.start(std::move(queue.front()));
       queue.pop_front();
+    } else {
+      lanes.resume(paused_lanes_.extract(micro_batch_).mapped(), error_);
     }
   }
 
   void paused(int lane) override {
-    paused_lanes_.push_back(lane);
+    paused_lanes_[micro_batch_] = lane;
     is_in_pass_ = false;
   }
 
@@ -156,15 +156,19 @@ class PipelineAdmission final : public Admission {
 
  private:
   void begin_step(const RunContext& run_context) {
-    const auto passes = one_forward_one_backward(
-        run_context.rank->coordinates.stage, run_context.rank->layout.pipeline, run_context.micro_batches);
+    const auto passes =
+        one_forward_one_backward(run_context.rank->coordinates.stage, run_context.rank->layout.pipeline,
+                                 run_context.micro_batches, run_context.rank->layout.interleave);
     schedule_.assign(passes.begin(), passes.end());
     error_ = nullptr;
   }
 
   // The passes of this step that have not begun.
   std::deque<MicroBatchPass> schedule_;
-  std::deque<int> paused_lanes_;
+  // By micro-batch.
+  std::map<int32_t, int> paused_lanes_;
+  // That of the latest pass.
+  int32_t micro_batch_ = 0;
   bool is_in_pass_ = false;
   // Of the step's first run to fail. The later ones must fail too, or they would update with a part missing.
   std::exception_ptr error_;

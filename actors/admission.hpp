@@ -22,8 +22,8 @@ class LaneOwner {
   virtual void number(Submit& request) = 0;
   /// Starts a run that has those on an idle lane.
   virtual void start(Submit request) = 0;
-  /// Starts the backward pass of a lane's run, which an error makes fail.
-  virtual void start_backward(int lane, const std::exception_ptr& error) = 0;
+  /// Starts the next pass of a lane's run, which an error makes fail.
+  virtual void resume(int lane, const std::exception_ptr& error) = 0;
   /// Answers a run that will never start.
   virtual void refuse(const Submit& request, const std::exception_ptr& error) = 0;
   /// A function that has admission look at its queue again, from any thread.
@@ -45,7 +45,7 @@ class Admission {
 
   /// Starts or resumes all that may go now.
   virtual void admit(LaneOwner& lanes) = 0;
-  /// A lane's run has ended its forward pass, and waits to be resumed.
+  /// A lane's run has ended a pass, and waits to be resumed.
   virtual void paused(int /*lane*/) {}
   virtual void finished(const Submit& request, const std::exception_ptr& error) = 0;
 

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include <bit>
 #include "actors/ranks.hpp"
 #include "engine/check.hpp"
 #include "engine/collective/exchange.hpp"
 #include "engine/mesh/rank_state.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/train/batch_totals.hpp"
+#include "engine/train/coupled_batch.hpp"
 #include "engine/train/fingerprint.hpp"
 #include "engine/train/progress.hpp"
 #include "engine/train/stages.hpp"
@@ -72,8 +74,8 @@ struct Job::State {
         progress(start, options),
         placed(
             planned(runtime, std::move(model), options, PipelineKind::placing, ranks.local.begin()->first)),
-        feed(std::move(placed.graph), placed.placement->round.graph) {
-    if (layout.data() > 1) require_splittable("over data-parallel ranks");
+        feed(std::move(placed.graph), placed.placement->unsplit()) {
+    if (layout.data() > 1 && !has_coupled_ranks(feed.whole())) require_splittable("over data-parallel ranks");
     if (ranks.are_processes())
       ranks.require_same("model, weights or options", fingerprint(feed.whole(), start, options));
     std::vector<Graph> stages = cut_stages(feed.whole(), layout);
@@ -81,7 +83,8 @@ struct Job::State {
     for (auto& [index, rank] : ranks.local) load(rank, stages[rank.coordinates.stage], start.tensors);
     if (ranks.are_processes()) ranks.require_same("plan", fingerprint(graphs.begin()->second->plan()), true);
     for (const auto& [name, tensor] : start.tensors) {
-      if (!ranks.hold(name) && !ranks.hold(name.substr(0, name.rfind("::")))) unused.emplace(name, tensor);
+      if (!ranks.hold(name) && !ranks.hold(name.substr(0, name.rfind("::"))))
+        unused.emplace(name, tensor.clone());
     }
   }
 
@@ -104,10 +107,10 @@ struct Job::State {
     load_parameters(rank, graph->plan().graph, tensors);
   }
 
-  std::vector<RankRun> runs_for(const std::vector<Batch>& parts) {
+  std::vector<RankRun> runs_for(const std::vector<Batch>& parts, double learning_rate) {
     const auto shares = deal(parts, feed.whole(), layout);
     if (shares[0].size() > 1) require_splittable("into micro-batches or parts");
-    StepSettings settings = progress.settings(parts, shares[0][0].samples.total);
+    StepSettings settings = progress.settings(parts, shares[0][0].samples.total, learning_rate);
     settings.batch_totals = feed.batch_totals(shares, options.seed, progress.state().step);
     std::vector<RankRun> runs;
     for (auto& [index, rank] : ranks.local) {
@@ -127,8 +130,8 @@ struct Job::State {
     const std::string cause = why_unsplittable(feed.whole());
     check<Unsupported>(
         cause.empty(),
-        "the batch cannot be split {}, since that would change the result: {}. It trains on one "
-        "data-parallel rank that takes the whole batch at once",
+        "the batch cannot be split {}, since that would change the result: {}. It trains where each "
+        "data-parallel rank takes its whole share at once",
         how, cause);
   }
 
@@ -157,20 +160,26 @@ Job::Job(std::shared_ptr<Runtime> runtime, Graph model, const TrainingState& sta
 
 Job::~Job() = default;
 
-StepReport Job::step(const std::vector<Batch>& parts, const RunOptions& options) {
+StepReport Job::step(const std::vector<Batch>& parts, const RunOptions& options,
+                     std::optional<double> learning_rate) {
   State& job = *state_;
   job.require_whole();
   options.throw_if_stopped();
+  const double rate = learning_rate.value_or(job.options.training->learning_rate_at(next_step()));
+  check(option_ranges::from_zero.contains(rate), "the learning rate must be {}, not {}",
+        option_ranges::from_zero.text, rate);
   if (job.ranks.are_processes())
-    job.ranks.require_same(fmt::format("batch at step {}", next_step()), fingerprint(parts));
-  std::vector<RankRun> runs = job.runs_for(parts);
+    job.ranks.require_same(
+        fmt::format("batch at step {}{}", next_step(), learning_rate ? ", or learning rate" : ""),
+        fingerprint(parts) ^ std::bit_cast<uint64_t>(learning_rate.value_or(0)));
+  std::vector<RankRun> runs = job.runs_for(parts, rate);
   for (auto& [index, rank] : job.ranks.local) rank.has_written = false;
   job.runtime->run_together(runs);
   job.is_torn =
       std::ranges::any_of(runs, [](const RankRun& run) { return run.outcome.error != nullptr; }) &&
       std::ranges::any_of(job.ranks.local, [](const auto& entry) { return entry.second.has_written.load(); });
   raise_any(runs, job.layout.ranks);
-  const StepReport report = job.progress.advance(runs.back().outcome.outputs);
+  const StepReport report = job.progress.advance(runs.back().outcome.outputs, rate);
   if (job.options.training->checks_replicas) {
     job.is_torn = true;
     job.ranks.check_replicas(report.step);
@@ -181,13 +190,28 @@ StepReport Job::step(const std::vector<Batch>& parts, const RunOptions& options)
 
 uint64_t Job::next_step() const { return state_->progress.state().step; }
 
-TrainingState Job::state(bool with_moments) const {
+TrainingState Job::state(bool with_moments, std::optional<int> reader) const {
+  TrainingState state = counters();
+  for (const std::string& name : tensor_names(with_moments)) {
+    if (Tensor whole = tensor(name, reader)) state.tensors[name] = std::move(whole);
+  }
+  return state;
+}
+
+TrainingState Job::counters() const { return state_->progress.state(); }
+
+Texts Job::tensor_names(bool with_moments) const {
+  Texts names = state_->ranks.names(with_moments);
+  for (const auto& [name, tensor] : state_->unused) names.push_back(name);
+  std::ranges::sort(names);
+  return names;
+}
+
+Tensor Job::tensor(const std::string& name, std::optional<int> reader) const {
   const State& job = *state_;
   job.require_whole();
-  TrainingState state = job.progress.state();
-  state.tensors = job.ranks.gather(with_moments);
-  for (const auto& [name, tensor] : job.unused) state.tensors[name] = tensor.clone();
-  return state;
+  const auto unused = job.unused.find(name);
+  return unused == job.unused.end() ? job.ranks.whole(name, reader) : unused->second.clone();
 }
 
 const std::map<int, std::shared_ptr<const SupervisedGraph>>& Job::graphs() const { return state_->graphs; }

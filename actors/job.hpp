@@ -21,13 +21,18 @@ class Job {
   ~Job();
 
   /// One global step, on a global batch that may come in parts of different lengths. Fails, and changes
-  /// nothing, if the loss is not finite.
-  StepReport step(const std::vector<Batch>& parts, const RunOptions& options = {});
+  /// nothing, if the loss is not finite. A learning rate takes the place of the schedule's.
+  StepReport step(const std::vector<Batch>& parts, const RunOptions& options = {},
+                  std::optional<double> learning_rate = {});
   uint64_t next_step() const;
 
-  /// Copies, with any shards put together. Unless the model is split or the moments are wanted from a sharded
-  /// optimiser, it needs no other process.
-  TrainingState state(bool with_moments = true) const;
+  /// Copies, with any shards put together. Unless the model or the wanted moments are split, it needs no
+  /// other process. With a `reader`, only that rank's process gets the tensors.
+  TrainingState state(bool with_moments = true, std::optional<int> reader = {}) const;
+  /// The same without its tensors, their names in order, and one of them.
+  TrainingState counters() const;
+  Texts tensor_names(bool with_moments) const;
+  Tensor tensor(const std::string& name, std::optional<int> reader = {}) const;
 
   /// The graphs of this process's ranks, by rank. The job starts no dump: its owner does, on these.
   const std::map<int, std::shared_ptr<const SupervisedGraph>>& graphs() const;

@@ -1,4 +1,5 @@
 // A node's actor. It negotiates its kernel with its neighbours, and then fires once for each run of its lane.
+#include <thread>
 #include "actors/actor.hpp"
 #include "actors/collectives.hpp"
 #include "actors/lane.hpp"
@@ -6,6 +7,7 @@
 #include "engine/collective/node_exchange.hpp"
 #include "engine/kernels/shared_launch.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/options/train_options.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/tensor/memory_use.hpp"
 
@@ -17,12 +19,13 @@ constexpr int64_t first_duration = 1'000'000;
 constexpr int64_t large_tensor_bytes = 2 << 20;
 
 // How a node's firing ends.
-enum class Completion : uint8_t { at_once, after_subgraphs, after_exchange, when_scheduled };
+enum class Completion : uint8_t { at_once, after_subgraphs, after_exchange, after_delay, when_scheduled };
 
 Completion completion_of(const Node& node) {
   const Operator& op = operator_of(node);
   if (op.control) return Completion::after_subgraphs;
   if (op.kind == Kind::collective) return Completion::after_exchange;
+  if (node.op == "Fault") return Completion::after_delay;
   return has_trait(node, Trait::waits_for_schedule) ? Completion::when_scheduled : Completion::at_once;
 }
 
@@ -118,6 +121,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
 
   void on(Close /*close*/) {
     negotiator_.reset();
+    delay_ = {};
     lane_.reset();  // The lane holds this actor's handle, so keeping it would be a cycle.
     quit();
   }
@@ -170,6 +174,8 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
     attempt([&] { compute(); });
     if (completion_ == Completion::after_exchange) {
       contribute();
+    } else if (completion_ == Completion::after_delay) {
+      resume_late();
     } else {
       finish_computing();
     }
@@ -334,6 +340,25 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
          Contribute{std::move(exchange), caf::actor_cast<Accepts<Resume>>(handle()), lane_->run}, about);
   }
 
+  // A slow rank waits on a thread of its own, so that the workers go on with the other ranks.
+  void resume_late() {
+    const TrainOptions& options = *plan_.options.training;
+    const RunContext& run = lane_->run_context;
+    double seconds = 0;
+    for (const Fault& fault : options.faults) {
+      if (fault.kind == Fault::slow && fault.rank == lane_->rank && fault.step.value_or(run.step) == run.step)
+        seconds += fault.seconds;
+    }
+    if (seconds == 0 || run.micro_batch != 0 || lane_->has_failed) return finish_computing();
+    // By twice the timeout, the others have given up.
+    const std::chrono::duration<double> delay(std::min(seconds, 2 * options.timeout_seconds));
+    delay_ = std::jthread(
+        [&services = services, id = actor_id(), self = handle(), about = subject(), delay]() mutable {
+          std::this_thread::sleep_for(delay);
+          dispatch_message(services, nullptr, id, std::exchange(self, nullptr), Resume{}, about);
+        });
+  }
+
   void finish_computing() {
     if (!plan_.steps[id_].writes.empty()) attempt([&] { executor().commit(id_); });
     end_firing();
@@ -437,6 +462,7 @@ class NodeBehavior final : public Actor<NodeBehavior, NodeActor>, private Execut
   std::shared_ptr<const CollectiveGroup> group_;
   std::unique_ptr<Control> control_;
   uint64_t trips_ = 0;
+  std::jthread delay_;
 };
 
 }  // namespace

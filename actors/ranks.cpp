@@ -9,6 +9,7 @@
 #include "engine/collective/mpi.hpp"
 #include "engine/mesh/rank_state.hpp"
 #include "engine/train/fingerprint.hpp"
+#include "engine/train/fsdp.hpp"
 #include "engine/train/update.hpp"
 
 namespace actorflow {
@@ -38,44 +39,73 @@ void Ranks::note_parameters(const std::vector<Graph>& stages) {
   for (int stage = 0; stage < std::ssize(stages); ++stage) {
     for (NodeId id : parameter_nodes(stages[stage])) {
       const Node& node = stages[stage].node(id);
-      holdings_.try_emplace(node.name, ParameterInfo(node)).first->second.stages.push_back(stage);
+      holdings_.try_emplace(node.name, as_held(stages[stage], id, options_.layout))
+          .first->second.stages.push_back(stage);
     }
   }
 }
 
-NamedTensors Ranks::gather(bool with_moments) const {
-  NamedTensors tensors;
+Texts Ranks::names(bool with_moments) const {
+  Texts names;
   for (const auto& [name, holding] : holdings_) {
-    tensors[name] = whole(name, holding.info, holding.stages[0]);
-    if (!with_moments || holding.info.role != Role::trained) continue;
-    ParameterInfo moment = holding.info;
-    moment.pieces = options_.layout.shard_optimizer ? options_.layout.data() : 1;
-    for (const std::string& moment_name : moment_names(name, options_))
-      tensors[moment_name] = whole(moment_name, moment, holding.stages[0]);
+    names.push_back(name);
+    if (with_moments && holding.info.role == Role::trained)
+      std::ranges::copy(moment_names(name, options_), std::back_inserter(names));
   }
-  return tensors;
+  return names;
 }
 
-// Each copy of the model asks its own ranks, except for pieces that the copies share out.
-Tensor Ranks::whole(const std::string& name, const ParameterInfo& info, int stage) const {
-  const Rank& own = local.begin()->second;
-  return assemble(info, own.layout.tensor, [&](int piece, int tensor) {
-    const int source = own.layout.rank_at({stage, info.pieces > 1 ? piece : own.coordinates.data, tensor});
-    const Tensor part = local.contains(source) ? held_part(local.at(source), name, info)
-                                               : Tensor(info.dtype, held_shape(info));
-    if (!are_processes()) return part;
-    std::vector<int> audience = info.pieces > 1 ? everyone_ : own.layout.members(Group::model, own.index);
-    std::iter_swap(audience.begin(), std::ranges::find(audience, source));
-    if (audience.size() > 1)
-      collectives->carry(
-          {std::make_shared<const CollectiveGroup>(CollectiveKind::broadcast, name, std::move(audience)),
-           own.index,
-           0,
-           0,
-           {part},
-           {part}});
+void Ranks::carry(CollectiveKind kind, std::string name, std::vector<int> members, const Tensor& input,
+                  const Tensor& output) const {
+  collectives->carry({std::make_shared<const CollectiveGroup>(kind, std::move(name), std::move(members)),
+                      local.begin()->first,
+                      0,
+                      0,
+                      {input},
+                      {output}});
+}
+
+// Each copy of the model asks its own ranks, except for what the copies share out.
+Tensor Ranks::whole(const std::string& name, std::optional<int> reader) const {
+  const ParallelLayout& layout = options_.layout;
+  const int own = local.begin()->first;
+  const Holding& holding = holdings_.at(hold(name) ? name : name.substr(0, name.rfind("::")));
+  const ParameterInfo info = hold(name) ? holding.info : holding.info.moment(layout);
+  const bool is_shared_out = info.pieces > 1 || info.experts > 1;
+  const auto fetch = [&](PartIndex index) {
+    const int replica = is_shared_out ? index.piece * static_cast<int>(info.experts) + index.expert
+                                      : layout.place(Group::replica, reader.value_or(own));
+    const int source =
+        layout.rank_at({holding.stages[0], replica / layout.context, index.tensor, replica % layout.context});
+    if (!are_processes()) return held_part(local.at(source), name, info);
+    std::vector<int> audience = is_shared_out ? everyone_ : layout.members(Group::model, own);
+    if (reader) audience = {*reader};
+    std::erase(audience, source);
+    audience.insert(audience.begin(), source);
+    if (std::ranges::count(audience, own) == 0) return Tensor();
+    Tensor part = source == own ? held_part(local.at(own), name, info) : Tensor(info.dtype, held_shape(info));
+    if (audience.size() > 1) carry(CollectiveKind::broadcast, name, std::move(audience), part, part);
     return part;
-  });
+  };
+  if (!are_processes() || reader.value_or(own) == own) return assemble(info, layout.tensor, fetch);
+  for (const PartIndex index : parts_of(info, layout.tensor)) fetch(index);
+  return {};
+}
+
+std::vector<std::string> Ranks::exchange(std::string_view own, std::optional<Group> group) const {
+  const std::vector<int> members = group ? options_.layout.members(*group, local.begin()->first) : everyone_;
+  if (members.size() == 1) return {std::string(own)};
+  const Tensor lengths(DType::int64, {std::ssize(members)});
+  carry(CollectiveKind::all_gather, "lengths", members, Tensor::scalar(int64_t{std::ssize(own)}), lengths);
+  const int64_t longest = std::max<int64_t>(std::ranges::max(lengths.values<int64_t>()), 1);
+  const Tensor padded = Tensor::zeros(DType::uint8, {longest}),
+               all(DType::uint8, {std::ssize(members), longest});
+  std::ranges::copy(std::as_bytes(std::span(own)), padded.bytes());
+  carry(CollectiveKind::all_gather, "messages", members, padded, all);
+  std::vector<std::string> given;
+  for (const int64_t length : lengths.values<int64_t>())
+    given.emplace_back(reinterpret_cast<const char*>(all.bytes()) + std::ssize(given) * longest, length);
+  return given;
 }
 
 Tensor Ranks::hashes_of_all(const std::function<std::vector<uint64_t>(const Rank&)>& hashes) const {
@@ -84,13 +114,7 @@ Tensor Ranks::hashes_of_all(const std::function<std::vector<uint64_t>(const Rank
   const Shape shape{std::ssize(everyone_), std::ssize(own) / std::ssize(local)};
   if (!are_processes()) return Tensor::of(shape, own);
   const Tensor all(DType::uint64, shape);
-  collectives->carry(
-      {std::make_shared<const CollectiveGroup>(CollectiveKind::all_gather, "checks", everyone_),
-       local.begin()->first,
-       0,
-       0,
-       {Tensor::list(own)},
-       {all}});
+  carry(CollectiveKind::all_gather, "checks", everyone_, Tensor::list(own), all);
   return all;
 }
 
@@ -116,8 +140,11 @@ void Ranks::check_replicas(uint64_t step) const {
   for (const uint64_t* column = hashes.data<uint64_t>(); const auto& [name, holding] : holdings_) {
     for (int rank : everyone_) {
       const Coordinates place = layout.coordinates(rank);
-      const int first = layout.rank_at(
-          {holding.stages[0], 0, holding.info.sharding.kind == Sharding::split ? place.tensor : 0});
+      const int tensor = holding.info.sharding.kind == Sharding::split ? place.tensor : 0;
+      const int replica =
+          layout.place(Group::replica, rank) % static_cast<int>(holding.info.pieces * holding.info.experts);
+      const int first =
+          layout.rank_at({holding.stages[0], replica / layout.context, tensor, replica % layout.context});
       check(std::ranges::count(holding.stages, place.stage) == 0 ||
                 column[rank * holdings_.size()] == column[first * holdings_.size()],
             "the replicas differ after step {}: parameter '{}' is not the same on ranks {} and {}", step,

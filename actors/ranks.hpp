@@ -1,6 +1,7 @@
 #pragma once
 
 #include "actors/runtime.hpp"
+#include "engine/collective/kinds.hpp"
 #include "engine/mesh/rank.hpp"
 #include "engine/options/train_options.hpp"
 
@@ -16,8 +17,13 @@ class Ranks {
 
   void note_parameters(const std::vector<Graph>& stages);
   bool hold(const std::string& parameter) const { return holdings_.contains(parameter); }
-  /// Whole copies of what they hold.
-  NamedTensors gather(bool with_moments) const;
+  /// The names of what they hold.
+  Texts names(bool with_moments) const;
+  /// A whole copy. With a `reader`, any other process only gives its parts, and gets no tensor.
+  Tensor whole(const std::string& name, std::optional<int> reader) const;
+
+  /// Among processes: what each of a group gave, in order. Their lengths may differ.
+  std::vector<std::string> exchange(std::string_view own, std::optional<Group> group = {}) const;
 
   /// Fails, naming two ranks, unless all processes give the same hash, or all those of each stage.
   void require_same(std::string_view what, uint64_t own, bool by_stage = false) const;
@@ -34,7 +40,8 @@ class Ranks {
     std::vector<int> stages;
   };
 
-  Tensor whole(const std::string& name, const ParameterInfo& info, int stage) const;
+  void carry(CollectiveKind kind, std::string name, std::vector<int> members, const Tensor& input,
+             const Tensor& output) const;
   /// A row for each rank.
   Tensor hashes_of_all(const std::function<std::vector<uint64_t>(const Rank&)>& hashes) const;
 

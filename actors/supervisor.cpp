@@ -418,7 +418,7 @@ class Supervisor final : public Actor<Supervisor, SupervisorActor>, private Lane
     tell(lane.nodes[plan().graph.input_node()], Start{}, {lane.run, lane.run_context.step});
   }
 
-  void start_backward(int index, const std::exception_ptr& error) override {
+  void resume(int index, const std::exception_ptr& error) override {
     Lane& lane = *lanes_[index];
     worker().set_due(lane.due.time);
     tell(std::exchange(lane.paused, nullptr), Resume{{.error = error}}, {lane.run, lane.run_context.step});

@@ -5,6 +5,7 @@
 #include "api/default_dump.hpp"
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
+#include "engine/files/mapping.hpp"
 #include "engine/files/notes.hpp"
 #include "engine/graph/size_names.hpp"
 #include "engine/named.hpp"
@@ -12,6 +13,7 @@
 #include "engine/passes/pins.hpp"
 #include "engine/train/digest.hpp"
 #include "engine/train/export.hpp"
+#include "engine/train/update.hpp"
 
 namespace actorflow {
 namespace {
@@ -32,6 +34,29 @@ TrainerOptions resolved(TrainerOptions options) {
   complete.total_steps = std::max<uint64_t>(complete.total_steps, 1);
   complete.validate();
   return options;
+}
+
+bool ranks_are_processes(const TrainerOptions& options) {
+  return options.training.layout.ranks > 1 && mpi_world().value_or(World{}).size > 1;
+}
+
+// A tensor that is read in place would change with its file. Only a process that will copy just its share of
+// it takes that risk, until its job starts.
+void detach_from_files(NamedTensors& tensors, const TrainerOptions& options) {
+  for (auto& [name, tensor] : tensors) {
+    if (is_mapped(tensor) && !ranks_are_processes(options)) tensor = tensor.clone();
+  }
+}
+
+// Of the parameters and the optimiser's moments.
+double state_bytes(const Graph& model, const TrainOptions& options) {
+  double bytes = 0;
+  for (NodeId id : parameter_nodes(model)) {
+    const ParameterInfo info(model.node(id));
+    const size_t copies = 1 + (info.role == Role::trained ? moment_names("", options).size() : 0);
+    bytes += static_cast<double>(count_of(info.shape) * size_of(info.dtype)) * static_cast<double>(copies);
+  }
+  return bytes;
 }
 
 NominalSizes take_sizes(ModelOptions& options, const Graph& model) {
@@ -77,6 +102,9 @@ Trainer::State::State(const Engine& engine, Graph graph, TrainerOptions given)
     trained.push_back(model.node(id).name);
     if (std::ranges::count(parameters, trained.back()) == 0) parameters.push_back(trained.back());
   }
+  for (const std::string& pattern : options.training.no_decay) matching(parameters, pattern);
+  for (const auto& [pattern, scale] : options.training.rate_scales) matching(parameters, pattern);
+  detach_from_files(weights, options);
   progress.state.tensors = std::move(weights);
   progress.sizes = take_sizes(options.model, model);
   say(notes);
@@ -115,7 +143,9 @@ std::vector<Batch> Trainer::State::prepare(const std::vector<Batch>& parts) {
   std::vector<Batch> conformed;
   conformed.reserve(parts.size());
   int64_t samples = 0;
-  for (const Batch& part : parts) samples += sample_count(conformed.emplace_back(format->conform(part)));
+  for (const Batch& part : parts) conformed.push_back(format->conform(part));
+  if (options.has_own_batches && processes() != nullptr) conformed = processes()->pooled(conformed);
+  for (const Batch& part : conformed) samples += sample_count(part);
   check_fixed_batch(fixed_batch, samples, options.training.layout);
   if (!job && progress.sizes.batch == 0) {
     progress.sizes.batch = samples;
@@ -125,9 +155,9 @@ std::vector<Batch> Trainer::State::prepare(const std::vector<Batch>& parts) {
   return conformed;
 }
 
-StepReport Trainer::State::step(const std::vector<Batch>& parts) {
+StepReport Trainer::State::step(const std::vector<Batch>& parts, std::optional<double> learning_rate) {
   const Prediction* prediction = options.cluster ? &predict(parts) : nullptr;
-  StepReport report = job->step(parts);
+  StepReport report = job->step(parts, {}, learning_rate);
   last_prediction = prediction;
   if (prediction != nullptr) report.virtual_ms = prediction->step_ms;
   return report;
@@ -153,13 +183,43 @@ TraceSpan Trainer::State::span(std::string_view name) const {
   return {engine.runtime()->tracer(), name, next_step()};
 }
 
-TrainingState Trainer::State::current(bool with_moments) const {
-  if (job) return job->state(with_moments);
+TrainingState Trainer::State::current(bool with_moments, std::optional<int> reader) const {
+  if (job) return job->state(with_moments, reader);
   TrainingState state = progress.state;
   std::erase_if(state.tensors,
                 [&](const auto& entry) { return !with_moments && model.find_value(entry.first) == absent; });
   for (auto& [name, tensor] : state.tensors) tensor = tensor.clone();
   return state;
+}
+
+NamedTensors Trainer::State::weights(std::optional<int> reader) const {
+  NamedTensors tensors = current(false, reader).tensors;
+  std::erase_if(tensors, [&](const auto& entry) { return model.find_value(entry.first) == absent; });
+  return tensors;
+}
+
+const Processes* Trainer::State::processes() {
+  if (!started_processes && ranks_are_processes(options))
+    started_processes.emplace(*engine.runtime(), options.training);
+  return started_processes ? &*started_processes : nullptr;
+}
+
+void Trainer::State::save(const fs::path& folder, bool overwrite, size_t kept) {
+  const TraceSpan saving = span(TraceSpan::checkpoint);
+  if (progress.model_digest.empty()) progress.model_digest = digest_of(model);
+  Checkpoint checkpoint = progress;
+  checkpoint.settings.merge(settings_of(options.training, options.model));
+  // Where every process has it all, rank 0 may be saving alone.
+  const ParallelLayout& layout = options.training.layout;
+  const bool is_split = layout.size(Group::model) > 1 || layout.experts > 1 || layout.zero_stage() > 0;
+  if (job && is_split &&
+      state_bytes(model, options.training) > static_cast<double>(options.checkpoint_file_bytes) &&
+      processes() != nullptr) {
+    checkpoint.state = job->counters();
+    if (processes()->save(*job, checkpoint, files, folder, overwrite, kept)) return;
+  }
+  checkpoint.state = current(true, 0);
+  if (process_rank() == 0) files.save(folder, checkpoint, overwrite, kept);
 }
 
 const Plan& Trainer::State::plan_of(std::optional<int> rank) {
@@ -199,11 +259,17 @@ DataPosition Trainer::position() const {
   return state_->progress.position;
 }
 
-StepReport Trainer::step(const Batch& batch) { return step(std::vector{batch}); }
+int Trainer::data_rank() const {
+  return ranks_are_processes(state_->options) ? layout().place(Group::data, process_rank()) : 0;
+}
 
-StepReport Trainer::step(const std::vector<Batch>& parts) {
+StepReport Trainer::step(const Batch& batch, std::optional<double> learning_rate) {
+  return step(std::vector{batch}, learning_rate);
+}
+
+StepReport Trainer::step(const std::vector<Batch>& parts, std::optional<double> learning_rate) {
   const std::lock_guard lock(state_->mutex);
-  return state_->step(state_->prepare(parts));
+  return state_->step(state_->prepare(parts), learning_rate);
 }
 
 void Trainer::check_data(const Dataset& data) const {
@@ -245,9 +311,7 @@ Evaluation Trainer::evaluate(const BatchStream& batches) const {
 
 NamedTensors Trainer::weights() const {
   const std::lock_guard lock(state_->mutex);
-  NamedTensors tensors = state_->current(false).tensors;
-  std::erase_if(tensors, [&](const auto& entry) { return state_->model.find_value(entry.first) == absent; });
-  return tensors;
+  return state_->weights();
 }
 
 NamedTensors Trainer::optimizer_state() const {
@@ -257,17 +321,17 @@ NamedTensors Trainer::optimizer_state() const {
   return tensors;
 }
 
-std::string Trainer::weights_digest() const { return digest_of(weights()); }
+std::string Trainer::weights_digest() const {
+  const std::lock_guard lock(state_->mutex);
+  if (!state_->job) return digest_of(weights());
+  Texts names = state_->job->tensor_names(false);
+  std::erase_if(names, [&](const std::string& name) { return state_->model.find_value(name) == absent; });
+  return digest_of(names, [&](const std::string& name) { return state_->job->tensor(name); });
+}
 
 void Trainer::save(const fs::path& folder, bool overwrite) const {
   const std::lock_guard lock(state_->mutex);
-  const TraceSpan span = state_->span(TraceSpan::checkpoint);
-  Checkpoint& progress = state_->progress;
-  if (progress.model_digest.empty()) progress.model_digest = digest_of(state_->model);
-  Checkpoint checkpoint = progress;
-  checkpoint.state = state_->current(true);
-  checkpoint.settings.merge(settings_of(state_->options.training, state_->options.model));
-  if (process_rank() == 0) state_->files.save(folder, checkpoint, overwrite);
+  state_->save(folder, overwrite);
 }
 
 void Trainer::resume(const fs::path& folder) {
@@ -280,6 +344,7 @@ void Trainer::resume(const fs::path& folder) {
                                                 settings_of(state.options.training, state.options.model));
                                 return checkpoint;
                               });
+  detach_from_files(state.progress.state.tensors, state.options);
   state.files.adopt(folder);
   state.job.reset();
   state.say({fmt::format("Resuming at step {}.", next_step())});
@@ -292,7 +357,7 @@ std::string Trainer::to_onnx() const {
 void Trainer::export_onnx(const fs::path& path, bool overwrite) const {
   const std::lock_guard lock(state_->mutex);
   const TraceSpan span = state_->span(TraceSpan::checkpoint);
-  const NamedTensors current = weights();
+  const NamedTensors current = state_->weights(0);
   if (process_rank() == 0)
     state_->files.save(path, export_trained(state_->model, current, state_->parameters), overwrite);
 }

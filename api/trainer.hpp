@@ -21,6 +21,13 @@ struct FitOptions {
   std::function<void(const StepReport&)> on_step;
   /// Lets the output replace another job's checkpoint and model.
   bool overwrite = false;
+  /// So many of the last checkpoints also stay, as `checkpoint-STEP.npz`.
+  uint64_t keep_checkpoints = 0;
+  /// Held-out data, which is evaluated whenever the global step is a multiple of `evaluate_every`.
+  std::optional<Dataset> evaluation_data;
+  uint64_t evaluate_every = 0;
+  /// Gets a row of figures at each step.
+  std::filesystem::path csv;
 };
 
 struct FitResult {
@@ -28,6 +35,8 @@ struct FitResult {
   /// The median, without planning, reading or saving.
   double step_ms = 0;
   bool is_stopped = false;
+  /// By the number of steps that came before each.
+  std::map<uint64_t, Evaluation> evaluations;
 
   std::vector<double> losses() const;
   /// The global steps that left the weights alone.
@@ -48,6 +57,8 @@ class Trainer {
   Trainer(const Engine& engine, const GraphBuilder& builder, TrainerOptions options = {});
   static Trainer from_bytes(const Engine& engine, std::string_view onnx, TrainerOptions options = {});
 
+  /// Which share of the batch this process's rank takes, from 0 to `layout().data()`. Outside MPI it is 0.
+  int data_rank() const;
   /// The arrays that a batch needs: the model's inputs, and `labels` unless it computes its own loss.
   const Texts& array_names() const;
   /// The tensors that the optimiser moves.
@@ -56,10 +67,11 @@ class Trainer {
   uint64_t next_step() const;
   DataPosition position() const;
 
-  /// One update from one global batch. Fails, and changes nothing, if the loss is not finite.
-  StepReport step(const Batch& batch);
+  /// One update from one global batch. Fails, and changes nothing, if the loss is not finite. A learning rate
+  /// takes the place of the schedule's, for this step.
+  StepReport step(const Batch& batch, std::optional<double> learning_rate = {});
   /// The same for a batch in parts, whose other axes may differ. The loss is the mean over them all.
-  StepReport step(const std::vector<Batch>& parts);
+  StepReport step(const std::vector<Batch>& parts, std::optional<double> learning_rate = {});
 
   /// Steps through data, from where the last fit or the checkpoint left off. Fails at once if it may not
   /// write its output, and at the end if the job has skipped every step under float16.
@@ -70,7 +82,7 @@ class Trainer {
   /// fit.
   void check_data(const Dataset& data) const;
   /// Runs the current weights as an ordinary model, so it advances no step. Under MPI, one process may call
-  /// it alone, unless the model is split by tensor or pipeline; the same holds for `weights` and `to_onnx`.
+  /// it alone, unless the ranks share out the weights; the same holds for `weights` and `to_onnx`.
   Evaluation evaluate(const Dataset& data, int64_t batch = 0) const;
   Evaluation evaluate(const BatchStream& batches) const;
 
@@ -81,7 +93,7 @@ class Trainer {
   std::string weights_digest() const;
 
   /// Writes a checkpoint in a folder. Here and in `export_onnx`, a checkpoint or a model that this trainer
-  /// neither wrote nor resumed from is replaced only with `overwrite`. Under MPI, rank 0 writes.
+  /// neither wrote nor resumed from is replaced only with `overwrite`.
   void save(const std::filesystem::path& folder, bool overwrite = false) const;
   /// Goes on from a checkpoint of the same model, loss and optimiser, which any layout may have written.
   void resume(const std::filesystem::path& folder);

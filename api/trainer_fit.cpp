@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "api/progress_bar.hpp"
+#include "api/step_log.hpp"
 #include "api/trainer_state.hpp"
 #include "engine/check.hpp"
 #include "engine/collective/mpi.hpp"
@@ -56,7 +57,10 @@ class Reader {
 };
 
 FitOptions with_an_end(FitOptions options, const DataPosition& position) {
-  check(options.checkpoint_every == 0 || !options.output.empty(), "checkpoints need an output folder");
+  check(options.checkpoint_every + options.keep_checkpoints == 0 || !options.output.empty(),
+        "checkpoints need an output folder");
+  check(options.evaluate_every == 0 || options.evaluation_data,
+        "evaluating every so many steps needs held-out data (--eval-data)");
   if (!options.steps && !options.epochs) options.epochs = position.epoch + 1;
   return options;
 }
@@ -109,6 +113,8 @@ FitResult Trainer::fit(const Dataset& data, const Batching& batching, const FitO
   const std::lock_guard lock(state_->mutex);
   State& state = *state_;
   state.protect(data.files());
+  check(!state.options.has_own_batches,
+        "a trainer whose processes bring their own batches takes an iterable of them, and no whole data set");
   const DataSource source = data.batches(batching, state.options.model.seed);
   const Settings& before = state.progress.settings;
   const std::string size = std::to_string(data.size());
@@ -138,13 +144,18 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
   if (state.options.joins_mpi) join_mpi_job(state.options.training.timeout_seconds);
   const bool writes = !options.output.empty() && process_rank() == 0;
   const auto claim = writes ? state.files.claim(options.output, options.overwrite) : nullptr;
+  if (options.evaluation_data) check_data(*options.evaluation_data);
+  std::optional<StepLog> log;
+  if (!options.csv.empty() && process_rank() == 0)
+    state.files.inputs.guard([&] { log.emplace(options.csv, next_step()); });
   const auto last = last_step(data, options, state.progress.position, next_step());
   if (uint64_t& total = state.options.training.total_steps; !state.job && total == 0)
     total = last.value_or(0);
   if (const TrainOptions& training = state.options.training;
-      training.decay == Decay::cosine && last > training.total_steps)
-    state.say({fmt::format("The learning rate is 0 from step {} on, where the cosine ends.",
-                           training.total_steps)});
+      training.decay != Decay::constant && last > training.total_steps)
+    state.say({fmt::format("The learning rate is {} from step {} on, where the {} ends.",
+                           training.min_learning_rate, training.total_steps,
+                           training.decay == Decay::cosine ? "cosine" : "decay")});
 
   const bool starts_loss_scaling = !state.job && state.progress.state.loss_scale == 0;
   FitResult result;
@@ -163,18 +174,25 @@ FitResult Trainer::fit(const DataSource& data, const FitOptions& given) {
     times.push_back(static_cast<double>(now_ns() - start) / 1e6);
     reader.pass(conformed);
     bar.show(result.steps.back());
+    std::optional<Evaluation> scores;
+    if (options.evaluate_every > 0 && next_step() % options.evaluate_every == 0) {
+      scores = result.evaluations[next_step()] = evaluate(options.evaluation_data.value());
+      bar.finish();
+      state.say({fmt::format("After {} steps: {}.", next_step(), *scores)});
+    }
+    if (log) log->add(result.steps.back(), times.back(), scores);
     if (options.checkpoint_every > 0 && next_step() % options.checkpoint_every == 0 && next_step() != last)
-      save(options.output, options.overwrite);
+      state.save(options.output, options.overwrite, options.keep_checkpoints);
     if (options.on_step) options.on_step(result.steps.back());
   }
   bar.finish();
   result.is_stopped = reader.is_stopped();
   // A job that has trained under fp16 may well overflow on the few steps that are left when it is resumed.
   if (!result.is_stopped && has_only_overflowed(result) &&
-      (starts_loss_scaling || state.current(false).updates == 0))
+      (starts_loss_scaling || state.running_job().counters().updates == 0))
     fail_without_update(result);
   if (!options.output.empty()) {
-    save(options.output, options.overwrite);
+    state.save(options.output, options.overwrite, options.keep_checkpoints);
     export_onnx(options.output / trained_model_file, true);  // The claim has checked whose it is.
   }
   flush();

@@ -18,6 +18,10 @@ struct TrainerOptions {
   bool joins_mpi = true;
   /// Has each step report how long it would have taken there.
   std::optional<Cluster> cluster;
+  /// Under MPI, each process is given only its data-parallel rank's share of a batch.
+  bool has_own_batches = false;
+  /// Under MPI, a checkpoint whose tensors are larger than this is written by all processes side by side.
+  int64_t checkpoint_file_bytes = int64_t{1} << 30;
 
   /// Takes `per-rank`, `sync` or `frozen`.
   void set_batch_norm(std::string_view name);

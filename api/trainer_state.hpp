@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "actors/job.hpp"
+#include "api/processes.hpp"
 #include "api/simulator.hpp"
 #include "api/trainer.hpp"
 #include "engine/train/batch_format.hpp"
@@ -27,12 +28,17 @@ struct Trainer::State {
   /// Conforms a step's parts, and has the job planned for the first that it sees.
   std::vector<Batch> prepare(const std::vector<Batch>& parts);
   /// Of parts that were prepared.
-  StepReport step(const std::vector<Batch>& parts);
+  StepReport step(const std::vector<Batch>& parts, std::optional<double> learning_rate = {});
   const Prediction& predict(const std::vector<Batch>& parts);
   /// Until it is destroyed, a trace shows the time as spent on this.
   TraceSpan span(std::string_view name) const;
   uint64_t next_step() const { return job ? job->next_step() : progress.state.step; }
-  TrainingState current(bool with_moments) const;
+  /// With a `reader`, only that rank's process is sure to get the tensors.
+  TrainingState current(bool with_moments, std::optional<int> reader = {}) const;
+  NamedTensors weights(std::optional<int> reader = {}) const;
+  void save(const std::filesystem::path& folder, bool overwrite, size_t kept = 0);
+  /// Null unless the ranks are processes.
+  const Processes* processes();
   const Plan& plan_of(std::optional<int> rank);
 
   Engine engine;
@@ -47,6 +53,7 @@ struct Trainer::State {
   /// Once there is a job, that holds the state.
   Checkpoint progress;
   JobFiles files;
+  std::optional<Processes> started_processes;
   std::unique_ptr<Job> job;
   std::map<NominalSizes, Prediction> predictions;
   const Prediction* last_prediction = nullptr;

@@ -7,24 +7,43 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .engines import CORES, OURS
 
+if TYPE_CHECKING:
+    import torch
+
 WARM_UP = 2
 Step = Callable[[], float]
 
 
-def our_step(folder: Path, ranks: int) -> Step:
+def our_step(folder: Path, ranks: int, fsdp: bool) -> Step:
     import actorflow
 
-    trainer = actorflow.Trainer(folder / "model.onnx", actorflow.Engine(CORES), ranks=ranks, verbose=False)
+    trainer = actorflow.Trainer(
+        folder / "model.onnx", actorflow.Engine(CORES), ranks=ranks, fsdp=fsdp, verbose=False
+    )
     batch = dict(np.load(folder / "batch.npz"))
     return lambda: trainer.step(batch).loss
 
 
-def pytorch_step(folder: Path, ranks: int, rank: int, name: str) -> Step:
+def sharded(module: "torch.nn.Module") -> "torch.nn.Module":
+    """With a unit for each block, as torchtitan has it."""
+    import torch
+    from torch.distributed.fsdp import fully_shard
+
+    mesh = torch.distributed.init_device_mesh("cpu", (torch.distributed.get_world_size(),))
+    for child in module.children():
+        for block in child if isinstance(child, torch.nn.Sequential | torch.nn.ModuleList) else ():
+            if any(True for _ in block.parameters()):
+                fully_shard(block, mesh=mesh)
+    return fully_shard(module, mesh=mesh)
+
+
+def pytorch_step(folder: Path, ranks: int, rank: int, name: str, fsdp: bool) -> Step:
     import torch
 
     from .models.trainable import task_named
@@ -33,9 +52,9 @@ def pytorch_step(folder: Path, ranks: int, rank: int, name: str) -> Step:
     task = task_named(name)
     module = task.module
     if ranks > 1:
-        meeting = (folder / f"meeting-{ranks}").as_uri()
+        meeting = (folder / f"meeting-{ranks}-{fsdp}").as_uri()
         torch.distributed.init_process_group("gloo", meeting, world_size=ranks, rank=rank)
-        module = torch.nn.parallel.DistributedDataParallel(module)
+        module = sharded(module) if fsdp else torch.nn.parallel.DistributedDataParallel(module)
     optimizer = torch.optim.AdamW(module.parameters())
     share = {
         key: torch.from_numpy(array).chunk(ranks)[rank]
@@ -61,8 +80,8 @@ def peak_mib() -> float:
     return (peak - resident + share) / 1024
 
 
-def main(engine: str, name: str, folder: Path, ranks: int, rank: int, steps: int) -> None:
-    step = our_step(folder, ranks) if engine == OURS else pytorch_step(folder, ranks, rank, name)
+def main(engine: str, name: str, folder: Path, ranks: int, fsdp: bool, rank: int, steps: int) -> None:
+    step = our_step(folder, ranks, fsdp) if engine == OURS else pytorch_step(folder, ranks, rank, name, fsdp)
     losses, ends = [], []
     for _ in range(WARM_UP + steps):
         losses.append(step())
@@ -74,4 +93,5 @@ def main(engine: str, name: str, folder: Path, ranks: int, rank: int, steps: int
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]), int(sys.argv[5]), int(sys.argv[6]))
+    ranks, fsdp, rank, steps = map(int, sys.argv[4:])
+    main(sys.argv[1], sys.argv[2], Path(sys.argv[3]), ranks, bool(fsdp), rank, steps)

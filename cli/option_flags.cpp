@@ -43,6 +43,12 @@ void OptionFlags::add(std::map<std::string, Shape>& field, const OptionRow& row)
       row, [&field](const std::string& name, const std::string& value) { field[name] = parse_shape(value); });
 }
 
+void OptionFlags::add(std::map<std::string, double>& field, const OptionRow& row) const {
+  add_assignments(row, [&field, row](const std::string& name, const std::string& value) {
+    check(CLI::detail::lexical_cast(value, field[name]), "{} needs a number, not '{}'", row.flag, value);
+  });
+}
+
 void OptionFlags::add_assignments(
     const OptionRow& row,
     const std::function<void(const std::string& name, const std::string& value)>& set) const {

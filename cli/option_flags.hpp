@@ -44,6 +44,7 @@ class OptionFlags {
   void add(bool& field, const OptionRow& row) const;
   void add(std::map<std::string, std::string>& field, const OptionRow& row) const;
   void add(std::map<std::string, Shape>& field, const OptionRow& row) const;
+  void add(std::map<std::string, double>& field, const OptionRow& row) const;
 
   template <class Field>
   void add(Field& field, const OptionRow& row) const {

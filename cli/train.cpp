@@ -23,6 +23,7 @@ struct TrainArguments : ModelFlags {
   Batching batching;
   FitOptions fit;
   bool is_quiet = false;
+  std::optional<uint32_t> checkpoint_file_mib;
 };
 
 struct Summary {
@@ -30,6 +31,12 @@ struct Summary {
   std::string digest;
   std::optional<Evaluation> evaluation;
 };
+
+Json json_of(const Evaluation& evaluation) {
+  return {{"loss", evaluation.loss},
+          {"accuracy", evaluation.accuracy ? Json(*evaluation.accuracy) : Json()},
+          {"samples", evaluation.samples}};
+}
 
 Json json_of(const Trainer& trainer, const Summary& summary) {
   Json rates = Json::array(), norms = Json::array();
@@ -48,11 +55,9 @@ Json json_of(const Trainer& trainer, const Summary& summary) {
               {"gradient_norms", norms},
               {"skipped_steps", summary.fit.skipped_steps()},
               {"interrupted", summary.fit.is_stopped}};
-  if (const auto& evaluation = summary.evaluation) {
-    object["evaluation"] = {{"loss", evaluation->loss},
-                            {"accuracy", evaluation->accuracy ? Json(*evaluation->accuracy) : Json()},
-                            {"samples", evaluation->samples}};
-  }
+  if (summary.evaluation) object["evaluation"] = json_of(*summary.evaluation);
+  for (const auto& [step, evaluation] : summary.fit.evaluations)
+    object["evaluations"].emplace_back(json_of(evaluation))["step"] = step;
   if (const auto prediction = trainer.prediction()) {
     for (const StepReport& report : summary.fit.steps)
       object["virtual_times_ms"].push_back(report.virtual_ms.value());
@@ -73,10 +78,8 @@ void print_text(const TrainArguments& flags, const Trainer& trainer, const Summa
   }
   if (const size_t skipped = summary.fit.skipped_steps().size(); skipped > 0)
     fmt::print("{} of them {} skipped, and changed no weight.\n", skipped, skipped == 1 ? "was" : "were");
-  if (const auto& evaluation = summary.evaluation) {
-    fmt::print("On {} held-out samples: loss {:.5g}{}.\n", evaluation->samples, evaluation->loss,
-               evaluation->accuracy ? fmt::format(", accuracy {:.1f}%", 100 * *evaluation->accuracy) : "");
-  }
+  if (const auto& evaluation = summary.evaluation)
+    fmt::print("On {} held-out samples: {}.\n", evaluation->samples, *evaluation);
   if (const auto prediction = trainer.prediction())
     fmt::print("\nThe last step on the cluster:\n{}\n\n", *prediction);
   fmt::print("Weights digest: {}\n", summary.digest);
@@ -101,16 +104,19 @@ Trainer trainer_for(const TrainArguments& flags) {
   join_mpi_job(options.training.timeout_seconds);
   options.model.dump = std::make_shared<const DumpOptions>(flags.dump.options());
   options.is_verbose = !flags.is_quiet;
+  if (flags.checkpoint_file_mib) options.checkpoint_file_bytes = int64_t{*flags.checkpoint_file_mib} << 20;
   if (!flags.cluster.empty()) options.cluster = read_cluster(flags.cluster);
   Trainer trainer(flags.engine(), flags.model, options);
   if (!flags.resume.empty()) resume(trainer, flags);
   return trainer;
 }
 
-FitResult fit_until_stopped(Trainer& trainer, const Dataset& data, const TrainArguments& flags) {
+FitResult fit_until_stopped(Trainer& trainer, const Dataset& data, const std::optional<Dataset>& held_out,
+                            const TrainArguments& flags) {
   const StopSignals signals;
   FitOptions options = flags.fit;
   options.stop = StopSignals::stop();
+  options.evaluation_data = held_out;
   options.output = output_folder(flags);
   return trainer.fit(data, flags.batching, options);
 }
@@ -119,11 +125,8 @@ void train(const TrainArguments& flags) {
   Trainer trainer = trainer_for(flags);
   const Dataset data = Dataset::read(flags.data, trainer.array_names());
   std::optional<Dataset> held_out;
-  if (!flags.evaluation_data.empty()) {
-    held_out = Dataset::read(flags.evaluation_data, trainer.array_names());
-    trainer.check_data(*held_out);
-  }
-  Summary summary{fit_until_stopped(trainer, data, flags)};
+  if (!flags.evaluation_data.empty()) held_out = Dataset::read(flags.evaluation_data, trainer.array_names());
+  Summary summary{fit_until_stopped(trainer, data, held_out, flags)};
   summary.digest = trainer.weights_digest();
   if (held_out && !summary.fit.is_stopped) summary.evaluation = trainer.evaluate(*held_out);
   if (process_rank() == 0) {
@@ -143,6 +146,7 @@ void add_data_flags(CLI::App& command, TrainArguments& flags) {
       ->required();
   add_repeatable(command, "--eval-data", flags.evaluation_data, source,
                  "Held-out data to evaluate at the end");
+  add_count(command, "--eval-every", flags.fit.evaluate_every, "Also evaluate it after so many steps");
   add_count(command, "--batch", flags.batching.batch, "The global batch, over all ranks")->required();
   add_count(command, "--steps", flags.fit.steps, "The step to stop at, counting those before --resume");
   add_count(command, "--epochs", flags.fit.epochs, "The same in passes over the data (default: one pass)");
@@ -161,6 +165,12 @@ void add_train_command(CLI::App& app) {
   command.add_option("-o,--output", flags->fit.output, "Leave a checkpoint and model.onnx here")
       ->type_name("DIR");
   add_count(command, "--checkpoint-every", flags->fit.checkpoint_every, "Also save after so many steps");
+  add_count(command, "--keep-checkpoints", flags->fit.keep_checkpoints,
+            "Keep so many of the last ones, as checkpoint-STEP.npz");
+  add_count(command, "--checkpoint-file", flags->checkpoint_file_mib,
+            "Under MPI, all ranks write a checkpoint that is larger (default: 1024)")
+      ->type_name("MIB");
+  command.add_option("--csv", flags->fit.csv, "Write each step's figures here")->type_name("FILE");
   command
       .add_option("--resume", flags->resume,
                   "Go on from the checkpoint here. If this is --output and has none, start afresh")

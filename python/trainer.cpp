@@ -106,11 +106,11 @@ class Callbacks {
   std::exception_ptr interrupt_;
 };
 
-nb::tuple step(const BoundTrainer& self, const nb::list& given) {
+nb::tuple step(const BoundTrainer& self, const nb::list& given, std::optional<double> learning_rate) {
   Lenders lenders;
   std::vector<Batch> parts;
   for (nb::handle part : given) parts.push_back(borrow_inputs(part, lenders));
-  return to_tuple(unlocked([&] { return self.get().step(parts); }));
+  return to_tuple(unlocked([&] { return self.get().step(parts, learning_rate); }));
 }
 
 template <class Fit>
@@ -127,7 +127,10 @@ nb::tuple fit(FitOptions options, nb::handle on_step, const Fit& run) {
   const FitResult result = callbacks.run([&] { return run(options, callbacks); });
   nb::list steps;
   for (const StepReport& report : result.steps) steps.append(to_tuple(report));
-  return nb::make_tuple(steps, result.step_ms, result.is_stopped);
+  nb::dict evaluations;
+  for (const auto& [step, evaluation] : result.evaluations)
+    evaluations[nb::int_(step)] = to_tuple(evaluation);
+  return nb::make_tuple(steps, result.step_ms, result.is_stopped, evaluations);
 }
 
 nb::tuple fit_dataset(const BoundTrainer& self, const BoundDataset& dataset, int64_t batch, bool shuffles,
@@ -183,7 +186,16 @@ void bind_data(nb::module_& module) {
                                   .checkpoint_every = checkpoint_every,
                                   .overwrite = overwrite};
           },
-          "steps"_a.none(), "epochs"_a.none(), "output"_a.none(), "checkpoint_every"_a, "overwrite"_a);
+          "steps"_a.none(), "epochs"_a.none(), "output"_a.none(), "checkpoint_every"_a, "overwrite"_a)
+      .def_rw("keep_checkpoints", &FitOptions::keep_checkpoints)
+      .def_rw("csv", &FitOptions::csv)
+      .def(
+          "evaluate_every",
+          [](FitOptions& self, uint64_t steps, const BoundDataset& dataset) {
+            self.evaluate_every = steps;
+            self.evaluation_data = dataset.data;
+          },
+          nb::keep_alive<1, 3>());
 }
 
 }  // namespace
@@ -198,7 +210,9 @@ void bind_trainer(nb::module_& module) {
       .def_prop_ro("trained_names", forward<&Trainer::trained_names>)
       .def_prop_ro("global_step", forward<&Trainer::next_step>)
       .def_prop_ro("epoch", [](const BoundTrainer& self) { return forward<&Trainer::position>(self).epoch; })
-      .def("_step", step)
+      .def_prop_ro("data_rank", forward<&Trainer::data_rank>)
+      .def_prop_ro("data_ranks", [](const BoundTrainer& self) { return self.get().layout().data(); })
+      .def("_step", step, "parts"_a, "lr"_a = nb::none())
       .def("_fit_dataset", fit_dataset, "data"_a, "batch"_a, "shuffle"_a, "drop_last"_a, "options"_a,
            "on_step"_a.none())
       .def("_fit_batches", fit_batches, "open"_a, "length"_a.none(), "options"_a, "on_step"_a.none())

@@ -13,6 +13,8 @@ void bind_trainer_options(nb::module_& module) {
       .def_rw("cluster", &TrainerOptions::cluster)
       .def_rw("verbose", &TrainerOptions::is_verbose)
       .def_rw("joins_mpi", &TrainerOptions::joins_mpi)
+      .def_rw("own_batches", &TrainerOptions::has_own_batches)
+      .def_rw("checkpoint_file_bytes", &TrainerOptions::checkpoint_file_bytes)
       .def("set_batch_norm", &TrainerOptions::set_batch_norm)
       .def(
           "add_fault",

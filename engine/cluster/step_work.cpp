@@ -125,6 +125,8 @@ double NodeWork::operations() const {
 StepWork::StepWork(std::span<const Graph> stages, const ParallelLayout& layout, int64_t batch,
                    Precision precision)
     : layout_(layout), batch_(batch), precision_(precision) {
+  check<Unsupported>(layout.context == 1 && layout.experts == 1 && layout.interleave == 1,
+                     "--context, --experts and --interleave cannot be simulated");
   micro_batch_ =
       layout.micro_batch > 0 ? std::min(layout.micro_batch, share(0)) : divide_up(share(0), layout.pipeline);
   const int64_t count = divide_up(share(0), micro_batch_);

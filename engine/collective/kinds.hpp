@@ -30,7 +30,7 @@ enum class CollectiveKind : uint8_t {
 struct CollectiveRow {
   std::string_view name;
   /// Those whose nodes are carried out as this kind.
-  std::array<std::string_view, 2> operators;
+  std::array<std::string_view, 3> operators;
   /// What the members give is added up. Otherwise it is laid end to end.
   bool sums = false;
   /// Member `i` gets only part `i` of what is given.
@@ -49,7 +49,7 @@ struct CollectiveRow {
 /// In the order of `CollectiveKind`.
 inline constexpr auto collective_table = std::to_array<CollectiveRow>({
     {.name = "all-reduce", .operators = {"AllReduce"}, .sums = true},
-    {.name = "all-gather", .operators = {"AllGather", "AllGatherParameter"}},
+    {.name = "all-gather", .operators = {"AllGather", "AllGatherParameter", "AllGatherPieces"}},
     {.name = "reduce-scatter", .operators = {"ReduceScatter"}, .sums = true, .scatters = true},
     {.name = "all-to-all", .operators = {"AllToAll"}, .scatters = true},
     {.name = "broadcast", .operators = {"Broadcast"}, .has_root = true},

@@ -19,6 +19,27 @@ bool is_shared_out(Sharding sharding) {
   return sharding.kind == Sharding::split || sharding.kind == Sharding::partial;
 }
 
+// Beside tensor-parallel ranks, either context-parallel or expert-parallel ones may split a tensor.
+struct OuterSplit {
+  explicit OuterSplit(const Entry& part) {
+    const Share& share = share_of(part);
+    const Position& position = *part.position;
+    if (is_shared_out(share.context)) {
+      sharding = share.context;
+      parts = position.context_parts;
+    } else if (share.experts > 1) {
+      sharding = {Sharding::split};
+      parts = share.experts;
+    }
+    replica = int64_t{position.coordinates.data} * position.context_parts + position.coordinates.context;
+  }
+
+  Sharding sharding;
+  int parts = 1;
+  /// The rank's place among the data-parallel and context-parallel ranks. Neighbours share the parts.
+  int64_t replica;
+};
+
 // A gradient's own name depends on the layout.
 std::vector<std::string> names_of(const PortInfo& port) {
   return port.is_gradient ? port.aliases : std::vector{port.tensor};
@@ -114,21 +135,26 @@ std::vector<Entry> by_tensor(std::vector<Entry> entries) {
 }
 
 std::vector<Assembly> Assembly::copies_of(const Entry& entry) {
-  std::map<std::tuple<int, int, int, int>, Assembly> copies;
+  std::map<std::tuple<int, int64_t, int, int>, Assembly> copies;
   if (entry.parts.empty()) copies[{}].parts_ = {&entry};
   for (const Entry& part : entry.parts) {
-    const auto [stage, data, tensor] = part.position->coordinates;
+    const auto [stage, data, tensor, context] = part.position->coordinates;
     const bool is_same = share_of(part).kind == Share::same;
-    copies[{stage, is_same ? data : 0, is_same ? part.record.micro_batch : 0,
-            is_shared_out(share_of(part).sharding) ? 0 : tensor}]
+    const OuterSplit outer(part);
+    const bool joins_contexts = outer.parts > 1 || share_of(part).kind == Share::pieces;
+    copies[{stage,
+            is_same          ? outer.replica / outer.parts
+            : joins_contexts ? 0
+                             : context,
+            is_same ? part.record.micro_batch : 0, is_shared_out(share_of(part).sharding) ? 0 : tensor}]
         .parts_.push_back(&part);
   }
   std::vector<Assembly> list;
   for (auto& [place, copy] : copies) {
     if (!entry.parts.empty()) {
       std::ranges::sort(copy.parts_, {}, [](const Entry* part) {
-        return std::tuple(part->record.samples.first, part->position->coordinates.data,
-                          part->position->coordinates.tensor);
+        return std::tuple(share_of(*part).kind == Share::pieces ? 0 : part->record.samples.first,
+                          OuterSplit(*part).replica, part->position->coordinates.tensor);
       });
     }
     copy.is_assembled_ = !entry.parts.empty();
@@ -141,9 +167,11 @@ size_t Assembly::tensor_parts() const {
   return is_shared_out(share_of(*parts_[0]).sharding) ? parts_[0]->position->tensor_parts : 1;
 }
 
+size_t Assembly::shard_count() const { return tensor_parts() * OuterSplit(*parts_[0]).parts; }
+
 bool Assembly::is_complete() const {
   const Entry& first = *parts_[0];
-  const auto copies = static_cast<int64_t>(tensor_parts());
+  const auto copies = static_cast<int64_t>(shard_count());
   int64_t samples = 0;
   for (const Entry* part : parts_) {
     const Record& record = part->record;
@@ -156,7 +184,8 @@ bool Assembly::is_complete() const {
   }
   if (share_of(first).kind == Share::same) return std::ssize(parts_) == copies;
   if (share_of(first).kind == Share::pieces)
-    return std::ssize(parts_) == copies * first.position->data_shares;
+    return parts_.size() == tensor_parts() * first.position->data_shares * first.position->context_parts &&
+           std::ssize(parts_) % copies == 0;
   return samples == copies * first.record.samples.total && std::ssize(parts_) % copies == 0;
 }
 
@@ -164,9 +193,9 @@ Tensor Assembly::join(const Loader& load, bool adds) const {
   const Share& share = share_of(*parts_[0]);
   const Sharding summing{adds ? Sharding::partial : Sharding::replicated};
   std::vector<Tensor> shards;
-  for (size_t shard = 0; shard < tensor_parts(); ++shard) {
+  for (size_t shard = 0; shard < shard_count(); ++shard) {
     std::vector<Tensor> parts;
-    for (size_t part = shard; part < parts_.size(); part += tensor_parts()) parts.push_back(load(part));
+    for (size_t part = shard; part < parts_.size(); part += shard_count()) parts.push_back(load(part));
     if (share.kind == Share::rows) {
       const int64_t size = parts_[shard]->record.shape[share.axis];
       const int64_t repeats =
@@ -181,23 +210,30 @@ Tensor Assembly::join(const Loader& load, bool adds) const {
     }
     if (!shards.back()) return {};
   }
-  return join_shards(shards, share.sharding.kind == Sharding::partial ? summing : share.sharding);
+  const auto joined = [&](std::span<const Tensor> parts, Sharding sharding) {
+    return join_shards(parts, sharding.kind == Sharding::partial ? summing : sharding);
+  };
+  std::vector<Tensor> outer;
+  for (size_t first = 0; first < shards.size(); first += tensor_parts())
+    outer.push_back(joined(std::span(shards).subspan(first, tensor_parts()), share.sharding));
+  return joined(outer, OuterSplit(*parts_[0]).sharding);
 }
 
 // Those of a sum do not follow from its terms', and a piece's count its padding.
 std::optional<Entry> Assembly::whole_statistics() const {
   const Share& share = share_of(*parts_[0]);
   if (share.kind == Share::summands || share.kind == Share::pieces ||
-      share.sharding.kind == Sharding::partial ||
+      share.sharding.kind == Sharding::partial || share.context.kind == Sharding::partial ||
       !std::ranges::all_of(parts_, [](const Entry* part) { return part->record.statistics.has_value(); }))
     return std::nullopt;
   std::vector<Shape> shapes;
-  for (size_t part = 0; part < parts_.size(); part += tensor_parts())
+  for (size_t part = 0; part < parts_.size(); part += shard_count())
     shapes.push_back(parts_[part]->record.shape);
   auto shape = share.kind == Share::rows ? stacked_shape(shapes, share.axis) : shapes[0];
   if (!shape) return std::nullopt;
   if (share.sharding.kind == Sharding::split)
     shape->at(share.sharding.axis) *= static_cast<int64_t>(tensor_parts());
+  if (const OuterSplit outer(*parts_[0]); outer.parts > 1) shape->at(outer.sharding.axis) *= outer.parts;
   Entry entry = *parts_[0];
   for (const Entry* part : std::span(parts_).subspan(1)) {
     entry.record.statistics->add(*part->record.statistics);

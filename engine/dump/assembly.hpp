@@ -32,6 +32,8 @@ class Assembly {
 
   bool is_complete() const;
   size_t tensor_parts() const;
+  /// Those of tensor parallelism, times those of context or expert parallelism.
+  size_t shard_count() const;
   Tensor join(const Loader& load, bool adds) const;
   std::optional<Entry> whole_statistics() const;
 

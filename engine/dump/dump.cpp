@@ -43,7 +43,8 @@ std::shared_ptr<const Position> position_of(const Plan& plan, int rank) {
   if (!plan.placement) return nullptr;
   const ParallelLayout& layout = plan.options.training->layout;
   return std::make_shared<const Position>(layout.tensor, layout.data(),
-                                          layout.coordinates(rank % layout.ranks), format_as(layout));
+                                          layout.coordinates(rank % layout.ranks), format_as(layout),
+                                          layout.context);
 }
 
 std::string fingerprint_of(const Graph& graph) {

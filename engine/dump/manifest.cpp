@@ -67,6 +67,11 @@ Json share_json(const Share& share) {
   Json json{{"data", share_names[share.kind]}, {"tensor", sharding_names[share.sharding.kind]}};
   if (share.kind == Share::rows) json.update({{"batch_axis", share.axis}, {"turn", share.interleave}});
   if (share.kind == Share::pieces) json["shape"] = share.shape;
+  if (share.experts > 1) json["experts"] = share.experts;
+  if (share.context != Sharding{})
+    json.update({{"context", sharding_names[share.context.kind]},
+                 {"context_axis", share.context.axis},
+                 {"context_runs", share.context.runs}});
   if (share.sharding.kind == Sharding::split)
     json.update({{"split_axis", share.sharding.axis}, {"split_runs", share.sharding.runs}});
   return json;
@@ -78,21 +83,33 @@ Share read_share(const Json& json) {
           json.value("turn", int64_t{0}),
           json.value("shape", Numbers{}),
           {enum_named<Sharding::Kind>("the sharding", sharding_names, json.at("tensor").get<std::string>()),
-           json.value("split_axis", uint8_t{0}), json.value("split_runs", uint16_t{1})}};
+           json.value("split_axis", uint8_t{0}), json.value("split_runs", uint16_t{1})},
+          {enum_named<Sharding::Kind>("the sharding", sharding_names,
+                                      json.value("context", std::string(sharding_names[0]))),
+           json.value("context_axis", uint8_t{0}), json.value("context_runs", uint16_t{1})},
+          std::clamp(json.value("experts", 1), 1, ParallelLayout::max_ranks)};
 }
 
 Json position_json(const Position& position) {
-  const auto [stage, data, tensor] = position.coordinates;
-  return {{"layout", position.layout},           {"stage", stage},   {"data", data},
-          {"data_shares", position.data_shares}, {"tensor", tensor}, {"tensor_parts", position.tensor_parts}};
+  const auto [stage, data, tensor, context] = position.coordinates;
+  return {{"layout", position.layout},
+          {"stage", stage},
+          {"data", data},
+          {"data_shares", position.data_shares},
+          {"tensor", tensor},
+          {"tensor_parts", position.tensor_parts},
+          {"context", context},
+          {"context_parts", position.context_parts}};
 }
 
 std::shared_ptr<const Position> read_position(const Json& json) {
   Position position{json.at("tensor_parts"),
                     json.at("data_shares"),
-                    {json.at("stage"), json.at("data"), json.at("tensor")},
-                    json.at("layout")};
-  check(position.tensor_parts >= 1 && position.data_shares >= 1, "its job has no ranks");
+                    {json.at("stage"), json.at("data"), json.at("tensor"), json.value("context", 0)},
+                    json.at("layout"),
+                    json.value("context_parts", 1)};
+  check(position.tensor_parts >= 1 && position.data_shares >= 1 && position.context_parts >= 1,
+        "its job has no ranks");
   return std::make_shared<const Position>(std::move(position));
 }
 

@@ -24,6 +24,10 @@ struct Share {
   Shape shape;
   /// Between the tensor-parallel ranks.
   Sharding sharding;
+  /// Between the context-parallel ranks.
+  Sharding context;
+  /// So many expert-parallel ranks split axis 0.
+  int experts = 1;
 };
 
 /// Where a dump's rank is in its job.
@@ -32,6 +36,7 @@ struct Position {
   Coordinates coordinates;
   /// As flags. Two jobs with the same have the same graphs, and can be compared rank by rank.
   std::string layout;
+  int context_parts = 1;
 };
 
 }  // namespace actorflow

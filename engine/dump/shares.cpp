@@ -3,12 +3,13 @@
 #include <algorithm>
 
 #include "engine/mesh/parameters.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/passes/rewriting.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/place/shardings.hpp"
 #include "engine/plan/origin.hpp"
 #include "engine/train/batch_axes.hpp"
-#include "engine/train/differentiate.hpp"
 
 namespace actorflow {
 namespace {
@@ -31,8 +32,13 @@ class SampleTrail {
     const auto is_fed = [&](ValueId input) { return input != absent && is_fed_[input]; };
     is_fed_[id] = node.op == "Input" ||
                   (operator_of(node).kind != Kind::reads_shape && std::ranges::any_of(node.inputs, is_fed));
+    // Where samples meet, the ranks put them together, and then all compute the same.
+    const auto is_of_all_ranks = [&](ValueId input) { return of_all_ranks_.contains(input); };
+    if (is_one_of(node, {"PlaceSamples", "AllReduce"}) || std::ranges::any_of(node.inputs, is_of_all_ranks))
+      of_all_ranks_.insert(id);
     if (facts.value || !facts.dims) return std::nullopt;
     if (std::ranges::count(graph_.outputs(), id) != 0) return Share{Share::summands};
+    if (is_of_all_ranks(id)) return node.op == "PlaceSamples" ? std::nullopt : std::optional(Share{});
     if (!is_fed_[id] && facts.has_fixed_shape())
       return operator_of(node).kind == Kind::random ? std::nullopt : std::optional(Share{});
     if (axes_[id] < 0) return std::nullopt;
@@ -67,26 +73,30 @@ class SampleTrail {
   Integers axes_;
   int64_t batch_;
   std::vector<bool> is_fed_;
+  std::set<ValueId> of_all_ranks_;
   Integers interleaves_;
 };
 
 }  // namespace
 
 Shares::Shares(const Plan& plan) : plan_(plan) {
-  add_model_tensors(plan.placement->round.graph);
+  add_model_tensors(plan.placement->unsplit());
   add_gradients();
   add_parameters();
 }
 
 void Shares::add_model_tensors(const Graph& whole) {
   SampleTrail trail(whole);
-  for (NodeId id : plan_.placement->round.order) {
+  const auto& by_context = plan_.placement->context_shardings;
+  for (NodeId id : whole.order()) {
     const Node& node = whole.node(id);
     for (ValueId output : node.outputs) {
       auto share =
           output == absent || has_trait(node, Trait::parameter) ? std::nullopt : trail.share_of(node, output);
       if (!share) continue;
       share->sharding = plan_.placement->sharding_of(whole.value(output).name);
+      if (const auto split = by_context.find(whole.value(output).name); split != by_context.end())
+        share->context = split->second;
       tensors_.emplace(whole.value(output).name, *share);
     }
   }
@@ -104,6 +114,10 @@ void Shares::add_gradients() {
       auto& [share, names] = gradients_[gradient];
       share = tensor->second;
       share.sharding = gradient_sharding(share.sharding);
+      // Context-parallel ranks each have a summand of the loss, and so of the gradient at what they all hold.
+      if (share.context.kind == Sharding::replicated && plan_.placement->before_context)
+        share.context.kind = Sharding::fanned_out;
+      share.context = gradient_sharding(share.context);
       names.push_back(gradient_name(name));
     }
   }
@@ -113,8 +127,10 @@ void Shares::add_gradients() {
 void Shares::add_parameters() {
   const Graph& graph = plan_.graph;
   const auto share_of = [](const ParameterInfo& info, int64_t pieces) {
-    return pieces > 1 ? Share{.kind = Share::pieces, .shape = info.shape, .sharding = info.sharding}
-                      : Share{.sharding = info.sharding};
+    return Share{.kind = pieces > 1 ? Share::pieces : Share::same,
+                 .shape = pieces > 1 ? info.shape : Shape(),
+                 .sharding = info.sharding,
+                 .experts = static_cast<int>(info.experts)};
   };
   for (NodeId id : plan_.order) {
     const Node& node = graph.node(id);
@@ -123,7 +139,8 @@ void Shares::add_parameters() {
     if (!has_trait(node, Trait::optimizer)) continue;
     const Node& parameter = *graph.producer(origin(plan_, node.inputs[0]));
     gradients_[graph.value(origin(plan_, node.inputs[1])).name] = {
-        share_of(ParameterInfo(parameter), node.attributes.integer("pieces")),
+        share_of(ParameterInfo(parameter),
+                 node.attributes.integer("pieces") * ParameterInfo(parameter).pieces),
         {gradient_name(parameter.name)}};
   }
 }

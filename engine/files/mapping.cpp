@@ -20,8 +20,7 @@ struct Unmap {
   size_t length;
 };
 
-// The system reads them again if they are wanted.
-void drop_pages(const Tensor& mapped) {
+void drop_mapped(const Tensor& mapped) {
   const auto lead = reinterpret_cast<uintptr_t>(mapped.bytes()) % sysconf(_SC_PAGESIZE);
   madvise(mapped.bytes() - lead, lead + mapped.byte_size(), MADV_DONTNEED);
 }
@@ -59,9 +58,13 @@ bool all_slabs(const Tensor& floats, bool (*passes)(std::span<const float>)) {
     const Tensor slab(Form{DType::float32}, {std::min(slab_floats, floats.stored_count() - first)},
                       floats.data<float>() + first);
     if (!passes(slab.values<float>())) return false;
-    if (is_mapped(floats)) drop_pages(slab);
+    if (is_mapped(floats)) drop_mapped(slab);
   }
   return true;
+}
+
+void drop_pages(const Tensor& tensor) {
+  if (is_mapped(tensor)) drop_mapped(tensor);
 }
 
 void convert_in_slabs(const Tensor& to, const Tensor& from, int64_t slab_bytes) {
@@ -77,7 +80,7 @@ void convert_in_slabs(const Tensor& to, const Tensor& from, int64_t slab_bytes) 
     shape[0] = std::min(slab_rows, all_rows - first);
     const Tensor slab(from.form(), shape, from.bytes() + first * row_bytes);
     store_rows(to, convert(slab, to.form()), first);
-    drop_pages(slab);
+    drop_mapped(slab);
   }
 }
 

@@ -16,6 +16,10 @@ bool is_mapped(const Tensor& tensor);
 /// Whether each slab of a tensor's floats passes a test. A mapped tensor's pages are let go as it is read.
 bool all_slabs(const Tensor& floats, bool (*passes)(std::span<const float>));
 
+/// Frees the memory that reading a mapped tensor has taken. The system reads it again if it is wanted. Any
+/// other tensor is left alone.
+void drop_pages(const Tensor& tensor);
+
 /// Does what `convert_into` does. It reads a large mapped tensor a slab at a time and lets each slab's pages
 /// go, so that the tensor is never in memory twice.
 void convert_in_slabs(const Tensor& to, const Tensor& from, int64_t slab_bytes = 16 << 20);

@@ -140,7 +140,9 @@ Tensor read_npy_stream(const ReadBytes& read, int64_t size) {
 
 Tensor read_npy(const std::filesystem::path& path) { return read_file(path, max_tensor_bytes + 1); }
 
-Tensor map_npy(const std::filesystem::path& path) { return read_file(path, int64_t{16} << 20); }
+Tensor map_npy(const std::filesystem::path& path, int64_t min_mapped_bytes) {
+  return read_file(path, min_mapped_bytes);
+}
 
 std::string npy_header(const Tensor& tensor) {
   check(tensor.dtype() <= DType::uint2, "{} cannot be saved here", tensor);

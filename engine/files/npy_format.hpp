@@ -15,7 +15,7 @@ using ReadBytes = std::function<void(std::span<std::byte>)>;
 Tensor read_npy_stream(const ReadBytes& read, int64_t size);
 
 /// As `read_npy`, but a large array is read in place where its order and endianness allow.
-Tensor map_npy(const std::filesystem::path& path);
+Tensor map_npy(const std::filesystem::path& path, int64_t min_mapped_bytes = int64_t{16} << 20);
 
 /// What goes before the bytes of a row-major tensor whose dtype NumPy has.
 std::string npy_header(const Tensor& tensor);

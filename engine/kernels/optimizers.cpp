@@ -24,7 +24,8 @@ struct Piece {
     if (call.attributes().integer("pieces", 1) == 1) return;
     check(call.run_context().rank != nullptr, "only a rank of a training job has a piece");
     const int64_t length = call.input(gradient).count();
-    first = std::min(count, call.run_context().rank->coordinates.data * length);
+    first = std::min(
+        count, call.run_context().rank->place(group_named(call.attributes().text("group", "data"))) * length);
     count = std::min(length, count - first);
     is_whole = false;
   }

@@ -1,6 +1,5 @@
 // The runtime provider's part in training: parameters, sums over micro-batches, and rehearsed faults.
 #include <csignal>
-#include <thread>
 
 #include "engine/check.hpp"
 #include "engine/kernels/kernel.hpp"
@@ -41,6 +40,20 @@ void offer_parameter(Query& query) {
   offer_in_weight_layouts(query, std::move(candidate));
 }
 
+// A rank's piece of a gradient exists once, however many lanes add to it.
+void offer_accumulate(Query& query) {
+  const auto& compute = operator_of(query.site.node()).compute;
+  if (!query.site.attributes().flag("is_piece")) return offer_in_place(query, compute);
+  Candidate candidate = query.declared(0, launches([compute](const Call& call) {
+                                         Tensor& sum = call.run_context().rank->running_sum(call.node().name);
+                                         if (!sum) sum = Tensor(call.input(0).form(), call.input(0).shape());
+                                         call.set_output(0, sum);
+                                         compute(call);
+                                       }));
+  candidate.storage = Storage::supplied;
+  query.offer(std::move(candidate));
+}
+
 bool strikes(const Fault& fault, const RunContext& run_context) {
   return fault.rank == run_context.rank->index && fault.step.value_or(run_context.step) == run_context.step;
 }
@@ -55,19 +68,17 @@ void offer_corrupt(Query& query) {
   });
 }
 
+// A slow rank's delay is left to the node's actor, which holds no thread meanwhile.
 void offer_fault(Query& query) {
   if (!require_training(query)) return;
-  query.offer(query.declared(
-      0, launches([options = query.context.options.training](const Call& call) {
-        for (const Fault& fault : options->faults) {
-          if (!strikes(fault, call.run_context()) || call.run_context().micro_batch != 0) continue;
-          if (fault.kind == Fault::kill && call.run_context().rank->is_a_process) std::raise(SIGKILL);
-          check(fault.kind != Fault::kill, "it was killed at step {}, as asked", call.run_context().step);
-          // By then the others have given up.
-          std::this_thread::sleep_for(
-              std::chrono::duration<double>(std::min(fault.seconds, 2 * options->timeout_seconds)));
-        }
-      })));
+  query.offer(query.declared(0, launches([options = query.context.options.training](const Call& call) {
+                               for (const Fault& fault : options->faults) {
+                                 if (fault.kind != Fault::kill || !strikes(fault, call.run_context()))
+                                   continue;
+                                 if (call.run_context().rank->is_a_process) std::raise(SIGKILL);
+                                 fail("it was killed at step {}, as asked", call.run_context().step);
+                               }
+                             })));
 }
 
 void offer_turn(Query& query) {
@@ -76,10 +87,7 @@ void offer_turn(Query& query) {
 
 const KernelRegistration registration{
     {.name = "parameter", .ops = {"Parameter"}, .provider = Provider::runtime, .offer = offer_parameter},
-    {.name = "accumulate",
-     .ops = {"Accumulate"},
-     .provider = Provider::runtime,
-     .offer = [](Query& query) { offer_in_place(query, operator_of(query.site.node()).compute); }},
+    {.name = "accumulate", .ops = {"Accumulate"}, .provider = Provider::runtime, .offer = offer_accumulate},
     {.name = "turn", .ops = {"Turn"}, .provider = Provider::runtime, .offer = offer_turn},
     {.name = "fault", .ops = {"Fault"}, .provider = Provider::runtime, .offer = offer_fault},
     {.name = "fault", .ops = {"Corrupt"}, .provider = Provider::runtime, .offer = offer_corrupt},

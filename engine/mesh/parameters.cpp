@@ -39,15 +39,24 @@ ParameterInfo::ParameterInfo(const Node& node)
     : role(static_cast<Role>(node.attributes.integer("role"))),
       dtype(dtype_from_onnx(node.attributes.integer("dtype"))),
       shape(node.attributes.integers("shape")),
-      pieces(node.attributes.integer("pieces", 1)) {
+      pieces(node.attributes.integer("pieces", 1)),
+      experts(node.attributes.integer("experts", 1)) {
   if (!node.attributes.has("split_axis")) return;
   sharding = {Sharding::split, static_cast<uint8_t>(node.attributes.integer("split_axis")),
               static_cast<uint16_t>(node.attributes.integer("split_runs"))};
 }
 
+ParameterInfo ParameterInfo::moment(const ParallelLayout& layout) const {
+  ParameterInfo info = *this;
+  info.role = Role::moment;
+  info.pieces = layout.zero_stage() > 0 ? layout.size(holders(layout)) : 1;
+  return info;
+}
+
 Attributes ParameterInfo::attributes() const {
   Attributes attributes{{"dtype", onnx_code(dtype)}, {"shape", shape}, {"role", static_cast<int64_t>(role)}};
   if (pieces > 1) attributes.set("pieces", pieces);
+  if (experts > 1) attributes.set("experts", experts);
   if (sharding.kind != Sharding::split) return attributes;
   attributes.set("split_axis", int64_t{sharding.axis});
   attributes.set("split_runs", int64_t{sharding.runs});

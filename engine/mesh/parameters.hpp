@@ -4,6 +4,8 @@
 
 #include "engine/graph/graph.hpp"
 
+#include "engine/mesh/parallel_layout.hpp"
+
 namespace actorflow {
 
 enum class Role : uint8_t {
@@ -28,13 +30,22 @@ struct ParameterInfo {
 
   Role role;
   DType dtype;
-  /// Of one tensor-parallel rank's part.
+  /// Of one tensor-parallel and expert-parallel rank's part.
   Shape shape;
   /// Replicated, or split.
   Sharding sharding;
-  /// If above 1, so many data-parallel ranks each hold an equal piece of that part, flattened and padded with
+  /// If above 1, so many holders of that part each keep an equal piece of it, flattened and padded with
   /// zeros.
   int64_t pieces;
+  /// So many expert-parallel ranks split axis 0.
+  int64_t experts;
+
+  /// The ranks that have the same part, or pieces of it.
+  Group holders(const ParallelLayout& layout) const {
+    return experts > 1 ? Group::expert_replica : layout.replicas();
+  }
+  /// The same for what the optimiser keeps about it.
+  ParameterInfo moment(const ParallelLayout& layout) const;
 
   /// The attributes of a node that this describes.
   Attributes attributes() const;

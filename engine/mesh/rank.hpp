@@ -15,6 +15,7 @@ class Rank {
   Rank(const ParallelLayout& layout, int index, bool is_a_process = false)
       : layout(layout), index(index), coordinates(layout.coordinates(index)), is_a_process(is_a_process) {}
 
+  int place(Group group) const { return layout.place(group, index); }
   /// By the name of its Parameter node, in that node's negotiated form.
   const Tensor& parameter(const std::string& name) const { return parameters.at(name); }
   /// Where an Accumulate node keeps its sum between micro-batches. No tensor at first.

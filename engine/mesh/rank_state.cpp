@@ -3,11 +3,14 @@
 #include <algorithm>
 
 #include "engine/check.hpp"
+#include "engine/files/mapping.hpp"
 #include "engine/mesh/shards.hpp"
 #include "engine/tensor/convert.hpp"
 
 namespace actorflow {
 namespace {
+
+constexpr Sharding by_expert{Sharding::split};
 
 // Where a piece lies among the bytes of a flattened tensor.
 std::span<std::byte> piece_of(const Tensor& tensor, int64_t index, int64_t pieces) {
@@ -17,12 +20,14 @@ std::span<std::byte> piece_of(const Tensor& tensor, int64_t index, int64_t piece
 }
 
 Tensor part_for(const Rank& rank, const ParameterInfo& info, const Tensor& whole) {
-  Tensor part = shard_of(whole, info.sharding, rank.coordinates.tensor, rank.layout.tensor);
+  const Tensor experts =
+      info.experts > 1 ? shard_of(whole, by_expert, rank.place(Group::expert), rank.layout.experts) : whole;
+  Tensor part = shard_of(experts, info.sharding, rank.coordinates.tensor, rank.layout.tensor);
   check(part.dtype() == info.dtype && part.shape() == info.shape,
         "it is given as {}, which does not fit {}{}", whole, info.dtype, info.shape);
   if (info.pieces == 1) return part;
   const Tensor piece = Tensor::zeros(info.dtype, held_shape(info));
-  std::ranges::copy(piece_of(part, rank.coordinates.data, info.pieces), piece.bytes());
+  std::ranges::copy(piece_of(part, rank.place(info.holders(rank.layout)), info.pieces), piece.bytes());
   return piece;
 }
 
@@ -46,6 +51,7 @@ void load_parameters(Rank& rank, const Graph& graph, const NamedTensors& whole) 
                    own.fill_with_zeros();
                  } else {
                    convert_into(own, part_for(rank, info, given->second));
+                   if (given != whole.end()) drop_pages(given->second);
                  }
                });
   }
@@ -62,22 +68,28 @@ Tensor held_part(const Rank& rank, const std::string& name, const ParameterInfo&
   return part;
 }
 
-Tensor assemble(const ParameterInfo& info, int tensor_ranks,
-                const std::function<Tensor(int piece, int tensor)>& part) {
-  const auto joined_pieces = [&](int tensor) {
-    if (info.pieces == 1) return part(0, tensor);
-    const Tensor joined(info.dtype, info.shape);
-    for (int piece = 0; piece < info.pieces; ++piece) {
-      const auto place = piece_of(joined, piece, info.pieces);
-      std::copy_n(part(piece, tensor).bytes(), place.size(), place.data());
+std::vector<PartIndex> parts_of(const ParameterInfo& info, int tensor_ranks) {
+  std::vector<PartIndex> parts;
+  for (int tensor = 0; tensor < (info.sharding.kind == Sharding::split ? tensor_ranks : 1); ++tensor) {
+    for (int expert = 0; expert < info.experts; ++expert) {
+      for (int piece = 0; piece < info.pieces; ++piece) parts.push_back({piece, expert, tensor});
     }
-    return joined;
-  };
-  if (info.sharding.kind != Sharding::split) return joined_pieces(0);
-  std::vector<Tensor> parts;
-  parts.reserve(tensor_ranks);
-  for (int tensor = 0; tensor < tensor_ranks; ++tensor) parts.push_back(joined_pieces(tensor));
-  return join_shards(parts, info.sharding);
+  }
+  return parts;
+}
+
+Tensor assemble(const ParameterInfo& info, int tensor_ranks, const std::function<Tensor(PartIndex)>& part) {
+  std::vector<Tensor> experts, shards;
+  for (const PartIndex index : parts_of(info, tensor_ranks)) {
+    if (index.piece == 0) experts.push_back(info.pieces == 1 ? part(index) : Tensor(info.dtype, info.shape));
+    if (info.pieces > 1) {
+      const auto place = piece_of(experts.back(), index.piece, info.pieces);
+      std::copy_n(part(index).bytes(), place.size(), place.data());
+    }
+    if (index.piece + 1 == info.pieces && index.expert + 1 == info.experts)
+      shards.push_back(join_shards(std::exchange(experts, {}), info.experts > 1 ? by_expert : Sharding{}));
+  }
+  return join_shards(shards, info.sharding);
 }
 
 }  // namespace actorflow

@@ -16,8 +16,15 @@ Tensor held_part(const Rank& rank, const std::string& name, const ParameterInfo&
 /// The shape of that.
 Shape held_shape(const ParameterInfo& info);
 
-/// Puts a parameter together. `part` gives what the rank with a piece and a tensor coordinate holds.
-Tensor assemble(const ParameterInfo& info, int tensor_ranks,
-                const std::function<Tensor(int piece, int tensor)>& part);
+/// One of the parts in which ranks hold a parameter.
+struct PartIndex {
+  int piece = 0, expert = 0, tensor = 0;
+};
+
+/// All of them, in the order in which `assemble` asks for them.
+std::vector<PartIndex> parts_of(const ParameterInfo& info, int tensor_ranks);
+
+/// Puts a parameter together.
+Tensor assemble(const ParameterInfo& info, int tensor_ranks, const std::function<Tensor(PartIndex)>& part);
 
 }  // namespace actorflow

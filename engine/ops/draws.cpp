@@ -22,14 +22,15 @@ DrawRun widen(const Share& share, DrawRun run) {
 int64_t count_from(const Shape& shape, size_t axis) { return count_of(std::span(shape).subspan(axis)); }
 
 // Also gives `shape` the size that the axis has before it is split.
-Share tensor_share(const Call& call, Shape& shape) {
+Share rank_share(const Call& call, Shape& shape, Group group, const std::string& prefix) {
   const Rank* rank = call.run_context().rank;
-  if (rank == nullptr || !call.attributes().has("split_axis")) return {};
-  const Sharding split = split_in(call.attributes());
+  const Sharding split = split_in(call.attributes(), prefix);
+  if (rank == nullptr || split.kind != Sharding::split) return {};
   const size_t axis = resolve_axis(split.axis, shape.size());
-  shape[axis] *= rank->layout.tensor;
-  const int64_t own = run_length(split, shape[axis]) / rank->layout.tensor * count_from(shape, axis + 1);
-  return {own, own * rank->layout.tensor, own * rank->coordinates.tensor};
+  const int ranks = rank->layout.size(group);
+  shape[axis] *= ranks;
+  const int64_t own = run_length(split, shape[axis]) / ranks * count_from(shape, axis + 1);
+  return {own, own * ranks, own * rank->place(group)};
 }
 
 Share batch_share(const Call& call, const Shape& shape) {
@@ -56,10 +57,12 @@ void for_each_run(const Draws& draws, int64_t count, double element_ns, const Bo
 }  // namespace
 
 DrawPlaces::DrawPlaces(const Call& call, Shape shape)
-    : of_tensor_(tensor_share(call, shape)), of_batch_(batch_share(call, shape)) {}
+    : of_tensor_(rank_share(call, shape, Group::tensor, "")),
+      of_context_(rank_share(call, shape, Group::context, "context_")),
+      of_batch_(batch_share(call, shape)) {}
 
 DrawRun DrawPlaces::run_from(int64_t begin, int64_t end) const {
-  return widen(of_batch_, widen(of_tensor_, {begin, end - begin, begin}));
+  return widen(of_batch_, widen(of_context_, widen(of_tensor_, {begin, end - begin, begin})));
 }
 
 void for_each_draw_run(const Call& call, const Shape& shape, double element_ns,

@@ -12,6 +12,7 @@
 // |---|---|
 // | `batch_axis` | The axis whose outermost factor is the batch. 0 by default, and -1 for none. |
 // | `split_axis`, `split_runs` | How tensor-parallel ranks share the tensor, if they do, as in `Sharding` |
+// | `context_split_axis`, `context_split_runs` | The same for context-parallel ranks, which split it first |
 namespace actorflow {
 
 /// Elements of output 0 that are consecutive in the whole too.
@@ -35,7 +36,7 @@ class DrawPlaces {
   };
 
  private:
-  Share of_tensor_, of_batch_;
+  Share of_tensor_, of_context_, of_batch_;
 };
 
 /// Calls `body` on the pool, for runs that make up a tensor of this shape.

@@ -1,4 +1,4 @@
-// For operators whose result depends on which tensor-parallel rank runs them.
+// For operators whose result depends on which rank of a group runs them.
 #pragma once
 
 #include "engine/check.hpp"
@@ -21,11 +21,13 @@ inline int rank_count(const Operands& node) {
   return static_cast<int>(size);
 }
 
+/// In the attribute `group`, which by default is that of tensor parallelism.
 inline int own_place(const Call& call) {
   const Rank* rank = call.run_context().rank;
-  check(rank != nullptr && rank->layout.tensor == rank_count(call),
+  const Group group = group_named(call.attributes().text("group", "tensor"));
+  check(rank != nullptr && rank->layout.size(group) == rank_count(call),
         "it runs only on the ranks of a training job");
-  return rank->coordinates.tensor;
+  return rank->place(group);
 }
 
 }  // namespace actorflow

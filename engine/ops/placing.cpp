@@ -64,8 +64,8 @@ ShardedAxis ShardedAxis::output(size_t port, const Heads& heads, int64_t group) 
   return output(port, sharded.axis, sharded.scale);
 }
 
-OwnPart::OwnPart(Graph& graph, NodeId id, int64_t ranks)
-    : Composer(graph, graph.node(id).name), node(graph.node(id)), ranks(ranks), id_(id) {}
+OwnPart::OwnPart(Graph& graph, NodeId id, std::string_view group, int64_t ranks)
+    : Composer(graph, graph.node(id).name), node(graph.node(id)), group(group), ranks(ranks), id_(id) {}
 
 void OwnPart::divide_size(size_t port, size_t position) {
   const Symbol sizes =
@@ -86,10 +86,13 @@ void OwnPart::then(std::string op, const std::vector<Symbol>& others, Attributes
 }
 
 Symbol OwnPart::gathered(Symbol part, Sharding split) {
-  Attributes attributes{{"size", ranks}};
-  set_split(attributes, split);
-  return op("JoinShards", {op("AllGather", {part}, {{"group", "tensor"}, {"size", ranks}}), part},
-            attributes);
+  return op("JoinShards", {op("AllGather", {part}, across_ranks()), part}, across_ranks(split));
+}
+
+Attributes OwnPart::across_ranks(Sharding sharding) const {
+  Attributes attributes{{"group", std::string(group)}, {"size", ranks}};
+  if (sharding.kind == Sharding::split) set_split(attributes, sharding);
+  return attributes;
 }
 
 void OwnPart::commit() {
@@ -159,15 +162,15 @@ void rules::split_view(Placing& placing, std::optional<size_t> sizes) {
   }
 }
 
-Sharding split_in(const Attributes& attributes) {
-  if (!attributes.has("split_axis")) return {};
-  return {Sharding::split, static_cast<uint8_t>(attributes.integer("split_axis")),
-          static_cast<uint16_t>(attributes.integer("split_runs", 1))};
+Sharding split_in(const Attributes& attributes, const std::string& prefix) {
+  if (!attributes.has(prefix + "split_axis")) return {};
+  return {Sharding::split, static_cast<uint8_t>(attributes.integer(prefix + "split_axis")),
+          static_cast<uint16_t>(attributes.integer(prefix + "split_runs", 1))};
 }
 
-void set_split(Attributes& attributes, Sharding sharding) {
-  attributes.set("split_axis", int64_t{sharding.axis});
-  attributes.set("split_runs", int64_t{sharding.runs});
+void set_split(Attributes& attributes, Sharding sharding, const std::string& prefix) {
+  attributes.set(prefix + "split_axis", int64_t{sharding.axis});
+  attributes.set(prefix + "split_runs", int64_t{sharding.runs});
 }
 
 }  // namespace actorflow

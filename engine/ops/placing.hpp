@@ -26,7 +26,7 @@ struct ShardedAxis {
 /// A node that is being rewritten to do one rank's part. Its inputs are already that rank's own.
 class OwnPart : public Composer {
  public:
-  OwnPart(Graph& graph, NodeId id, int64_t ranks);
+  OwnPart(Graph& graph, NodeId id, std::string_view group, int64_t ranks);
 
   Symbol input(size_t port) { return symbol(node.inputs[port]); }
   /// Divides one element of an input that lists sizes.
@@ -36,10 +36,14 @@ class OwnPart : public Composer {
   void then(std::string op, const std::vector<Symbol>& others, Attributes attributes = {});
   /// The whole of a tensor that is split.
   Symbol gathered(Symbol part, Sharding sharding);
+  /// The attributes of an operator that works across the ranks, on a tensor that is split in this way or not.
+  Attributes across_ranks(Sharding sharding = {}) const;
   /// Puts `node` in the graph, and infers it.
   void commit();
 
   Node node;
+  /// The axis of the device mesh whose ranks share the work, and its size.
+  const std::string_view group;
   const int64_t ranks;
   /// Those of input 0 and output 0.
   Sharding input_sharding, output_sharding;
@@ -54,7 +58,7 @@ struct Strategy {
   enum Result : uint8_t {
     /// Each output has a cut.
     parts,
-    /// The ranks' outputs add up to the node's.
+    /// The ranks' outputs add up to the node's, but for those that have a cut.
     summands,
     /// Every rank gets the node's outputs, because `rewrite` has them exchange what they need.
     whole,
@@ -93,6 +97,9 @@ class Placing {
   Strategy& split_first(size_t axis);
 
   const Site& site;
+  /// Whether the ranks are to share the tokens. If not, they share weights, and a rule should leave out the
+  /// splits that only tokens need, since each one makes negotiation slower.
+  bool splits_tokens = false;
   std::vector<Strategy> strategies;
 
  private:
@@ -106,8 +113,8 @@ void split_elementwise(Placing& placing);
 void split_view(Placing& placing, std::optional<size_t> sizes = {});
 }  // namespace rules
 
-/// A split as a node's attributes `split_axis` and `split_runs` give it.
-Sharding split_in(const Attributes& attributes);
-void set_split(Attributes& attributes, Sharding sharding);
+/// A split as a node's attributes `split_axis` and `split_runs` give it. Their names may have a prefix.
+Sharding split_in(const Attributes& attributes, const std::string& prefix = "");
+void set_split(Attributes& attributes, Sharding sharding, const std::string& prefix = "");
 
 }  // namespace actorflow

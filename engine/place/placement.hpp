@@ -1,5 +1,6 @@
-// Tensor parallelism. In a round of negotiation before the one for kernels, the nodes of the forward graph
-// agree on a sharding for every tensor. The graph is then rewritten to what one rank computes.
+// Rewrites a forward graph to what one rank computes, one axis of the device mesh after another: context,
+// tensor and expert. For tensor parallelism the nodes agree on a sharding for every tensor, in a round of
+// negotiation before the one for kernels.
 #pragma once
 
 #include "engine/place/sharding_analysis.hpp"
@@ -16,9 +17,9 @@ class PlacingRound {
 
   /// The first is to do all the work on every rank.
   Candidates candidates(NodeId id) const;
-  /// The way behind one of them, or null for the first.
-  const Strategy* strategy(NodeId id, int32_t choice) const;
-
+  /// What the nodes' choices among them mean. Under sequence parallelism, those that chose the first split
+  /// the tokens if they can.
+  NodeShardings shardings(const Choices& choices, bool is_sequence_parallel) const;
   int ranks() const { return ranks_; }
 
  private:
@@ -29,6 +30,8 @@ class PlacingRound {
   std::vector<Split> splits(NodeId id) const;
   Candidate whole(NodeId id) const;
   Candidate shared(NodeId id, Split split) const;
+  /// Where ranks do different work on an input that they all have, its gradient is a partial sum.
+  NodeSharding fanned_out(const Node& node, NodeSharding sharding) const;
   Cost idleness(NodeId id) const;
   void require_divisible() const;
 
@@ -37,8 +40,8 @@ class PlacingRound {
   ShardingAnalysis analysis_;
 };
 
-/// The round to negotiate, if the options ask for tensor parallelism. If not, it returns null and sets a
-/// `Plan::placement` in which all is replicated.
+/// Splits the context, and returns the round to negotiate. Without tensor parallelism there is none, and it
+/// does what is left of the placing too.
 std::unique_ptr<const PlacingRound> begin_placing(Plan& plan);
 
 /// Once the nodes have agreed: rewrites the graph to one rank's own shapes, with the collectives that join it

@@ -5,6 +5,7 @@
 #include "engine/mesh/shards.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
+#include "engine/place/tokens.hpp"
 #include "engine/plan/node_candidates.hpp"
 #include "engine/plan/resharding.hpp"
 
@@ -109,17 +110,11 @@ Candidate PlacingRound::shared(NodeId id, Split split) const {
   const Strategy& strategy = split.candidate->strategy;
   Candidate candidate = whole(id);
   candidate.kernel = name_of(strategy);
-  for (size_t port = 0; port < node.inputs.size(); ++port) {
-    Sharding& sharding = candidate.inputs[port].sharding;
-    if (analysis_.origin(node.inputs[port]) != Origin::fixed) sharding.kind = Sharding::fanned_out;
-    if (strategy.addend == port && node.inputs[port] != absent) sharding.kind = Sharding::partial;
-  }
-  if (strategy.result == Strategy::summands) candidate.outputs[0].sharding.kind = Sharding::partial;
-  for (ShardedAxis sharded : strategy.sharded_axes) {
-    const Dim size = graph_.value(value_at(node, sharded)).facts.dims.value()[sharded.axis];
-    (sharded.is_output ? candidate.outputs : candidate.inputs)[sharded.port].sharding =
-        split_into_runs(sharded.axis, size, split.length * sharded.scale).value();
-  }
+  const NodeSharding sharding = fanned_out(node, {graph_, node, strategy, split.length});
+  for (size_t port = 0; port < node.inputs.size(); ++port)
+    candidate.inputs[port].sharding = sharding.inputs[port];
+  for (size_t port = 0; port < node.outputs.size(); ++port)
+    candidate.outputs[port].sharding = sharding.outputs[port];
   return candidate;
 }
 
@@ -154,8 +149,34 @@ Candidates PlacingRound::candidates(NodeId id) const {
   return result;
 }
 
-const Strategy* PlacingRound::strategy(NodeId id, int32_t choice) const {
-  return choice == 0 ? nullptr : &splits(id)[choice - 1].candidate->strategy;
+NodeSharding PlacingRound::fanned_out(const Node& node, NodeSharding sharding) const {
+  for (size_t port = 0; port < node.inputs.size(); ++port) {
+    Sharding::Kind& kind = sharding.inputs[port].kind;
+    if (kind == Sharding::replicated && analysis_.origin(node.inputs[port]) != Origin::fixed)
+      kind = Sharding::fanned_out;
+  }
+  return sharding;
+}
+
+NodeShardings PlacingRound::shardings(const Choices& choices, bool is_sequence_parallel) const {
+  const NodeShardings by_token =
+      is_sequence_parallel ? split_tokens(graph_, ranks_, "--sequence-parallel") : NodeShardings();
+  const auto is_activation = [&](ValueId id) { return analysis_.origin(id) == Origin::activation; };
+  NodeShardings found;
+  for (NodeId id : graph_.order()) {
+    const Node& node = graph_.node(id);
+    if (choices[id] != 0) {
+      const Split split = splits(id)[choices[id] - 1];
+      found.emplace(id, fanned_out(node, {graph_, node, split.candidate->strategy, split.length}));
+    } else if (is_sequence_parallel && by_token.at(id).strategy &&
+               (std::ranges::any_of(node.inputs, is_activation) ||
+                std::ranges::any_of(node.outputs, is_activation))) {
+      found.emplace(id, fanned_out(node, by_token.at(id)));
+    } else {
+      found.emplace(id, node);
+    }
+  }
+  return found;
 }
 
 }  // namespace actorflow

@@ -5,9 +5,9 @@
 
 #include "engine/mesh/parameters.hpp"
 #include "engine/mesh/shards.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/plan/node_candidates.hpp"
-#include "engine/train/differentiate.hpp"
 
 namespace actorflow {
 namespace {
@@ -37,37 +37,18 @@ std::vector<Origin> origins_in(const Graph& graph, const std::vector<NodeId>& or
 
 std::vector<Strategy> ways_of(const Graph& graph, NodeId id, const ShardingAnalysis& analysis) {
   const Node& node = graph.node(id);
-  const Operator& op = operator_of(node);
-  // A writer needs the parameter itself, and not a gathered copy.
-  const auto is_overwritten = [&](Use use) {
-    return graph.node(use.node).op == "Overwrite" && use.port == 0;
-  };
-  const bool splits_anyhow = op.kind == Kind::elementwise ||
-                             (has_trait(node, Trait::parameter) &&
-                              std::ranges::none_of(graph.value(node.outputs[0]).uses, is_overwritten));
-  if (node.body || (!op.sharding && !splits_anyhow)) return {};
   std::vector<bool> weights;
   weights.reserve(node.inputs.size());
   for (ValueId input : node.inputs) weights.push_back(analysis.origin(input) == Origin::weight);
-  const Site site = site_of(graph, id);
-  Placing placing(site, std::move(weights));
-  try {
-    if (op.sharding) {
-      op.sharding(placing);
-    } else {
-      rules::split_elementwise(placing);
-    }
-  } catch (const Site::NotYetKnown&) {
-    return {};
-  }
-  std::erase_if(placing.strategies, [&](const Strategy& strategy) {
+  std::vector<Strategy> strategies = strategies_of(graph, id, std::move(weights), false);
+  std::erase_if(strategies, [&](const Strategy& strategy) {
     return std::ranges::any_of(strategy.sharded_axes, [&](ShardedAxis sharded) {
       const auto& dims = graph.value(value_at(node, sharded)).facts.dims;
       const int64_t size = dims ? (*dims)[sharded.axis].size() : 0;
       return sharded.scale < 1 || size < 2 * sharded.scale || size % sharded.scale != 0;
     });
   });
-  return std::move(placing.strategies);
+  return strategies;
 }
 
 // Strategies that shard the same axis of a tensor are neighbours. Both reach and lengths pass from one to the

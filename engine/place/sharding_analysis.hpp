@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/ops/placing.hpp"
+#include "engine/place/node_sharding.hpp"
 
 namespace actorflow {
 
@@ -38,10 +38,5 @@ class ShardingAnalysis {
   std::vector<Origin> origins_;
   std::vector<std::vector<ShardingCandidate>> candidates_;
 };
-
-/// The tensor at a cut's port.
-inline ValueId value_at(const Node& node, ShardedAxis sharded) {
-  return (sharded.is_output ? node.outputs : node.inputs)[sharded.port];
-}
 
 }  // namespace actorflow

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "engine/mesh/parameters.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/place/placement.hpp"
 #include "engine/plan/phases.hpp"
-#include "engine/train/differentiate.hpp"
 
 namespace actorflow {
 namespace {
@@ -41,11 +41,14 @@ class Deduction {
     const Value& value = graph_.value(node.outputs[port]);
     if (has_trait(node, Trait::parameter)) return ParameterInfo(node).sharding;
     if (plan_.graph.node(id).is_conversion) return found[node.inputs[0]];
+    if (operator_of(node).kind == Kind::collective && node.attributes.has("position"))
+      return found[node.inputs[port]];
     if (!node.is_backward() || value.facts.value) return plan_.placement->sharding_of(value.name);
     if (node.name.starts_with("Recomputed/"))
       return plan_.placement->sharding_of(value.name.substr(value.name.find('/') + 1));
     const bool is_collective = operator_of(node).kind == Kind::collective;
-    if (is_collective && node.attributes.text("group") == "tensor") return Sharding{};
+    if (is_collective && node.attributes.text("group") == "tensor" && node.op != "ReduceScatter")
+      return Sharding{};
     if (const auto of = gradients_.find(value.name); of != gradients_.end())
       return gradient_sharding(plan_.placement->sharding_of(of->second[0]));
     const bool keeps_ports =

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <bitset>
 
+#include "engine/options/train_options.hpp"
 #include "engine/plan/phases.hpp"
 #include "engine/plan/plan.hpp"
 #include "engine/tensor/gpu.hpp"
@@ -14,6 +15,9 @@ constexpr int32_t window = 256;
 constexpr size_t max_slots_tried = 64;
 // A slot is only reused for a tensor within this factor of its size.
 constexpr double max_misfit = 16;
+// Ranks that gather tokens have large tensors that are soon freed. If an activation that is kept for the
+// backward pass took the slot of one, each layer would need another.
+constexpr double max_kept_misfit = 1.5;
 // Nothing in a backward pass waits for a weight's gradient, so hardly any memory would be reused there. A
 // node with a result this large keeps all threads busy, and loses nothing by waiting for those before it.
 constexpr double min_bytes_to_wait_for = 256 << 10;
@@ -44,7 +48,7 @@ class SlotPlanner {
           slots_[output] = slots_[root];
         } else if (readers_[root].back() != graph_.output_node() || is_on_gpu(graph_.value(root).form)) {
           // The model's results outlive the run, but those on the GPU are copied out.
-          slots_[output] = take_slot(id, graph_.value(output));
+          slots_[output] = take_slot(id, graph_.value(output), misfit_for(id, output));
           expiring[positions_[readers_[root].back()]].push_back(root);
         }
       }
@@ -109,15 +113,24 @@ class SlotPlanner {
     return true;
   }
 
+  double misfit_for(NodeId id, ValueId output) const {
+    const auto& training = plan_.options.training;
+    const bool gathers_tokens =
+        training && (training->layout.context > 1 || training->layout.sequence_parallel);
+    const bool is_kept =
+        gathers_tokens && phases_[id] == Phase::forward && phases_[readers_[output].back()] != Phase::forward;
+    return is_kept ? max_kept_misfit : max_misfit;
+  }
+
   // Takes the slot that was freed last, since its memory is likeliest to be in cache.
-  int32_t take_slot(NodeId id, const Value& value) {
+  int32_t take_slot(NodeId id, const Value& value, double misfit) {
     const double bytes =
         std::max(64.0, value.facts.nominal_count() * static_cast<double>(size_of(value.form.dtype)));
     const auto last = free_.rbegin() + std::min(free_.size(), max_slots_tried);
     const auto find = [&](double least, bool may_wait) {
       return std::find_if(free_.rbegin(), last, [&](ValueId tenant) {
         const double size = sizes_[slots_[tenant]];
-        return size >= least && size <= bytes * max_misfit &&
+        return size >= least && size <= bytes * misfit &&
                graph_.value(tenant).form.device == value.form.device && can_follow(id, tenant, may_wait);
       });
     };

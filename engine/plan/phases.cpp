@@ -5,6 +5,7 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/plan/prefetch.hpp"
 
 namespace actorflow {
 namespace {
@@ -19,28 +20,77 @@ bool gives_sizes(const Graph& graph, const Node& node) {
   return !node.outputs.empty() && node.outputs[0] != absent && graph.value(node.outputs[0]).facts.value;
 }
 
-void part_passes(Graph& graph, const std::vector<NodeId>& order) {
-  const std::vector<Phase> phases = phases_of(graph);
-  const NodeId turn = find_op(graph, order, "Turn");
-  std::vector<bool> has_forward_successor(graph.node_limit());
-  NodeId latest = turn;
+// By pass, the Turn node that starts it. The first pass has none.
+std::vector<NodeId> turns_of(const Graph& graph, const std::vector<NodeId>& order) {
+  std::vector<NodeId> turns{absent};
+  for (NodeId id : order) {
+    if (!has_trait(graph.node(id), Trait::waits_for_schedule)) continue;
+    const auto pass = static_cast<size_t>(graph.node(id).attributes.integer("pass"));
+    turns.resize(std::max(turns.size(), pass + 1));
+    turns[pass] = id;
+  }
+  return turns;
+}
+
+// By node: the pass in which it runs, which is the first that needs it. A Send and a Receive have their own.
+Integers passes_of(const Graph& graph, const std::vector<NodeId>& order, const std::vector<Phase>& phases,
+                   int64_t chunks) {
+  Integers passes(graph.node_limit()), needed(graph.node_limit(), INT64_MAX);
   for (NodeId id : order) {
     const Node& node = graph.node(id);
-    if (phases[id] == Phase::forward) {
-      for (NodeId earlier : graph.predecessors(id)) has_forward_successor[earlier] = true;
-      continue;
-    }
-    const bool follows_backward = std::ranges::any_of(graph.predecessors(id), [&](NodeId earlier) {
-      return phases[earlier] != Phase::forward && !gives_sizes(graph, graph.node(earlier));
-    });
-    if (!follows_backward) graph.add_control_edge(has_trait(node, Trait::accumulates) ? turn : latest, id);
-    if (phases[id] == Phase::backward && !has_trait(node, Trait::accumulates) && !gives_sizes(graph, node))
-      latest = id;
+    int64_t& pass = passes[id] = phases[id] == Phase::forward ? 0 : chunks;
+    for (NodeId earlier : graph.predecessors(id)) pass = std::max(pass, passes[earlier]);
+    check<Unsupported>(pass <= node.attributes.integer("pass", pass),
+                       "{} needs a later chunk of its stage, so the pipeline cannot be interleaved", node);
+    pass = node.attributes.integer("pass", pass);
+  }
+  for (NodeId id : order | std::views::reverse) {
+    const Node& node = graph.node(id);
+    if (phases[id] == Phase::update || id == graph.output_node()) continue;
+    if (needed[id] != INT64_MAX && !node.attributes.has("pass") && id != graph.input_node())
+      passes[id] = phases[id] == Phase::forward ? std::min(needed[id], chunks - 1) : needed[id];
+    // A bucket may span chunks, and the gradients in it should not wait for its last.
+    if (node.op == "ReduceScatter" && node.attributes.has("position")) continue;
+    for (NodeId earlier : graph.predecessors(id)) needed[earlier] = std::min(needed[earlier], passes[id]);
   }
   for (NodeId id : order) {
-    if (phases[id] == Phase::forward && id != turn && !has_forward_successor[id])
-      graph.add_control_edge(id, turn);
+    for (NodeId earlier : graph.predecessors(id)) passes[id] = std::max(passes[id], passes[earlier]);
   }
+  return passes;
+}
+
+void part_passes(Graph& graph, const std::vector<NodeId>& order) {
+  const std::vector<Phase> phases = phases_of(graph);
+  const std::vector<NodeId> turns = turns_of(graph, order);
+  const Integers passes = passes_of(graph, order, phases, std::ssize(turns) / 2);
+  const std::vector<bool> fetches = weight_fetches(graph);
+  const auto is_in_a_pass = [&](NodeId id) {
+    return phases[id] != Phase::update && id != graph.output_node() &&
+           !has_trait(graph.node(id), Trait::waits_for_schedule);
+  };
+  std::vector<bool> has_successor(graph.node_limit());
+  // By pass. What needs nothing else of a backward pass, as a recomputed node, waits for the node before it.
+  std::vector<NodeId> latest = turns;
+  for (NodeId id : order) {
+    const Node& node = graph.node(id);
+    if (has_trait(node, Trait::waits_for_schedule)) continue;
+    const int64_t pass = passes[id];
+    bool follows = false;
+    for (NodeId earlier : graph.predecessors(id)) {
+      if (passes[earlier] != pass) continue;
+      has_successor[earlier] = has_successor[earlier] || is_in_a_pass(id);
+      follows |= !gives_sizes(graph, graph.node(earlier)) && fetches[earlier] <= fetches[id];
+    }
+    const bool is_in_chain =
+        phases[id] != Phase::forward && !has_trait(node, Trait::accumulates) && !fetches[id];
+    if (!follows && pass > 0) graph.add_control_edge(is_in_chain ? latest[pass] : turns[pass], id);
+    if (is_in_chain && is_in_a_pass(id) && !gives_sizes(graph, node)) latest[pass] = id;
+  }
+  for (NodeId id : order) {
+    if (is_in_a_pass(id) && !has_successor[id] && passes[id] + 1 < std::ssize(turns))
+      graph.add_control_edge(id, turns[passes[id] + 1]);
+  }
+  for (size_t pass = 2; pass < turns.size(); ++pass) graph.add_control_edge(turns[pass - 1], turns[pass]);
 }
 
 void write_after_reading(Graph& graph, NodeId writer, ValueId value,
@@ -99,6 +149,8 @@ void order_training(Graph& graph, const std::function<bool(NodeId)>& is_view) {
     }
   }
   part_passes(graph, order);
+  bound_gathers(graph);
+  bound_reductions(graph);
   for (NodeId id : order) {
     for (size_t port = 0; port < graph.node(id).inputs.size(); ++port) {
       if (!writes_in_place(graph.node(id), port)) continue;

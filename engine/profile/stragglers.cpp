@@ -1,5 +1,7 @@
 // Holds each rank to what the others take for the same work. A pipeline's stages may have very different
 // shares of a model, and none of them is slow for that.
+#include <utility>
+
 #include "engine/profile/analysis.hpp"
 
 namespace actorflow {
@@ -49,10 +51,17 @@ std::map<Job, std::map<int64_t, Share>> typical_shares(const Activity& activity,
                                                        const std::vector<NodeProfile>& nodes) {
   std::vector<StepTimes> times(nodes.size());
   std::map<int, StepTimes> delays;
+  std::map<int32_t, int64_t> fault_ends;
   for (MessageIndex index = 0; index < activity.size(); ++index) {
     const int32_t node = activity.node_of(index), step = activity.links[index].step;
     if (node == Activity::none) continue;
     times[node].add(step, milliseconds(activity.duration(index)));
+    // An injected delay is a wait for a message, but it stands for slow work.
+    if (const MessageRecord& message = activity.message(index); activity.receiver(index).op == "Fault") {
+      const int64_t since = std::exchange(fault_ends[node], message.finished);
+      if (message.kind == MessageKind::resume && since != 0)
+        times[node].add(step, milliseconds(message.started - since));
+    }
     // In one process, a rank begins late only for want of a thread.
     if (StepTimes& late = delays[activity.receiver(index).rank];
         activity.trace.processes.size() > 1 && !late.is_in(step))

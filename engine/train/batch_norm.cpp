@@ -6,6 +6,7 @@
 #include "engine/ops/inference.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/passes/rewriting.hpp"
+#include "engine/train/coupled_batch.hpp"
 
 namespace actorflow {
 namespace {
@@ -95,7 +96,7 @@ void lower_batch_norms(Graph& graph, const TrainOptions& options) {
   for (NodeId id : graph.order()) {
     const Node& node = graph.node(id);
     if (node.op == "BatchNormalization" && measures_batch(Site(node, input_facts(graph, node))))
-      lower(graph, id, ranks);
+      lower(graph, id, sees_whole_batch(node) ? 1 : ranks);
   }
 }
 

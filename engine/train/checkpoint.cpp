@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include <random>
 #include "engine/check.hpp"
 #include "engine/files/contents.hpp"
+#include "engine/files/mapping.hpp"
+#include "engine/files/npy.hpp"
+#include "engine/files/npy_format.hpp"
 #include "engine/files/npz.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/train/digest.hpp"
@@ -15,7 +19,11 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr int format_version = 1;
+constexpr int one_file_version = 1, tensor_files_version = 2;
+constexpr std::string_view tensor_folder_prefix = "checkpoint-tensors-";
+constexpr int64_t min_mapped_bytes = 64 << 10;
+
+fs::path tensor_file(const fs::path& folder, size_t index) { return folder / fmt::format("{}.npy", index); }
 
 void check_finite(const std::string& name, const Tensor& tensor) {
   if (!dtypes::floats.contains(tensor.dtype())) return;
@@ -26,11 +34,11 @@ void check_finite(const std::string& name, const Tensor& tensor) {
 }
 
 Json record_of(const Checkpoint& checkpoint) {
-  const auto& [state, position, sizes, model_digest, settings] = checkpoint;
-  return {
-      {"format_version", format_version},
+  const auto& [state, position, sizes, model_digest, settings, files] = checkpoint;
+  Json record{
+      {"format_version", files.folder.empty() ? one_file_version : tensor_files_version},
       {"model_digest", model_digest},
-      {"tensors_digest", digest_of(state.tensors)},
+
       {"step", state.step},
       {"updates", state.updates},
       {"loss_scale", state.loss_scale},
@@ -38,6 +46,12 @@ Json record_of(const Checkpoint& checkpoint) {
       {"position", {{"epoch", position.epoch}, {"batches", position.batches}, {"samples", position.samples}}},
       {"planned_for", {{"batch", sizes.batch}, {"shapes", sizes.shapes}}},
       {"settings", settings}};
+  if (files.folder.empty()) {
+    record["tensors_digest"] = digest_of(state.tensors);
+  } else {
+    record["tensor_files"] = {{"folder", files.folder}, {"names", files.names}, {"digests", files.digests}};
+  }
+  return record;
 }
 
 int64_t count_at(const Json& object, const char* key) {
@@ -47,9 +61,10 @@ int64_t count_at(const Json& object, const char* key) {
 }
 
 Checkpoint checkpoint_of(const Json& record) {
-  check(record.at("format_version") == format_version,
-        "it has format version {}, and this actorflow reads {}", record.at("format_version").dump(),
-        format_version);
+  const Json& version = record.at("format_version");
+  check(version == one_file_version || version == tensor_files_version,
+        "it has format version {}, and this actorflow reads {} and {}", version.dump(), one_file_version,
+        tensor_files_version);
   const Json &position = record.at("position"), &sizes = record.at("planned_for");
   Checkpoint checkpoint{.position = {static_cast<uint64_t>(count_at(position, "epoch")),
                                      count_at(position, "batches"), count_at(position, "samples")},
@@ -63,6 +78,21 @@ Checkpoint checkpoint_of(const Json& record) {
   checkpoint.state.loss_scale = record.at("loss_scale");
   check(checkpoint.state.loss_scale >= 0, "its loss scale is negative");
   return checkpoint;
+}
+
+NamedTensors read_tensor_files(const fs::path& beside, const Json& record) {
+  const TensorFiles files{record.at("folder"), record.at("names"), record.at("digests")};
+  check(is_tensor_folder(files.folder) && files.names.size() == files.digests.size(),
+        "it is damaged: its list of files is not valid");
+  NamedTensors tensors;
+  for (size_t index = 0; const std::string& name : files.names) {
+    const fs::path path = tensor_file(beside / files.folder, index);
+    const Tensor& tensor = tensors[name] = map_npy(path, min_mapped_bytes);
+    check(digest_of(NamedTensors{{name, tensor}}) == files.digests[index++],
+          "it is damaged: '{}' does not match its digest", path.string());
+    drop_pages(tensor);
+  }
+  return tensors;
 }
 
 void check_tensors(const NamedTensors& tensors, const Graph& model) {
@@ -93,6 +123,22 @@ void write_checkpoint(const fs::path& folder, const Checkpoint& checkpoint) {
   file.publish();
 }
 
+std::string new_tensor_folder(uint64_t step) {
+  return fmt::format("{}{}-{:08x}", tensor_folder_prefix, step, std::random_device()());
+}
+
+bool is_tensor_folder(const std::string& name) {
+  return name.starts_with(tensor_folder_prefix) &&
+         name.find_first_not_of("0123456789abcdef-", tensor_folder_prefix.size()) == std::string::npos;
+}
+
+std::string write_tensor_file(const fs::path& folder, size_t index, const std::string& name,
+                              const Tensor& tensor) {
+  check_finite(name, tensor);
+  write_npy(tensor_file(folder, index), tensor, OutputKind::job_state);
+  return digest_of(NamedTensors{{name, tensor}});
+}
+
 fs::path checkpoint_in(const fs::path& folder) {
   return fs::is_regular_file(folder) ? folder : folder / checkpoint_file;
 }
@@ -105,6 +151,11 @@ Checkpoint read_checkpoint(const fs::path& folder) {
   check(text.has_value(), "'{}' is not a checkpoint", path.string());
   const Json record = Json::parse(*text);
   Checkpoint checkpoint = checkpoint_of(record);
+  if (record.at("format_version") == tensor_files_version) {
+    checkpoint.state.tensors =
+        read_tensor_files(fs::canonical(path).parent_path(), record.at("tensor_files"));
+    return checkpoint;
+  }
   for (const std::string& name : archive.names()) checkpoint.state.tensors[name] = archive.array(name);
   check(record.at("tensors_digest") == digest_of(checkpoint.state.tensors),
         "it is damaged: its tensors do not match their digest");

@@ -1,8 +1,10 @@
 #include "engine/train/digest.hpp"
 
+#define XXH_NO_INLINE_HINTS 1  // Its forced inlining does not compile at -Og.
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <ranges>
 #include "engine/check.hpp"
 #include "engine/ops/operator.hpp"
 
@@ -36,10 +38,16 @@ class Digest {
 }  // namespace
 
 std::string digest_of(const NamedTensors& tensors) {
+  const auto names = tensors | std::views::keys;
+  return digest_of(Texts(names.begin(), names.end()),
+                   [&](const std::string& name) { return tensors.at(name); });
+}
+
+std::string digest_of(const Texts& names, const std::function<Tensor(const std::string&)>& fetch) {
   Digest digest;
-  for (const auto& [name, tensor] : tensors) {
+  for (const std::string& name : names) {
     digest.add(name);
-    digest.add(tensor);
+    digest.add(fetch(name));
   }
   return digest.text();
 }

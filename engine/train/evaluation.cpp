@@ -89,6 +89,12 @@ class Tally {
 
 }  // namespace
 
+std::string format_as(const Evaluation& evaluation) {
+  return fmt::format(
+      "loss {:.5g}{}", evaluation.loss,
+      evaluation.accuracy ? fmt::format(", accuracy {:.1f}%", 100 * *evaluation.accuracy) : "");
+}
+
 Evaluation evaluate(Graph graph, const TrainOptions& training, Precision precision,
                     const BatchStream& batches, int64_t fixed_batch,
                     const std::map<std::string, Shape>& shapes, const std::function<Scorer(Graph)>& load) {

@@ -16,6 +16,9 @@ struct Evaluation {
   int64_t samples = 0;
 };
 
+/// Such as `loss 0.0815, accuracy 97.2%`.
+std::string format_as(const Evaluation& evaluation);
+
 /// Runs a loaded graph on a batch, and returns its outputs.
 using Scorer = std::function<std::vector<Tensor>(const Batch&)>;
 

@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "engine/check.hpp"
+#include "engine/files/mapping.hpp"
 #include "engine/graph/listing.hpp"
 #include "engine/train/settings.hpp"
 
@@ -14,8 +15,10 @@ uint64_t hash(const std::string& text) { return XXH3_64bits(text.data(), text.si
 
 std::string summary(const NamedTensors& tensors) {
   std::string text;
-  for (const auto& [name, tensor] : tensors)
+  for (const auto& [name, tensor] : tensors) {
     text += fmt::format("{} {} {};", name, tensor, fingerprint(tensor));
+    drop_pages(tensor);
+  }
   return text;
 }
 

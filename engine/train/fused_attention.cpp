@@ -1,10 +1,10 @@
 // The fused attention node, and the fused node that is its gradient.
 #include "engine/ops/backward.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/ops/own_operator.hpp"
 #include "engine/passes/grouping.hpp"
 #include "engine/passes/passes.hpp"
-#include "engine/train/differentiate.hpp"
 
 namespace actorflow {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/composer.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/passes/rewriting.hpp"
-#include "engine/train/differentiate.hpp"
 #include "engine/train/step.hpp"
 
 namespace actorflow {
@@ -37,7 +37,7 @@ Symbol add_labels(Composer& composer, DType dtype, Dims dims) {
   return composer.symbol(graph.add_input(labels_name, {dtype, std::move(dims)}));
 }
 
-Totals cross_entropy(Composer& composer, Symbol logits, int64_t ignore_label) {
+Totals cross_entropy(Composer& composer, Symbol logits, const TrainOptions& options) {
   check(logits.rank() >= 2,
         "cross-entropy needs logits with a batch axis and a class axis, and the first output is {}; if that "
         "is the loss, choose the loss 'model'",
@@ -45,10 +45,28 @@ Totals cross_entropy(Composer& composer, Symbol logits, int64_t ignore_label) {
   const int64_t axis = logits.rank() == 3 ? 2 : 1;
   Dims cases = logits.dims();
   cases.erase(cases.begin() + axis);
-  const auto results = composer.op_with_outputs(3, "CrossEntropy",
-                                                {widened(logits), add_labels(composer, DType::int64, cases)},
-                                                {{"axis", axis}, {"ignore_label", ignore_label}});
-  return {results[0], results[1]};
+  const Symbol wide = widened(logits), labels = add_labels(composer, DType::int64, cases);
+  const auto results = composer.op_with_outputs(3, "CrossEntropy", {wide, labels},
+                                                {{"axis", axis}, {"ignore_label", options.ignore_label}});
+  if (options.label_smoothing == 0) return {results[0], results[1]};
+
+  const Symbol evenly = composer.op(
+      "ReduceMean", {composer.op("LogSoftmax", {wide}, {{"axis", axis}}), composer.integers({axis})},
+      {{"keepdims", 0}});
+  const Symbol is_ignored =
+      composer.op("Equal", {labels, composer.constant(Tensor::scalar(options.ignore_label))});
+  const Symbol spread =
+      composer.sum_all(composer.op("Where", {is_ignored, composer.scalar(0, wide.dtype()), evenly}));
+  return {results[0] * (1 - options.label_smoothing) - spread * options.label_smoothing, results[1]};
+}
+
+// Both terms are positive, so nothing cancels however large a logit is.
+Totals binary_cross_entropy(Composer& composer, Symbol output) {
+  const Symbol labels = widened(add_labels(composer, output.dtype(), output.dims())),
+               logits = widened(output);
+  const Symbol losses =
+      labels * composer.op("Softplus", {-logits}) + (1 - labels) * composer.op("Softplus", {logits});
+  return {composer.sum_all(losses), composer.op("Size", {logits})};
 }
 
 Totals squared_error(Composer& composer, Symbol output) {
@@ -179,7 +197,8 @@ Totals totals_for(Composer& composer, const TrainOptions& options) {
   const Symbol output = composer.symbol(graph.outputs()[port]);
   check((dtypes::floats | dtypes::halves).contains(output.dtype()),
         "a loss needs floats, and the output '{}' is {}", names[port], output.facts());
-  if (options.loss == Loss::cross_entropy) return cross_entropy(composer, output, options.ignore_label);
+  if (options.loss == Loss::cross_entropy) return cross_entropy(composer, output, options);
+  if (options.loss == Loss::binary_cross_entropy) return binary_cross_entropy(composer, output);
   if (options.loss == Loss::mse) return squared_error(composer, output);
   check(has_one_element(output), "a loss that the model computes is one number, and the output '{}' is {}",
         names[port], output.facts());

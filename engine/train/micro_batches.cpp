@@ -64,7 +64,7 @@ std::vector<std::vector<MicroBatch>> deal(const std::vector<Batch>& batches, con
     longest = std::max(longest, shares[copy].size());
   }
   for (auto& share : shares) {
-    share.resize(longest, rows_of(parts[0], {0, 0, total}));
+    share.resize(layout.in_whole_rounds(static_cast<int64_t>(longest)), rows_of(parts[0], {0, 0, total}));
     for (const MicroBatch& micro_batch : share) check_inputs(graph, micro_batch.inputs);
   }
   return shares;

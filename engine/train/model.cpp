@@ -31,16 +31,6 @@ Texts listed_names(const Graph& graph) {
   return names;
 }
 
-std::set<std::string> matching(const Texts& names, const std::string& pattern) {
-  std::set<std::string> found;
-  for (const std::string& name : names) {
-    if (name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0) found.insert(name);
-  }
-  check(!found.empty(), "'{}' matches none of the model's parameters, which are {}", pattern,
-        abridged(names));
-  return found;
-}
-
 std::set<std::string> chosen_names(const Graph& graph, const Texts& parameters, const ModelChoices& choices) {
   std::set<std::string> chosen;
   if (choices.train_only.empty()) chosen.insert(parameters.begin(), parameters.end());
@@ -111,6 +101,20 @@ std::string describe(const TrainingModel& model, const std::set<std::string>& tr
 
 }  // namespace
 
+bool matches(const std::string& name, const std::string& pattern) {
+  return name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+std::set<std::string> matching(const Texts& names, const std::string& pattern) {
+  std::set<std::string> found;
+  for (const std::string& name : names) {
+    if (matches(name, pattern)) found.insert(name);
+  }
+  check(!found.empty(), "'{}' matches none of the model's parameters, which are {}", pattern,
+        abridged(names));
+  return found;
+}
+
 Graph with_initializers(Graph graph) {
   for (ValueId id = 0; id < graph.value_limit(); ++id)
     graph.value(id).is_initializer = graph.value(id).is_constant();
@@ -136,9 +140,12 @@ TrainingModel training_model(Graph graph, const ModelChoices& choices, Texts& no
   NamedTensors weights;
   for (ValueId id = 0; id < graph.value_limit(); ++id) {
     const std::string name = graph.value(id).name;
-    if (Tensor& value = graph.value(id).facts.value; is_mapped(value)) value = value.clone();
+
     const bool is_statistic = statistics.contains(id);
-    if (!is_statistic && !trained.contains(name)) continue;
+    if (!is_statistic && !trained.contains(name)) {
+      if (Tensor& value = graph.value(id).facts.value; is_mapped(value)) value = value.clone();
+      continue;
+    }
     check(!is_statistic || !trained.contains(name), "'{}' is a running statistic, so it cannot be trained",
           name);
     check<Unsupported>(!dtypes::halves.contains(graph.value(id).facts.dtype),

@@ -35,6 +35,12 @@ void for_each_model_choice(auto& choices, const auto& row) {
                                .help = "Train a file in which the exporter merged or folded parameters"});
 }
 
+/// Whether a name is the pattern itself, or fits it as a file's name fits a shell's pattern.
+bool matches(const std::string& name, const std::string& pattern);
+
+/// Those of a model's parameters that match. Fails if none does.
+std::set<std::string> matching(const Texts& names, const std::string& pattern);
+
 /// Lets any constant of a built graph be a weight, as in the file that it would save.
 Graph with_initializers(Graph graph);
 
@@ -43,7 +49,8 @@ Graph with_initializers(Graph graph);
 Texts parameter_names(const Graph& graph);
 
 /// Turns the chosen constants of an imported graph into parameters, and sets batch normalisation's mode. What
-/// the user should know goes to `notes`. The inputs are left to `share_batch_axis`.
+/// the user should know goes to `notes`. The inputs are left to `share_batch_axis`. Weights that the graph
+/// reads in place from a file stay so.
 TrainingModel training_model(Graph graph, const ModelChoices& choices, Texts& notes);
 
 }  // namespace actorflow

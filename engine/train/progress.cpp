@@ -23,7 +23,8 @@ Progress::Progress(const TrainingState& start, const PlanOptions& options)
     state_.loss_scale = options.training->loss_scale;
 }
 
-StepSettings Progress::settings(const std::vector<Batch>& parts, int64_t samples) const {
+StepSettings Progress::settings(const std::vector<Batch>& parts, int64_t samples,
+                                double learning_rate) const {
   int64_t labels = 0;
   for (const Batch& part : parts) {
     if (const auto found = part.find(std::string(labels_name)); found != part.end())
@@ -31,16 +32,16 @@ StepSettings Progress::settings(const std::vector<Batch>& parts, int64_t samples
   }
   const double scale = state_.loss_scale == 0 ? 1 : state_.loss_scale;
   return {static_cast<float>(scale / static_cast<double>(std::max(labels, samples))),
-          options_.training->learning_rate_at(state_.step),
+          learning_rate,
           state_.updates,
           {}};
 }
 
-StepReport Progress::advance(const std::vector<Tensor>& outputs) {
+StepReport Progress::advance(const std::vector<Tensor>& outputs, double learning_rate) {
   const double sum = to_reals(outputs[0])[0], count = to_reals(outputs[1])[0], norm = to_reals(outputs[2])[0];
   const bool is_scaled = state_.loss_scale != 0;
   StepReport report{.step = state_.step,
-                    .learning_rate = options_.training->learning_rate_at(state_.step),
+                    .learning_rate = learning_rate,
                     .loss_scale = is_scaled ? state_.loss_scale : 1,
                     .is_skipped = count == 0 || !std::isfinite(norm)};
   // With nothing counted the gradients' factor is not finite, so the weights have been left alone.

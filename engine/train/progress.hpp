@@ -13,10 +13,10 @@ class Progress {
   /// With no tensors.
   const TrainingState& state() const { return state_; }
   /// For the next step, on these parts of a global batch with so many samples.
-  StepSettings settings(const std::vector<Batch>& parts, int64_t samples) const;
+  StepSettings settings(const std::vector<Batch>& parts, int64_t samples, double learning_rate) const;
   /// Takes the outputs of any rank's last run. Fails, and stays where it is, if the loss is not finite, or
   /// the gradient is not at any loss scale.
-  StepReport advance(const std::vector<Tensor>& outputs);
+  StepReport advance(const std::vector<Tensor>& outputs, double learning_rate);
 
  private:
   PlanOptions options_;

@@ -1,5 +1,6 @@
 #include "engine/train/settings.hpp"
 
+#include <fmt/ranges.h>
 #include "engine/check.hpp"
 #include "engine/options/model_option_table.hpp"
 

@@ -6,9 +6,9 @@
 #include "engine/check.hpp"
 #include "engine/mesh/parameters.hpp"
 #include "engine/ops/composer.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/train/batch_totals.hpp"
-#include "engine/train/differentiate.hpp"
 #include "engine/train/forward_state.hpp"
 #include "engine/train/layers.hpp"
 
@@ -47,36 +47,39 @@ std::vector<size_t> balanced_ends(const std::vector<Layer>& layers, size_t stage
 struct Partition {
   const Graph& whole;
   std::vector<bool> varies;
-  /// By node, the stage that computes an activation. Other nodes are `absent`, and go wherever they are used.
-  std::vector<int32_t> stage_of;
+  /// By node, the chunk that computes an activation. Other nodes are `absent`, and go wherever they are used.
+  std::vector<int32_t> chunk_of;
   std::vector<int32_t> positions;
 };
 
 class StageBuilder {
  public:
-  StageBuilder(const Partition& cut, int32_t stage) : cut_(cut), whole_(cut.whole), stage_(stage) {
+  StageBuilder(const Partition& cut, int32_t stages) : cut_(cut), whole_(cut.whole), stages_(stages) {
     graph.name = whole_.name;
+    if (const auto layers = whole_.metadata.find(layers_key); layers != whole_.metadata.end())
+      graph.metadata.insert(*layers);
     for (ValueId input : whole_.inputs())
       copies_[input] = graph.add_input(whole_.value(input).name, whole_.value(input).facts);
   }
 
-  void receive(ValueId id) {
+  void receive(int32_t chunk, ValueId id) {
     const Value& value = whole_.value(id);
-    Attributes attributes = link(stage_ - 1, id);
+    Attributes attributes = link(chunk - 1, id);
+    attributes.set("pass", chunk / stages_);
     attributes.set("dtype", onnx_code(value.facts.dtype));
     Composer composer(graph, value.name);
     const Symbol shape = value.facts.has_fixed_shape()
                              ? composer.integers(value.facts.nominal_shape())
                              : composer.op("Shape", {composer.symbol(shape_input(id))}, {{"start", 1}});
+    copies_.erase(id);  // It may have passed through an earlier chunk of this stage.
     graph.add_node({value.name + "/Receive", "Receive", {shape.id}, {copy_of(id)}, std::move(attributes)});
-    received_ = id;
   }
 
   void copy(std::vector<NodeId> nodes) {
-    std::set<NodeId> seen(nodes.begin(), nodes.end());
+    std::erase_if(nodes, [&](NodeId id) { return !copied_.insert(id).second; });
     for (size_t next = 0; next < nodes.size(); ++next) {
       for (NodeId other : needed_by(nodes[next])) {
-        if (cut_.stage_of[other] == absent && other != whole_.input_node() && seen.insert(other).second)
+        if (cut_.chunk_of[other] == absent && other != whole_.input_node() && copied_.insert(other).second)
           nodes.push_back(other);
       }
     }
@@ -84,8 +87,13 @@ class StageBuilder {
     for (NodeId id : nodes) copy_node(id);
   }
 
-  void send(ValueId id) {
-    graph.add_node({whole_.value(id).name + "/Send", "Send", {copy_of(id)}, {}, link(stage_, id)});
+  void send(int32_t chunk, ValueId id) {
+    Attributes attributes = link(chunk, id);
+    attributes.set("pass", chunk / stages_);
+    graph.add_node({whole_.value(id).name + "/Send", "Send", {copy_of(id)}, {}, std::move(attributes)});
+  }
+
+  void give_no_loss() {
     for (const std::string& name : whole_.output_names())
       graph.add_output(name, graph.add_constant(name, Tensor::scalar(0.0F)));
   }
@@ -103,11 +111,13 @@ class StageBuilder {
     return nodes;
   }
 
+  // From a chunk to the next. A tensor may go round the stages more than once, so the key counts the rounds.
   Attributes link(int64_t from, ValueId id) const {
+    const std::string& name = whole_.value(id).name;
     return {{"group", "pipeline"},
             {"size", 2},
-            {"stages", Integers{from, from + 1}},
-            {"key", whole_.value(id).name},
+            {"stages", Integers{from % stages_, (from + 1) % stages_}},
+            {"key", from < stages_ ? name : fmt::format("{}#{}", name, from / stages_)},
             {"varies", cut_.varies[id] ? 1 : 0}};
   }
 
@@ -129,9 +139,8 @@ class StageBuilder {
   }
 
   bool is_remote(ValueId id) const {
-    if (whole_.producer(id) == nullptr || id == received_) return false;
-    const int32_t stage = cut_.stage_of[whole_.value(id).producer];
-    return stage != absent && stage != stage_;
+    return !copies_.contains(id) && whole_.producer(id) != nullptr &&
+           cut_.chunk_of[whole_.value(id).producer] != absent;
   }
 
   void copy_node(NodeId id) {
@@ -162,10 +171,26 @@ class StageBuilder {
 
   const Partition& cut_;
   const Graph& whole_;
-  int32_t stage_;
-  ValueId received_ = absent;
+  int32_t stages_;
+  std::set<NodeId> copied_;
   std::map<ValueId, ValueId> copies_{{absent, absent}};
 };
+
+// By chunk: the activations that it sends on, which are its own and earlier ones that a later chunk reads.
+std::vector<std::vector<ValueId>> crossings(const Partition& cut, const std::vector<Layer>& layers,
+                                            int32_t chunks) {
+  std::vector<std::vector<ValueId>> sent(chunks);
+  for (const Layer& layer : layers) {
+    for (ValueId id : layer.results) {
+      int32_t last = 0;
+      for (Use use : cut.whole.value(id).uses)
+        last = std::max(last, use.node == cut.whole.output_node() ? chunks - 1 : cut.chunk_of[use.node]);
+      for (int32_t chunk = cut.chunk_of[cut.whole.value(id).producer]; chunk < last; ++chunk)
+        sent[chunk].push_back(id);
+    }
+  }
+  return sent;
+}
 
 void mark_shared_parameters(std::vector<Graph>& stages) {
   std::map<std::string, Integers> users;
@@ -189,27 +214,31 @@ std::vector<Graph> cut_stages(Graph graph, const ParallelLayout& layout) {
   if (layout.pipeline == 1) return {std::move(graph)};
   const std::vector<Layer> layers = find_layers(graph);
   layout.validate(static_cast<int>(layers.size()));
-  const std::vector<size_t> ends =
-      balanced_ends(layers, layout.pipeline, graph.metadata.contains(even_stages_key));
+  const int32_t chunks = layout.pipeline * layout.interleave;
+  const std::vector<size_t> ends = balanced_ends(layers, chunks, graph.metadata.contains(even_stages_key));
 
   Partition cut{graph, varying_with(graph, trained_values(graph)), std::vector(graph.node_limit(), absent),
                 std::vector(graph.node_limit(), 0)};
   for (int32_t position = 0; NodeId id : graph.order()) cut.positions[id] = position++;
-  std::vector<std::vector<NodeId>> members(layout.pipeline);
+  std::vector<std::vector<NodeId>> members(chunks);
   for (size_t layer = 0, stage = 0; layer < layers.size(); ++layer) {
     stage += layer == ends[stage] ? 1 : 0;
     for (NodeId id : layers[layer].nodes)
-      cut.stage_of[members[stage].emplace_back(id)] = static_cast<int32_t>(stage);
+      cut.chunk_of[members[stage].emplace_back(id)] = static_cast<int32_t>(stage);
   }
   members.back().push_back(graph.output_node());
   std::ranges::copy(overwrite_nodes(graph), std::back_inserter(members.back()));
 
+  const auto sent = crossings(cut, layers, chunks);
   std::vector<Graph> stages;
   for (int32_t stage = 0; stage < layout.pipeline; ++stage) {
-    StageBuilder builder(cut, stage);
-    if (stage > 0) builder.receive(layers[ends[stage - 1] - 1].result);
-    builder.copy(std::move(members[stage]));
-    if (stage + 1 < layout.pipeline) builder.send(layers[ends[stage] - 1].result);
+    StageBuilder builder(cut, layout.pipeline);
+    for (int32_t chunk = stage; chunk < chunks; chunk += layout.pipeline) {
+      for (ValueId id : chunk > 0 ? sent[chunk - 1] : std::vector<ValueId>()) builder.receive(chunk, id);
+      builder.copy(std::move(members[chunk]));
+      for (ValueId id : sent[chunk]) builder.send(chunk, id);
+    }
+    if (stage + 1 < layout.pipeline) builder.give_no_loss();
     stages.push_back(std::move(builder.graph));
   }
   mark_shared_parameters(stages);

@@ -16,6 +16,9 @@ inline const std::string even_stages_key = "actorflow.even_stages";
 /// Cuts a forward graph with its loss attached into stages of about equal work, joined by Send and Receive.
 /// All have the graph's inputs, then one for each BatchTotal, and the loss's sum and count as outputs, which
 /// are zero except on the last. A parameter that several use says which in its attribute `stages`.
+///
+/// In an interleaved pipeline, chunk `c` of the model is on stage `c % stages`. The attribute `pass` of a
+/// Send or a Receive says which of the stage's chunks it belongs to.
 std::vector<Graph> cut_stages(Graph graph, const ParallelLayout& layout);
 
 }  // namespace actorflow

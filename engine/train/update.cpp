@@ -6,6 +6,7 @@
 #include "engine/mesh/parameters.hpp"
 #include "engine/ops/inference.hpp"
 #include "engine/train/forward_state.hpp"
+#include "engine/train/model.hpp"
 
 namespace actorflow {
 namespace {
@@ -13,10 +14,7 @@ namespace {
 class UpdateWriter {
  public:
   UpdateWriter(Graph& graph, const PlanOptions& options)
-      : graph_(graph),
-        options_(options),
-        training_(*options.training),
-        pieces_(training_.layout.shard_optimizer ? training_.layout.data() : 1) {}
+      : graph_(graph), options_(options), training_(*options.training), layout_(training_.layout) {}
 
   // Every stage adds its collectives in one order, so no two wait for each other.
   void write(std::vector<Move> gradients) {
@@ -24,11 +22,9 @@ class UpdateWriter {
     std::vector<ValueId> totals;
     for (ValueId output : graph_.outputs())
       totals.push_back(accumulate(output, input(step_inputs::presence, DType::float32)));
-    totals = reduce("loss", Group::pipeline, reduce("loss", Group::data, totals));
+    totals = reduce("loss", Group::pipeline, reduce("loss", layout_.replicas(), totals));
 
-    for (Move& move : gradients) move.by = add(name(move) + "/gradient", "Accumulate", {move.by})[0];
-    reduce_shared(gradients);
-    reduce_over_replicas(gradients);
+    reduce_gradients(gradients);
     reduce_in_buckets("statistics", statistics, "AllReduce");
 
     const ValueId squares = needs_gradient_norm(options_) ? sum_of_squares(gradients) : absent;
@@ -47,6 +43,15 @@ class UpdateWriter {
  private:
   const std::string& name(const Move& move) const { return graph_.value(move.parameter).name; }
   const Node& node(const Move& move) const { return *graph_.producer(move.parameter); }
+
+  // Context-parallel ranks have the same samples, and so the same statistics.
+  Group holders(const Move& move) const {
+    const ParameterInfo info(node(move));
+    return info.role == Role::statistic ? Group::data : info.holders(layout_);
+  }
+
+  // Of the gradient, once it is reduced.
+  int64_t pieces(const Move& move) const { return ParameterInfo(node(move)).moment(layout_).pieces; }
 
   ValueId input(std::string_view name, DType dtype) {
     const ValueId found = graph_.find_value(std::string(name));
@@ -72,7 +77,7 @@ class UpdateWriter {
 
   std::vector<ValueId> reduce(const std::string& what, Group group, std::vector<ValueId> values,
                               const char* op = "AllReduce", const Integers& stages = {}) {
-    const int64_t size = stages.empty() ? training_.layout.size(group) : std::ssize(stages);
+    const int64_t size = stages.empty() ? layout_.size(group) : std::ssize(stages);
     if (size == 1) return values;
     Attributes attributes{{"group", std::string(format_as(group))}, {"size", size}};
     if (!stages.empty()) attributes.set("stages", stages);
@@ -111,41 +116,73 @@ class UpdateWriter {
 
   // Under a sharded optimiser no two ranks update the same element, so to check them takes a second
   // reduction.
-  void reduce_over_replicas(std::vector<Move>& gradients) {
-    std::vector<Move> wholes = pieces_ > 1 && training_.checks_replicas ? gradients : std::vector<Move>();
-    reduce_in_buckets("gradients", gradients, pieces_ > 1 ? "ReduceScatter" : "AllReduce");
+  void reduce_gradients(std::vector<Move>& gradients) {
+    const bool scatters = layout_.zero_stage() > 0;
+    const bool checks = scatters && training_.checks_replicas && layout_.size(Group::replica) > 1;
+    std::vector<Move> wholes = checks ? gradients : std::vector<Move>();
+    sum_up("gradient", gradients, scatters ? "ReduceScatter" : "AllReduce");
     plant_faults(gradients);
-    reduce_in_buckets("checks", wholes, "AllReduce");
+    sum_up("check", wholes, "AllReduce");
     for (size_t index = 0; index < wholes.size(); ++index) {
       Move& move = gradients[index];
-      move.by = add(name(move) + "/check", "CheckPiece", {move.by, wholes[index].by},
-                    {{"parameter", name(move)}})[0];
+      if (pieces(move) == 1) continue;
+      move.by = add(name(move) + "/CheckPiece", "CheckPiece", {move.by, wholes[index].by},
+                    {{"parameter", name(move)}, {"group", std::string(format_as(holders(move)))}})[0];
     }
   }
 
+  // Over micro-batches, stages and replicas. From ZeRO's stage 2 the replicas come first, so that no rank
+  // keeps a whole gradient from one micro-batch to the next.
+  void sum_up(const std::string& what, std::vector<Move>& moves, const char* op) {
+    const bool reduces_first = layout_.zero_stage() >= 2;
+    if (reduces_first) reduce_in_buckets(what + "s", moves, op);
+    for (Move& move : moves) {
+      const Node* source = graph_.producer(move.by);
+      const bool is_piece = reduces_first && source != nullptr && source->op == "ReduceScatter";
+      if (is_piece)
+        graph_.attributes(graph_.value(move.by).producer)
+            .set("position", int64_t{graph_.value(move.by).producer});
+      move.by = add(fmt::format("{}/{}", name(move), what), "Accumulate", {move.by},
+                    is_piece ? Attributes{{"is_piece", 1}} : Attributes())[0];
+    }
+    reduce_shared(what, moves);
+    if (!reduces_first) reduce_in_buckets(what + "s", moves, op);
+  }
+
   // Those that stages share go last, since they wait for the slowest.
-  void reduce_shared(std::vector<Move>& moves) {
+  void reduce_shared(const std::string& what, std::vector<Move>& moves) {
     const auto shared = std::ranges::stable_partition(
         moves, [&](const Move& move) { return !node(move).attributes.has("stages"); });
     std::ranges::sort(shared, {}, [&](const Move& move) { return name(move); });
     for (Move& move : shared)
-      move.by = reduce(name(move), Group::pipeline, {move.by}, "AllReduce",
+      move.by = reduce(fmt::format("{}/{}", name(move), what), Group::pipeline, {move.by}, "AllReduce",
                        node(move).attributes.integers("stages"))[0];
   }
 
-  void reduce_in_buckets(std::string_view what, std::span<Move> moves, const char* op) {
-    for (int bucket = 0; !moves.empty(); ++bucket) {
-      std::vector<ValueId> values;
-      for (double bytes = 0; values.size() < moves.size() &&
-                             (values.empty() || bytes < static_cast<double>(training_.bucket_bytes));) {
-        const Facts& facts = graph_.value(values.emplace_back(moves[values.size()].by)).facts;
-        bytes += facts.nominal_count() * static_cast<double>(size_of(facts.dtype));
-      }
-      for (ValueId reduced : reduce(fmt::format("{}_{}", what, bucket), Group::data, std::move(values), op)) {
-        moves.front().by = reduced;
-        moves = moves.subspan(1);
-      }
+  void reduce_in_buckets(const std::string& what, std::vector<Move>& moves, const char* op) {
+    struct Bucket {
+      std::vector<Move*> moves;
+      double bytes = 0;
+    };
+    int count = 0;
+    const auto close = [&](Group group, const Bucket& bucket) {
+      if (bucket.moves.empty()) return;
+      std::vector<ValueId> values(bucket.moves.size());
+      std::ranges::transform(bucket.moves, values.begin(), &Move::by);
+      for (size_t index = 0;
+           ValueId sum : reduce(fmt::format("{}_{}", what, count++), group, std::move(values), op))
+        bucket.moves[index++]->by = sum;
+    };
+    std::map<Group, Bucket> open;
+    for (Move& move : moves) {
+      const Facts& facts = graph_.value(move.by).facts;
+      Bucket& bucket = open[holders(move)];
+      bucket.moves.push_back(&move);
+      bucket.bytes += facts.nominal_count() * static_cast<double>(size_of(facts.dtype));
+      if (bucket.bytes >= static_cast<double>(training_.bucket_bytes))
+        close(holders(move), std::exchange(bucket, {}));
     }
+    for (const auto& [group, bucket] : open) close(group, bucket);
   }
 
   // Corruption comes after the reduction, so that only the faulty rank sees it.
@@ -160,48 +197,83 @@ class UpdateWriter {
   ValueId sum_of_squares(const std::vector<Move>& gradients) {
     const ValueId zero =
         add("squares/none", "Accumulate", {graph_.add_constant("squares/zero", Tensor::scalar(0.0))})[0];
-    std::vector<ValueId> split{zero}, whole;
+    const bool is_scattered = layout_.zero_stage() > 0;
+    // The squares of the weights that tensor-parallel ranks split, and of the others.
+    struct Terms {
+      std::vector<ValueId> split, whole;
+    };
+    Terms dense{{zero}, {}}, experts = dense;
     for (const Move& move : gradients) {
       if (node(move).attributes.flag("is_copy")) continue;
-      (ParameterInfo(node(move)).sharding.kind == Sharding::split ? split : whole)
+      const ParameterInfo info(node(move));
+      Terms& terms = info.experts > 1 && !is_scattered ? experts : dense;
+      (info.sharding.kind == Sharding::split ? terms.split : terms.whole)
           .push_back(add(name(move) + "/squares", "SumOfSquares", {move.by})[0]);
     }
-    whole.push_back(reduce("squares", Group::tensor, add("squares/split", "Sum", split))[0]);
-    const auto own = add("squares", "Sum", whole);
-    return reduce("squares", Group::pipeline, pieces_ > 1 ? reduce("squares", Group::data, own) : own)[0];
+    const auto total = [&](const std::string& what, Terms& terms) {
+      terms.whole.push_back(reduce(what, Group::tensor, add(what + "/split", "Sum", terms.split))[0]);
+      return add(what, "Sum", terms.whole);
+    };
+    if (layout_.experts > 1 && !is_scattered)
+      dense.whole.push_back(reduce("expert_squares", Group::expert, total("expert_squares", experts))[0]);
+    const auto own = total("squares", dense);
+    return reduce("squares", Group::pipeline,
+                  is_scattered ? reduce("squares", layout_.replicas(), own) : own)[0];
+  }
+
+  ValueId learning_rate(const Move& move) {
+    const ValueId rate = input(step_inputs::learning_rate, DType::float64);
+    double scale = 1;
+    for (const auto& [pattern, factor] : training_.rate_scales)
+      scale *= matches(name(move), pattern) ? factor : 1;
+    if (scale == 1) return rate;
+    const auto [entry, is_new] = scaled_rates_.try_emplace(scale);
+    if (is_new)
+      entry->second =
+          add("scaled_rate", "Mul", {rate, graph_.add_constant("rate_scale", Tensor::scalar(scale))})[0];
+    return entry->second;
+  }
+
+  double weight_decay(const Move& move) const {
+    const bool is_exempt = std::ranges::any_of(
+        training_.no_decay, [&](const std::string& pattern) { return matches(name(move), pattern); });
+    return is_exempt ? 0 : training_.weight_decay_or_default();
   }
 
   void optimise(const Move& move, ValueId factor) {
-    std::vector inputs{move.by, factor, input(step_inputs::learning_rate, DType::float64),
-                       input(step_inputs::updates, DType::int64)};
-    ParameterInfo moment(node(move));
-    moment.role = Role::moment;
-    moment.pieces = pieces_;
+    std::vector inputs{move.by, factor, learning_rate(move), input(step_inputs::updates, DType::int64)};
+    const ParameterInfo info(node(move));
     for (const std::string& moment_name : moment_names(name(move), training_)) {
-      inputs.push_back(graph_.add_op(moment_name, "Parameter", {}, moment.attributes()));
+      inputs.push_back(graph_.add_op(moment_name, "Parameter", {}, info.moment(layout_).attributes()));
       refresh_facts(graph_, graph_.value(inputs.back()).producer);
     }
+    // A rank that keeps only its piece of the weights has nothing to gather afterwards.
+    const int64_t parts = pieces(move) / info.pieces;
+    const std::string group(format_as(holders(move)));
     const ValueId updated =
         store(move.parameter, training_.optimizer == Optimizer::sgd ? "SGD" : "AdamW", std::move(inputs),
               {{"momentum", training_.momentum},
                {"beta1", training_.beta1},
                {"beta2", training_.beta2},
                {"epsilon", training_.epsilon},
-               {"weight_decay", training_.weight_decay_or_default()},
-               {"pieces", pieces_}});
-    if (pieces_ > 1)
+               {"weight_decay", weight_decay(move)},
+               {"pieces", parts},
+               {"group", group}});
+    if (parts > 1)
       add(name(move) + "/AllGather", "AllGatherParameter", {move.parameter, updated},
-          {{"group", "data"}, {"size", pieces_}});
+          {{"group", group}, {"size", parts}});
   }
 
   Graph& graph_;
   const PlanOptions& options_;
   const TrainOptions& training_;
-  int64_t pieces_;
+  const ParallelLayout& layout_;
   /// For each statistic that moves, in order.
   std::vector<Attributes> averaging_;
   /// By parameter: the result of its last writer so far.
   std::map<ValueId, ValueId> latest_;
+  /// By their factors.
+  std::map<double, ValueId> scaled_rates_;
 };
 
 }  // namespace

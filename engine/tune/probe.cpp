@@ -6,14 +6,16 @@
 
 #include "engine/check.hpp"
 #include "engine/ops/derivatives.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/operator.hpp"
 #include "engine/passes/rewriting.hpp"
-#include "engine/train/differentiate.hpp"
 
 namespace actorflow {
 namespace {
 
+// The rules of control flow and of recurrent layers refuse some nodes, which must not stop a tuning.
 bool passes_gradients(const Node& node) {
+  if (operator_of(node).control || has_trait(node, Trait::recurrent)) return false;
   const auto& rule = operator_of(node).gradient;
   const auto* function = rule.target<void (*)(Backward&)>();
   return rule && (function == nullptr || *function != no_gradient);

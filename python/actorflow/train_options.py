@@ -27,12 +27,14 @@ class Fault:
 class TrainOptions(ModelOptions, total=False):
     """The keywords of `Trainer`, which are the flags of `actorflow train`."""
 
-    loss: Literal["cross-entropy", "mse", "model"]
+    loss: Literal["cross-entropy", "mse", "bce", "model"]
     ignore_label: int
+    label_smoothing: float
     freeze: str | Sequence[str]
     train_only: str | Sequence[str]
     batch_norm: Literal["per-rank", "sync", "frozen"]
     as_is: bool
+    layers: str
 
     optimizer: Literal["sgd", "adamw"]
     lr: float
@@ -41,9 +43,12 @@ class TrainOptions(ModelOptions, total=False):
     beta2: float
     epsilon: float
     weight_decay: float
+    no_decay: str | Sequence[str]
+    lr_scale: dict[str, float]
     clip_norm: float
     warmup_steps: int
-    schedule: Literal["constant", "cosine"]
+    schedule: Literal["constant", "cosine", "linear"]
+    min_lr: float
     total_steps: int
     loss_scale: float
     loss_scale_patience: int
@@ -51,11 +56,20 @@ class TrainOptions(ModelOptions, total=False):
     ranks: int
     tensor: int
     pipeline: int
+    interleave: int
+    context: int
+    experts: int
+    sequence_parallel: bool
     micro_batch: int
     shard_optimizer: bool
+    shard_gradients: bool
+    fsdp: bool
     recompute: bool
+    recompute_selective: bool
     devices_per_host: int
     bucket_bytes: int
+    own_batches: bool
+    checkpoint_file_bytes: int
     cluster: Cluster
 
     faults: Iterable[Fault]
@@ -89,7 +103,7 @@ def native_train_options(options: TrainOptions) -> _native.TrainerOptions:
     for name, value in given.items():
         try:
             if name in native.keywords:
-                native.set(name, as_list(value) if name in ("freeze", "train_only") else value)
+                native.set(name, as_list(value) if name in ("freeze", "train_only", "no_decay") else value)
             else:
                 setattr(native, name, value)
         except TypeError:

@@ -36,10 +36,18 @@ class StepReport(NamedTuple):
     """How long it would have taken, where the trainer was given a cluster."""
 
 
+class Evaluation(NamedTuple):
+    loss: float
+    accuracy: float | None
+    samples: int
+
+
 class FitResult(NamedTuple):
     steps: list[StepReport]
     step_ms: float
     is_stopped: bool
+    evaluations: dict[int, Evaluation]
+    """Of `eval_data`, by the number of steps that came before each."""
 
     @property
     def losses(self) -> list[float]:
@@ -49,12 +57,6 @@ class FitResult(NamedTuple):
     def skipped_steps(self) -> list[int]:
         """The global steps that left the weights alone."""
         return [report.step for report in self.steps if report.is_skipped]
-
-
-class Evaluation(NamedTuple):
-    loss: float
-    accuracy: float | None
-    samples: int
 
 
 class Trainer(_native.Trainer):
@@ -71,9 +73,12 @@ class Trainer(_native.Trainer):
         super().__init__(engine or Engine(), checked_source(model), native_train_options(options))
         flushed_at_exit.add(self)
 
-    def step(self, batch: Batch) -> StepReport:
-        """One update from one global batch, which may come in parts of different lengths."""
-        return StepReport(*self._step(self._parts(batch)))
+    def step(self, batch: Batch, *, lr: float | None = None) -> StepReport:
+        """One update from one global batch, which may come in parts of different lengths.
+
+        `lr` takes the place of the schedule's learning rate, for this step.
+        """
+        return StepReport(*self._step(self._parts(batch), lr))
 
     def fit(
         self,
@@ -86,6 +91,10 @@ class Trainer(_native.Trainer):
         drop_last: bool = False,
         output: Path | None = None,
         checkpoint_every: int = 0,
+        keep_checkpoints: int = 0,
+        eval_data: Path | Batch | None = None,
+        eval_every: int = 0,
+        csv: Path | None = None,
         overwrite: bool = False,
         on_step: Callable[[StepReport], object] | None = None,
     ) -> FitResult:
@@ -99,9 +108,14 @@ class Trainer(_native.Trainer):
         it ends but by an error, the folder `output` gets a checkpoint and `model.onnx`. Those of another job
         are replaced only with `overwrite`. Under fp16, it is an error if the job has skipped every step.
         """
-        if min(steps or 0, epochs or 0, checkpoint_every) < 0:
-            raise Error("steps, epochs and checkpoint_every cannot be negative")
+        if min(steps or 0, epochs or 0, checkpoint_every, keep_checkpoints, eval_every) < 0:
+            raise Error("steps, epochs and the other counts cannot be negative")
+        if (eval_data is None) != (eval_every == 0):
+            raise Error("eval_data and eval_every need each other")
         options = _native.FitOptions(steps, epochs, output, checkpoint_every, overwrite)
+        options.keep_checkpoints, options.csv = keep_checkpoints, csv or ""
+        if eval_data is not None:
+            options.evaluate_every(eval_every, self._dataset(eval_data))
         report = None if on_step is None else lambda fields: on_step(StepReport(*fields))
         if batch is not None:
             result = self._fit_dataset(self._dataset(data), batch, shuffle, drop_last, options, report)
@@ -109,7 +123,9 @@ class Trainer(_native.Trainer):
             raise TypeError("a file or whole arrays need batch=N")
         else:
             result = self._fit_batches(lambda done: self._batches(data, done), _length(data), options, report)
-        return FitResult([StepReport(*fields) for fields in result[0]], *result[1:])
+        reports, step_ms, is_stopped, scores = result
+        evaluations = {step: Evaluation(*fields) for step, fields in scores.items()}
+        return FitResult([StepReport(*fields) for fields in reports], step_ms, is_stopped, evaluations)
 
     def evaluate(self, data: Data, *, batch: int | None = None) -> Evaluation:
         """The mean loss in inference mode, and for cross-entropy the accuracy. It advances no step."""

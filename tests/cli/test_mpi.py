@@ -8,9 +8,10 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from dump_harness import COMMAND, call
-from training_harness import cnn, gpt, mlp
+from training_harness import cnn, gpt, mixture, mlp
 
 MPIRUN = Path(__file__).parents[2] / "scripts" / "mpirun"
 
@@ -45,6 +46,8 @@ def error(*groups):
         (3, "--micro-batch 3 --shard-optimizer --clip-norm 0.5 --bucket 0.001"),
         (4, "--pipeline 2 --shard-optimizer --recompute --check-replicas"),
         (4, "--tensor 2 --pipeline 2 --clip-norm 0.5 --check-replicas"),
+        (4, "--pipeline 2 --fsdp --clip-norm 0.5 --check-replicas"),
+        (6, "--context 3 --tensor 2 --sequence-parallel --shard-gradients"),
     ],
 )
 def test_processes_give_the_bits_of_one_process(tmp_path, ranks, flags):
@@ -52,6 +55,11 @@ def test_processes_give_the_bits_of_one_process(tmp_path, ranks, flags):
     together = job.train("--ranks", ranks, "--threads", 3, *flags.split())
     apart = train(job, ranks, "--threads", 1, *flags.split())
     assert (apart["weights_digest"], apart["losses"]) == (together["weights_digest"], together["losses"])
+
+
+def test_experts_with_uneven_loads_give_the_same_bits(tmp_path):
+    job, flags = mixture(tmp_path), ("--experts", 2, "--clip-norm", 0.5)
+    assert train(job, 4, *flags)["weights_digest"] == job.train("--ranks", 4, *flags)["weights_digest"]
 
 
 def test_synchronised_normalisation_and_evaluation_agree_too(tmp_path):
@@ -71,6 +79,38 @@ def test_a_job_whose_rank_dies_ends_and_resumes(tmp_path):
     resumed = train(job, 2, *flags, "--resume", tmp_path / "out", steps=6)
     assert 3 <= len(resumed["losses"]) <= 4
     assert resumed["weights_digest"] == job.train("--ranks", 2, steps=6)["weights_digest"]
+
+
+def test_all_ranks_write_a_large_checkpoint(tmp_path):
+    job, out = gpt(tmp_path), tmp_path / "out"
+    layout = "--fsdp", "--tensor", 2
+    flags = *layout, "--output", out, "--resume", out, "--checkpoint-file", 0, "--checkpoint-every", 1
+    train(job, 4, *flags, "--keep-checkpoints", 2, steps=3)
+    assert len(list(out.glob("checkpoint-tensors-*"))) == 2
+    with np.load(out / "checkpoint.npz") as saved:
+        files = json.loads(saved["checkpoint.json"])["tensor_files"]
+    expected = job.train("--ranks", 4, *layout)["weights_digest"]
+    assert train(job, 4, *layout, "--resume", out / "checkpoint-2.npz")["weights_digest"] == expected
+    assert job.train("--ranks", 4, *layout, "--resume", out)["weights_digest"] == expected
+    np.save(path := out / files["folder"] / "1.npy", np.load(path) + 1)
+    assert "1.npy' does not match its digest" in job.error("--resume", out)
+
+
+OWN_BATCHES = """
+import sys, numpy, actorflow
+trainer = actorflow.Trainer(sys.argv[1], tensor=2, own_batches=True, verbose=False)
+arrays = dict(numpy.load(sys.argv[2]))
+trainer.fit([{k: numpy.array_split(v, trainer.data_ranks)[trainer.data_rank] for k, v in arrays.items()}] * 2)
+sys.stdout.write(trainer.weights_digest() + " ")
+"""
+
+
+def test_each_process_may_bring_its_own_share_of_a_batch(tmp_path):
+    job = gpt(tmp_path, dropout=0.1, samples=7)
+    words = MPIRUN, "-n", "4", sys.executable, "-c", OWN_BATCHES, job.model, job.data
+    digests = subprocess.check_output(words, text=True, timeout=120).split()
+    together = job.train("--ranks", 4, "--tensor", 2, "--no-shuffle", batch=7, steps=2, lr=0.001)
+    assert digests == [together["weights_digest"]] * 4
 
 
 def test_a_rank_that_is_refused_alone_joins_the_job_before_it_ends(tmp_path):
@@ -170,7 +210,9 @@ def test_tasks_that_cannot_join_do_not_train_alone(tmp_path, variables, status):
 
 
 def test_ranks_on_the_same_cores_share_them_out(tmp_path):
-    program = "import actorflow, os; print(actorflow.Engine().threads, len(os.sched_getaffinity(0)))"
+    # In one write, or the two processes' numbers may run together.
+    counts = "actorflow.Engine().threads, len(os.sched_getaffinity(0))"
+    program = f"import actorflow, os; os.write(1, b'%d %d ' % ({counts}))"
     cores = sorted(os.sched_getaffinity(0))
     for allowed in (cores, cores[: len(cores) // 2 + 1]):
         words = "taskset", "-c", ",".join(map(str, allowed)), MPIRUN, "-n", "2", sys.executable, "-c", program

@@ -1,4 +1,4 @@
-"""Jobs that are split by tensor, by stage or by the optimiser's state."""
+"""Jobs that are split along the axes of the device mesh."""
 
 import json
 import subprocess
@@ -7,13 +7,18 @@ import sys
 import numpy as np
 import pytest
 from dump_harness import COMMAND, call
-from training_harness import Network, gpt, job_of
+from training_harness import Network, gpt, job_of, mixture
 
 LAYOUTS = [
     "--ranks 3",
     "--ranks 2 --tensor 2",
     "--ranks 4 --pipeline 2 --shard-optimizer",
     "--ranks 8 --tensor 2 --pipeline 2 --micro-batch 2 --recompute --shard-optimizer",
+    "--ranks 3 --micro-batch 2 --shard-gradients --bucket 0.001 --recompute-selective",
+    "--ranks 8 --tensor 2 --pipeline 2 --fsdp --bucket 0.001 --check-replicas",
+    "--ranks 2 --tensor 2 --sequence-parallel",
+    "--ranks 4 --context 2",
+    "--ranks 12 --context 3 --tensor 2 --sequence-parallel --pipeline 2 --fsdp",
 ]
 
 
@@ -40,6 +45,17 @@ def residual(folder, layers, width, hidden, samples):
     return job_of(net, net.linear(x, "out", width, 4), folder, "residual", x=inputs, labels=inputs.argmax(1))
 
 
+def test_selective_recomputation_keeps_only_the_results_of_matmuls(tmp_path):
+    net = Network()
+    x = net.linear(net.graph.input("x", "float32", [None, 4]), "in", 4, 16)
+    for layer in range(8):  # Each keeps three tensors of 8 MiB, or else one.
+        wide = net.op("Softmax", net.op("Softmax", net.op("Sin", net.linear(x, f"{layer}.up", 16, 1024))))
+        x = net.op("Add", x, net.linear(wide, f"{layer}.down", 1024, 16))
+    inputs = net.random.normal(size=(2048, 4)).astype("f4")
+    job = job_of(net, net.linear(x, "out", 16, 4), tmp_path, "chain", x=inputs, labels=inputs.argmax(1))
+    assert peak_mib(job, "--recompute-selective", batch=2048) < peak_mib(job, "", batch=2048) - 70
+
+
 def test_recomputation_lowers_the_peak_of_memory(tmp_path):
     job = residual(tmp_path, layers=12, width=16, hidden=1024, samples=4096)  # 16 MiB a layer.
     assert peak_mib(job, "--recompute", batch=4096) < peak_mib(job, "", batch=4096) - 100
@@ -48,6 +64,47 @@ def test_recomputation_lowers_the_peak_of_memory(tmp_path):
 def test_a_sharded_optimiser_lowers_the_peak_of_memory(tmp_path):
     job = residual(tmp_path, layers=2, width=512, hidden=1024, samples=8)  # 16 MiB of moments a rank.
     assert peak_mib(job, "--ranks 8 --shard-optimizer", batch=8) < peak_mib(job, "--ranks 8", batch=8) - 60
+
+
+def test_each_stage_of_zero_lowers_the_peak_of_memory(tmp_path):
+    job = residual(tmp_path, layers=16, width=256, hidden=512, samples=8)  # 16 MiB of weights.
+    first, second, third = (
+        peak_mib(job, f"--ranks 8 --bucket 1 {flag}", batch=8)
+        for flag in ("--shard-optimizer", "--shard-gradients", "--fsdp")
+    )
+    assert second < first - 60
+    assert third < second - 60
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "--ranks 2 --pipeline 2 --interleave 2",
+        "--ranks 2 --pipeline 2 --interleave 3 --micro-batch 5 --recompute",
+        "--ranks 6 --pipeline 3 --interleave 2 --micro-batch 1 --fsdp --bucket 0.001 --recompute-selective",
+    ],
+)
+def test_an_interleaved_pipeline_gives_the_same_losses(tmp_path, layout):
+    job = gpt(tmp_path, dropout=0.1, layers=6)
+    losses = job.train("--clip-norm", 0.5, *layout.split())["losses"]
+    np.testing.assert_allclose(losses, job.train("--clip-norm", 0.5)["losses"], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("layout", "message"),
+    [
+        ("--ranks 2 --interleave 2", "needs a --pipeline"),
+        ("--ranks 2 --pipeline 2 --interleave 2", "2 stages of 2 chunks are more than the model's 2 layers"),
+        ("--ranks 2 --sequence-parallel", "needs a --tensor"),
+        ("--ranks 3 --context 2", "'--ranks 4 --context 2'"),
+        ("--ranks 3 --experts 2", "does not divide the 3"),
+        ("--ranks 2 --experts 2", "no mixture of experts"),
+        ("--ranks 4 --context 4", "4 ranks do not divide the 6 tokens"),
+        ("--recompute --recompute-selective", "choose one"),
+    ],
+)
+def test_a_layout_that_cannot_work_is_refused(tmp_path, layout, message):
+    assert message in gpt(tmp_path).error(*layout.split())
 
 
 def test_a_pipelines_memory_does_not_grow_with_its_micro_batches(tmp_path):
@@ -66,6 +123,38 @@ def test_a_checkpoint_goes_to_another_layout_and_back(tmp_path, layout):
     losses += job.train(*flags, "--resume", out, *layout.split(), steps=4)["losses"]
     losses += job.train(*flags, "--resume", out, steps=6)["losses"]
     np.testing.assert_allclose(losses, job.train("--clip-norm", 0.5, steps=6)["losses"], rtol=1e-4)
+
+
+@pytest.mark.parametrize("mask", [None, "bool", "f4"])
+def test_context_parallelism_keeps_onnx_attention_causal(tmp_path, mask):
+    net = Network(opset=23)
+    x = net.linear(net.graph.input("x", "float32", [None, 8, 4]), "in", 4, 8)
+    angles, positions = net.random.normal(size=(8, 1)).astype("f4"), np.arange(8)[None]
+
+    def rotated(name, heads):
+        features = net.linear(x, name, 8, 2 * heads)
+        return net.op("RotaryEmbedding", features, np.cos(angles), np.sin(angles), positions, num_heads=heads)
+
+    operands = [rotated("query", 4), rotated("key", 2), net.linear(x, "value", 8, 4)]
+    operands += [(np.eye(8) + net.random.integers(2, size=(8, 8))).astype(mask)] if mask else []
+    mixed = net.op("Attention", *operands, is_causal=1, q_num_heads=4, kv_num_heads=2)
+    inputs = net.random.normal(size=(12, 8, 4)).astype("f4")
+    job = job_of(net, net.linear(mixed, "out", 8, 4), tmp_path, "causal", x=inputs, labels=inputs.argmax(2))
+    losses = job.train("--ranks", 4, "--context", 2, "--tensor", 2)["losses"]
+    np.testing.assert_allclose(losses, job.train("--disable-pass=expand-attention")["losses"], rtol=1e-5)
+    assert "attention_gradient.blocked" in call("explain", job.model, "--batch", 4).stdout
+
+
+def test_experts_are_shared_out_with_their_checkpoints_and_dumps(tmp_path):
+    job, out, layout = mixture(tmp_path), tmp_path / "out", ("--ranks", 4, "--experts", 2)
+    losses = job.train("--output", out, *layout, steps=2)["losses"]
+    losses += job.train("--resume", out, "--ranks", 4, "--experts", 4, "--fsdp")["losses"]
+    np.testing.assert_allclose(losses, job.train()["losses"], rtol=1e-5)
+    alone = dump(job, tmp_path / "alone")
+    for name, flags in ("split", layout), ("sharded", (*layout, "--fsdp")):
+        report = json.loads(call("diff", alone, dump(job, tmp_path / name, *flags), "--json").stdout)
+        assert (report["first"], report["compared"] > 30) == (None, True)
+    assert "does not divide the 4 experts" in job.error("--ranks", 3, "--experts", 3)
 
 
 def dump(job, folder, *flags):

@@ -131,10 +131,10 @@ def test_a_damaged_or_later_checkpoint_is_refused(tmp_path):
     ):
         file.write_bytes(content)
         assert cause in job.error("--resume", tmp_path)
-    later = b'{"format_version": 2}'
+    later = b'{"format_version": 3}'
     for change, cause in (
         (lambda entries: entries.pop("out.bias::exp_avg.npy"), "damaged"),
-        (lambda entries: entries.update({"checkpoint.json": later}), "format version 2"),
+        (lambda entries: entries.update({"checkpoint.json": later}), "format version 3"),
     ):
         file.write_bytes(whole)
         rewrite(tmp_path, change)

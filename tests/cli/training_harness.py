@@ -111,6 +111,20 @@ def gpt(folder, dropout=0, samples=40, layers=2):
     return job_of(net, logits, folder, "gpt", ids=ids, labels=labels)
 
 
+def mixture(folder):
+    """Each sample takes one of four experts. The router favours the first, and never picks the last."""
+    net = Network()
+    x = net.linear(net.graph.input("x", "float32", [None, 8]), "in", 8, WIDTH)
+    scores = net.op("Add", net.linear(x, "router", WIDTH, 4), np.array([1, 0, 0, -50], "f4"))
+    choices = net.op("ArgMax", scores, axis=1, keepdims=0)
+    wide = net.op("Tanh", net.op("ExpertLinear", x, net.weight("up", 4, 6, WIDTH), choices))
+    mixed = net.op("ExpertLinear", wide, net.weight("down", 4, 6, WIDTH), choices, transposed=1)
+    x = net.op("Add", x, net.op("Mul", mixed, net.op("ReduceMax", net.op("Softmax", scores), [1])))
+    inputs = net.random.normal(size=(50, 8)).astype("f4")
+    logits = net.linear(x, "out", WIDTH, 4)
+    return job_of(net, logits, folder, "mixture", x=inputs, labels=inputs[:, :4].argmax(1))
+
+
 def cnn(folder, opset=20):
     """Its batch normalisation is in inference mode, as exporters write it."""
     net = Network(opset)

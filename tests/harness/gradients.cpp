@@ -6,10 +6,10 @@
 
 #include "engine/check.hpp"
 #include "engine/graph/verifier.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/evaluation.hpp"
 #include "engine/passes/passes.hpp"
 #include "engine/tensor/cast.hpp"
-#include "engine/train/differentiate.hpp"
 
 namespace actorflow::test {
 namespace {

@@ -369,9 +369,9 @@ def check_loss(seed):
     exact = Exact(m, loss)
     exact.check_step(m.trainer(loss, ENGINES[1]))
     if is_coupled:
-        for layout in ({"ranks": 2}, {"micro_batch": 1}):
-            with np.testing.assert_raises_regex(actorflow.Unsupported, "cannot be split.*node '"):
-                m.trainer(loss, ENGINES[1], **layout).step(m.batch)
+        exact.check_step(m.trainer(loss, ENGINES[1], ranks=m.pick(2, 3, m.samples + 1)))
+        with np.testing.assert_raises_regex(actorflow.Unsupported, "cannot be split.*node '"):
+            m.trainer(loss, ENGINES[1], micro_batch=1).step(m.batch)
         return
     try:
         exact.check_step(m.trainer(loss, ENGINES[2], **random_layout(m)))

@@ -78,11 +78,12 @@ def test_a_model_that_keeps_samples_apart_is_split(name):
 
 
 @pytest.mark.parametrize("name", MIXED)
-def test_a_model_that_regroups_samples_is_refused(name):
+def test_a_model_that_regroups_samples_is_split_only_over_ranks(name):
     m = Rows()
     loss = m.loss(MIXED[name](m))
+    Exact(m, loss).check_step(m.trainer(loss, ranks=5))
     with pytest.raises(actorflow.Unsupported, match="mixes the samples of a batch"):
-        m.trainer(loss, ranks=2).step(m.batch)
+        m.trainer(loss, micro_batch=6).step(m.batch)
 
 
 def rearranged(m, depth):
@@ -113,8 +114,10 @@ def rearranged(m, depth):
 def test_a_random_rearrangement_is_exact_or_refused(seed):
     m = Rows(seed)
     loss = m.loss(m.Mul(*[rearranged(m, 3)[0]] * 2))
+    exact = Exact(m, loss)
+    exact.check_step(m.trainer(loss, ranks=5))
     try:
-        Exact(m, loss).check_step(m.trainer(loss, micro_batch=5))
+        exact.check_step(m.trainer(loss, micro_batch=5))
     except actorflow.Unsupported as error:
         if "mixes the samples of a batch" not in str(error):
             raise

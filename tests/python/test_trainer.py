@@ -136,9 +136,9 @@ def test_the_typed_keywords_are_the_rows_of_the_option_tables():
     model = actorflow.engine.ModelOptions.__annotations__.keys()
     training = actorflow.TrainOptions.__annotations__.keys() - model
     assert sorted(model - {"dump", "dump_dir"}) == sorted(actorflow._native.ModelOptions.keywords)
-    assert sorted(training - {"cluster", "faults", "verbose"}) == sorted(
-        actorflow._native.TrainerOptions.keywords
-    )
+    assert sorted(
+        training - {"cluster", "faults", "verbose", "own_batches", "checkpoint_file_bytes"}
+    ) == sorted(actorflow._native.TrainerOptions.keywords)
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_the_typed_keywords_are_the_rows_of_the_option_tables():
         ({"beta2": 1}, r"betas must be in \[0, 1\), not 1"),
         ({"loss_scale_patience": 0}, "patience must be a finite number above 0"),
         ({"timeout": float("nan")}, "timeout must be positive"),
-        ({"schedule": "linear"}, "schedule 'linear' is not one of constant, cosine"),
+        ({"schedule": "steps"}, "schedule 'steps' is not one of constant, cosine"),
     ],
 )
 def test_an_option_out_of_its_range_is_named(new, option, message):

@@ -52,8 +52,9 @@ def test_a_second_term_beside_such_a_mean_is_refused_by_name():
     mean = m.Div(m.sum(m.Mul(each, picked)), m.sum(picked))
     loss = m.Add(mean, m.mean(each))
     Exact(m, loss).check_step(m.trainer(loss))
+    Exact(m, loss).check_step(m.trainer(loss, ranks=2))
     with pytest.raises(actorflow.Unsupported, match=f"node '{mean}/node'"):
-        m.trainer(loss, ranks=2).step(m.batch)
+        m.trainer(loss, micro_batch=2).step(m.batch)
 
 
 def test_a_random_mask_is_counted_as_the_step_draws_it():
@@ -66,13 +67,18 @@ def test_a_random_mask_is_counted_as_the_step_draws_it():
         assert [trainer.step(m.batch).loss for _ in range(3)] == pytest.approx([1, 1, 1])
 
 
-def test_a_built_in_loss_of_a_model_that_mixes_samples_is_refused():
+def test_a_built_in_loss_of_a_model_that_mixes_samples_is_split_only_over_ranks():
     m = Model(3)
     y = m.MatMul(m.noise(4), m.weight(4, 4))
     file = m.file(m.Sub(y, m.mean(y, 0)), shape=["n", 4])
-    trainer = actorflow.Trainer(file, loss="mse", ranks=2, verbose=False)
-    with pytest.raises(actorflow.Unsupported, match="cannot be split over data-parallel ranks"):
-        trainer.step(m.batch | {"labels": m.batch["input_0"]})
+    batch = m.batch | {"labels": m.batch["input_0"]}
+
+    def losses(**layout):
+        return actorflow.Trainer(file, loss="mse", verbose=False, **layout).fit([batch] * 3).losses
+
+    assert losses(ranks=2) == pytest.approx(losses())
+    with pytest.raises(actorflow.Unsupported, match="cannot be split into micro-batches"):
+        losses(micro_batch=1)
 
 
 def two_heads(m):
@@ -221,9 +227,10 @@ def test_state_that_follows_the_batch_needs_the_whole_batch():
     y = m.MatMul(m.noise(2), m.weight(2, 2))
     m.Assign(centre := m.constant(np.zeros(2)), m.mean(y, 0), domain="actorflow")
     loss = m.mean(y)
-    (trainer := m.trainer(loss)).step(m.batch)
-    np.testing.assert_allclose(
-        trainer.weights()[centre], (m.batch["input_0"] @ m.weights["weight_0"]).mean(0), rtol=1e-5
-    )
+    for ranks in (1, 3):
+        (trainer := m.trainer(loss, ranks=ranks)).step(m.batch)
+        np.testing.assert_allclose(
+            trainer.weights()[centre], (m.batch["input_0"] @ m.weights["weight_0"]).mean(0), rtol=1e-5
+        )
     with pytest.raises(actorflow.Unsupported, match=f"changes '{centre}' by what it sees in the batch"):
-        m.trainer(loss, ranks=2).step(m.batch)
+        m.trainer(loss, micro_batch=2).step(m.batch)

@@ -204,9 +204,52 @@ double attention_work(const Site& site) {
   return 2.0 * static_cast<double>((product(geometry.score_heads().dims()) * depth).size());
 }
 
+// A rank's queries are not the first ones, so a mask must say which keys each may see.
+void mask_later_keys(OwnPart& part, int64_t axis) {
+  const auto positions = [&](Symbol x, int64_t times) {
+    const Symbol length = part.op("Squeeze", {part.op("Shape", {x}, {{"start", axis}, {"end", axis + 1}})});
+    return part.op("Range", {part.scalar(0, DType::int64), length * static_cast<double>(times),
+                             part.scalar(1, DType::int64)});
+  };
+  const Sharding own_rows{Sharding::split, 0, part.input_sharding.runs};
+  const Symbol rows =
+      part.op("TakeShard", {positions(part.input(query), part.ranks)}, part.across_ranks(own_rows));
+  Symbol visible = part.op("LessOrEqual",
+                           {positions(part.input(key), 1), part.op("Unsqueeze", {rows, part.integers({1})})});
+  part.node.inputs.resize(mask + 1, absent);
+  if (const Symbol given = part.input(mask)) {
+    visible = given.dtype() == DType::boolean
+                  ? part.op("And", {visible, given})
+                  : part.op("Where", {visible, given,
+                                      part.scalar(-std::numeric_limits<double>::infinity(), given.dtype())});
+  }
+  part.node.inputs[mask] = visible.id;
+  part.node.attributes.set("is_causal", 0);
+  part.node.attributes.set("has_causal_mask", 1);
+}
+
+// A rank takes some of the queries, and all of the keys and values.
+void split_queries(Placing& p, const Geometry& geometry) {
+  const Attributes& attributes = p.site.attributes();
+  const bool has_window =
+      attributes.integer("left_window_size", -1) >= 0 || attributes.integer("right_window_size", -1) >= 0;
+  const Dims hidden = p.site.has_input(mask) ? p.site.dims(mask) : Dims();
+  if (has_window || p.site.input_count() > mask + 1 || p.site.output_count() > 1 ||
+      (!hidden.empty() && hidden.back().size() != geometry.total().size()))
+    return;
+  const size_t axis = geometry.queries.is_packed ? 1 : 2;
+  std::vector cuts{ShardedAxis::input(query, axis), ShardedAxis::output(attended, axis)};
+  if (hidden.size() >= 2 && hidden[hidden.size() - 2].size() != 1)
+    cuts.push_back(ShardedAxis::input(mask, hidden.size() - 2));
+  Strategy& strategy = p.split(std::move(cuts));
+  if (attributes.flag("is_causal"))
+    strategy.rewrite = [axis](OwnPart& part) { mask_later_keys(part, static_cast<int64_t>(axis)); };
+}
+
 // A rank takes some heads of the keys and values, with their groups of queries. A lone head serves all ranks.
 void attention_sharding(Placing& p) {
   const Geometry geometry(p.site);
+  if (p.splits_tokens) return split_queries(p, geometry);
   const bool shares_keys = geometry.keys.count.size() == 1;
   const int64_t group = shares_keys ? 1 : geometry.queries.count.size() / geometry.keys.count.size();
   std::vector cuts{ShardedAxis::input(query, geometry.queries, group),

@@ -37,13 +37,21 @@ Dims unchanged(const Site& /*site*/, Dims dims) { return dims; }
 
 Dims one_piece(const Site& site, Dims dims) { return {ceil_divide(product(dims), group_size(site))}; }
 
+// With `is_stacked`, axis 0 has an entry for each rank, and a rank gets its own in that entry's shape.
+Dims scattered(const Site& site, Dims dims) {
+  if (!site.attributes().flag("is_stacked")) return one_piece(site, std::move(dims));
+  check(!dims.empty() && may_equal(dims[0], group_size(site)), "axis 0 needs an entry for each rank");
+  return {dims.begin() + 1, dims.end()};
+}
+
 Dims stacked(const Site& site, Dims dims) {
   dims.insert(dims.begin(), group_size(site));
   return dims;
 }
 
-Dims a_row_for_each(const Site& site, Dims dims) {
-  check(!dims.empty() && may_equal(dims[0], group_size(site)), "axis 0 needs an entry for each rank");
+Dims rows_for_each(const Site& site, Dims dims) {
+  check(!dims.empty() && (!dims[0].is_fixed() || dims[0].size() % group_size(site) == 0),
+        "axis 0 needs equally many entries for each rank");
   return dims;
 }
 
@@ -57,6 +65,12 @@ void all_reduce_gradient(Backward& b) {
   }
 }
 
+void all_to_all_gradient(Backward& b) {
+  for (size_t port = 0; port < b.site().input_count(); ++port) {
+    if (b.wants(port)) b.give(port, b.op("AllToAll", {b.gradient(port)}, b.attributes()));
+  }
+}
+
 // Input 1 is the piece of the parameter that this rank has updated.
 Operator gather_parameter() {
   Operator op = by_port("AllGatherParameter", unchanged);
@@ -64,6 +78,26 @@ Operator gather_parameter() {
   op.outputs = {1};
   op.writes = {0};
   op.shapes = rules::same_shape;
+  return op;
+}
+
+// Makes each parameter whole from the ranks' pieces. `shapes` has each one's number of axes, and then its
+// sizes.
+Operator gather_pieces() {
+  Operator op = by_port("AllGatherPieces", unchanged);
+  op.shapes = [](Site& site) {
+    const Integers shapes = site.attributes().integers("shapes");
+    auto next = shapes.begin();
+    for (size_t port = 0; port < site.input_count(); ++port) {
+      check(next != shapes.end() && *next >= 0 && *next < shapes.end() - next,
+            "it needs a shape for each input");
+      const Dims dims = to_dims(Shape(next + 1, next + 1 + *next));
+      check(may_equal(site.dims(port), one_piece(site, dims)), "input {} is no piece of the shape {}", port,
+            dims);
+      site.set_dims(port, dims);
+      next += 1 + *next;
+    }
+  };
   return op;
 }
 
@@ -92,11 +126,12 @@ Operator receive() {
 const OperatorFamily family{"Collectives",
                             {
                                 by_port("AllReduce", unchanged, all_reduce_gradient),
-                                by_port("ReduceScatter", one_piece),
+                                by_port("ReduceScatter", scattered),
                                 by_port("AllGather", stacked),
-                                by_port("AllToAll", a_row_for_each),
+                                by_port("AllToAll", rows_for_each, all_to_all_gradient),
                                 by_port("Broadcast", unchanged),
                                 gather_parameter(),
+                                gather_pieces(),
                                 send(),
                                 receive(),
                             }};

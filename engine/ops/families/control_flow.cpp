@@ -7,6 +7,7 @@
 #include "engine/ops/inference.hpp"
 #include "engine/ops/items.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/subgraph_gradients.hpp"
 #include "engine/tensor/strided.hpp"
 #include "engine/tensor/strings.hpp"
 
@@ -402,28 +403,30 @@ class SequenceMap : public Control {
 };
 
 Operator control_flow(std::string name, decltype(Operator::subgraphs) subgraphs,
-                      decltype(Operator::shapes) shapes, decltype(Operator::control) control) {
+                      decltype(Operator::shapes) shapes, void (*gradient)(Backward&),
+                      decltype(Operator::control) control) {
   return {.name = std::move(name),
           .inputs = {0, Arity::any},
           .outputs = {1, Arity::any},
           .kind = Kind::runtime,
           .dtypes = dtypes::all | dtypes::containers,
           .shapes = std::move(shapes),
+          .gradient = gradient,
           .subgraphs = std::move(subgraphs),
           .control = std::move(control)};
 }
 
-const OperatorFamily family{
-    "Control flow",
-    {
-        control_flow("If", if_subgraphs, if_shapes, [](const Call&) { return std::make_unique<If>(); }),
-        control_flow("Loop", loop_subgraphs, loop_shapes,
-                     [](const Call& call) { return std::make_unique<Loop>(call); }),
-        control_flow("Scan", scan_subgraphs, scan_shapes,
-                     [](const Call& call) { return std::make_unique<Scan>(call); }),
-        control_flow("SequenceMap", map_subgraphs, map_shapes,
-                     [](const Call&) { return std::make_unique<SequenceMap>(); }),
-    }};
+const OperatorFamily family{"Control flow",
+                            {
+                                control_flow("If", if_subgraphs, if_shapes, if_gradient,
+                                             [](const Call&) { return std::make_unique<If>(); }),
+                                control_flow("Loop", loop_subgraphs, loop_shapes, loop_gradient,
+                                             [](const Call& call) { return std::make_unique<Loop>(call); }),
+                                control_flow("Scan", scan_subgraphs, scan_shapes, scan_gradient,
+                                             [](const Call& call) { return std::make_unique<Scan>(call); }),
+                                control_flow("SequenceMap", map_subgraphs, map_shapes, nullptr,
+                                             [](const Call&) { return std::make_unique<SequenceMap>(); }),
+                            }};
 
 }  // namespace
 }  // namespace actorflow

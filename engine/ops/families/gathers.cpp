@@ -75,8 +75,10 @@ void look_up_own_rows(OwnPart& part) {
 
 void gather_sharding(Placing& p) {
   const size_t picked = p.site.axis(0), added = p.site.rank(1);
+  for (size_t axis = 0; p.splits_tokens && axis < added; ++axis)
+    p.split({ShardedAxis::input(1, axis), ShardedAxis::output(0, picked + axis)});
   if (p.is_weight(0) && added > 0) {
-    if (picked != 0 || p.site.rank(0) != 2) return;
+    if (p.splits_tokens || picked != 0 || p.site.rank(0) != 2) return;
     Strategy& lookup = p.split({ShardedAxis::input(0, 0)});
     lookup.result = Strategy::summands;
     lookup.rewrite = look_up_own_rows;
@@ -85,6 +87,14 @@ void gather_sharding(Placing& p) {
   for (size_t axis = 0; axis < p.site.rank(0); ++axis) {
     if (axis != picked)
       p.split({ShardedAxis::input(0, axis), ShardedAxis::output(0, axis < picked ? axis : axis + added - 1)});
+  }
+}
+
+// The indices may be shorter than the data along any axis, and then their parts would not line up.
+void gather_elements_sharding(Placing& p) {
+  for (size_t axis = 0; p.splits_tokens && axis < p.site.rank(0); ++axis) {
+    if (axis != p.site.axis(0) && p.site.dims(0)[axis].size() == p.site.dims(1)[axis].size())
+      p.split({ShardedAxis::input(0, axis), ShardedAxis::input(1, axis), ShardedAxis::output(0, axis)});
   }
 }
 
@@ -149,8 +159,9 @@ Operator gathering_gradient(const Indexing& indexing) {
               }};
 }
 
-const OperatorFamily family{
-    "Indexing", {gathering(by_axis, gather_sharding), gathering(by_element), gathering(by_slice)}};
+const OperatorFamily family{"Indexing",
+                            {gathering(by_axis, gather_sharding),
+                             gathering(by_element, gather_elements_sharding), gathering(by_slice)}};
 
 const OperatorFamily gradients{
     "Gradients", {gathering_gradient(by_axis), gathering_gradient(by_element), gathering_gradient(by_slice)}};

@@ -106,6 +106,11 @@ void squared_error_gradient(Backward& b) {
   if (b.wants(1)) b.give(1, -slope);
 }
 
+void squared_error_sharding(Placing& p) {
+  for (size_t axis = 0; p.splits_tokens && axis < p.site.rank(0); ++axis)
+    p.split({ShardedAxis::input(0, axis), ShardedAxis::input(1, axis)}).result = Strategy::summands;
+}
+
 double work_for_each_logit(const Site& site) { return 4 * site.input(0).nominal_count(); }
 
 // No rank ever holds all the logits (engine/ops/families/condensed_logits.cpp).
@@ -119,6 +124,11 @@ void exchange_condensed_logits(OwnPart& part) {
 }
 
 void cross_entropy_sharding(Placing& p) {
+  for (size_t axis = 0; p.splits_tokens && axis < p.site.rank(1); ++axis) {
+    p.split({ShardedAxis::input(0, axis < p.site.axis() ? axis : axis + 1), ShardedAxis::input(1, axis),
+             ShardedAxis::output(2, axis)})
+        .result = Strategy::summands;
+  }
   if (p.site.axis() + 1 != p.site.rank(0)) return;
   Strategy& strategy = p.split({ShardedAxis::input(0, p.site.axis())});
   strategy.result = Strategy::whole;
@@ -155,7 +165,8 @@ const OperatorFamily family{"Losses",
                                  .types = rules::same_dtypes,
                                  .shapes = squared_error_shapes,
                                  .compute = compute_squared_error,
-                                 .gradient = squared_error_gradient},
+                                 .gradient = squared_error_gradient,
+                                 .sharding = squared_error_sharding},
                             }};
 
 }  // namespace

@@ -63,7 +63,9 @@ void draw_uniform(const Call& call) {
 void draw_own_part(Placing& p) {
   rules::split_elementwise(p);
   for (Strategy& strategy : p.strategies)
-    strategy.rewrite = [](OwnPart& part) { set_split(part.node.attributes, part.output_sharding); };
+    strategy.rewrite = [](OwnPart& part) {
+      set_split(part.node.attributes, part.output_sharding, part.group == "context" ? "context_" : "");
+    };
 }
 
 Operator generator(const char* name, void (*draw)(const Call&)) {

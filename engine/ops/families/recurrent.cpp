@@ -3,7 +3,9 @@
 #include "engine/ops/elementwise.hpp"
 #include "engine/ops/gate_activation.hpp"
 #include "engine/ops/recurrence.hpp"
+#include "engine/ops/recurrent_formula.hpp"
 #include "engine/ops/required_dims.hpp"
+#include "engine/ops/subgraph_gradients.hpp"
 #include "engine/threads/parallel.hpp"
 
 namespace actorflow::recurrent {
@@ -295,7 +297,8 @@ Operator layer_operator(std::string name, bool has_cell_state) {
           .types = recurrent_types,
           .shapes = [](Site& site) { recurrent_shapes(site, Layer(site)); },
           .compute = [](const Call& call) { run_layer(call); },
-          .work = [](const Site& site) { return work_of(Layer(site)); }};
+          .work = [](const Site& site) { return work_of(Layer(site)); },
+          .gradient = [](Backward& b) { formula_gradient(b, formula(b.site())); }};
 }
 
 const OperatorFamily family{

@@ -30,9 +30,25 @@ void set_reduced_dims(Site& site, const std::vector<bool>& reduced) {
   site.set_dims(0, std::move(dims));
 }
 
+// A sum over the tokens is the sum of the ranks' sums, and a mean that of their means over their number.
+void split_summed_axis(Placing& p, size_t axis) {
+  const std::string& op = p.site.node().op;
+  const bool is_real = dtypes::floats.contains(p.site.dtype(0)), is_mean = op == "ReduceMean" && is_real;
+  const bool is_sum = op == "ReduceSum" || op == "ReduceSumSquare" || op == "ReduceL1";
+  if (!is_mean && !(is_sum && (is_real || p.site.dtype(0) == DType::int64))) return;
+  Strategy& strategy = p.split({ShardedAxis::input(0, axis)});
+  strategy.result = Strategy::summands;
+  if (is_mean) {
+    strategy.rewrite = [](OwnPart& part) {
+      part.then("Div", {part.scalar(static_cast<double>(part.ranks), part.input(0).dtype())});
+    };
+  }
+}
+
 void reduce_sharding(Placing& p) {
   const std::vector<bool> reduced = reduced_axes(p.site);
   for (size_t axis = 0, kept = 0; axis < reduced.size(); ++axis) {
+    if (reduced[axis] && p.splits_tokens) split_summed_axis(p, axis);
     if (!reduced[axis])
       p.split({ShardedAxis::input(0, axis), ShardedAxis::output(0, keeps_dims(p.site) ? axis : kept++)});
   }

@@ -91,6 +91,16 @@ void rotary_gradient(Backward& b) {
 
 void rotary_sharding(Placing& p) {
   const Heads heads = Heads::of(p.site, features, "num_heads");
+  if (p.splits_tokens) {
+    const size_t axis = heads.is_packed ? 1 : 2;
+    std::vector cuts{ShardedAxis::input(features, axis), ShardedAxis::output(0, axis)};
+    for (size_t port : p.site.has_input(positions) ? std::vector{positions} : std::vector{cosines, sines}) {
+      const size_t rank = p.site.rank(port), from_end = port == positions ? 1 : 2;
+      if (rank >= from_end && p.site.dims(port)[rank - from_end].size() != 1)
+        cuts.push_back(ShardedAxis::input(port, rank - from_end));
+    }
+    p.split(std::move(cuts));
+  }
   p.split({ShardedAxis::input(features, heads), ShardedAxis::output(0, heads)}).rewrite = [](OwnPart& part) {
     part.divide_attribute("num_heads");
   };

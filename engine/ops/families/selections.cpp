@@ -8,6 +8,7 @@
 #include "engine/ops/derivatives.hpp"
 #include "engine/ops/indices.hpp"
 #include "engine/ops/operator.hpp"
+#include "engine/ops/placing.hpp"
 #include "engine/ops/tables.hpp"
 #include "engine/tensor/cast.hpp"
 #include "engine/tensor/containers.hpp"
@@ -158,6 +159,12 @@ Dim top_count(const Operands& node) {
   return k[0];
 }
 
+void top_sharding(Placing& p) {
+  for (size_t axis = 0; p.splits_tokens && axis < p.site.rank(0); ++axis) {
+    if (axis != p.site.axis(-1)) p.split_first(axis);
+  }
+}
+
 void top_shapes(Site& site) {
   Dims dims = site.dims(0);
   const size_t axis = site.axis(-1);
@@ -257,7 +264,8 @@ const OperatorFamily family{
          .types = index_outputs,
          .shapes = top_shapes,
          .compute = top,
-         .gradient = top_gradient},
+         .gradient = top_gradient,
+         .sharding = top_sharding},
     }};
 
 }  // namespace

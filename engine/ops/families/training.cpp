@@ -101,7 +101,8 @@ Operator check_piece() {
     const Rank& rank = *call.run_context().rank;
     dispatch<dtypes::floats>(call.dtype(0), [&]<class T>() {
       const std::span piece = call.input(0).values<T>(), whole = call.input(1).values<T>();
-      for (size_t i = 0, at = rank.coordinates.data * piece.size(); i < piece.size(); ++i, ++at) {
+      const int own = rank.place(group_named(call.attributes().text("group")));
+      for (size_t i = 0, at = own * piece.size(); i < piece.size(); ++i, ++at) {
         const T expected = at < whole.size() ? whole[at] : 0;
         check(piece[i] == expected || (std::isnan(piece[i]) && std::isnan(expected)),
               "the replicas differ at step {}: the gradient of parameter '{}' on rank {} is not the others'",

@@ -1,5 +1,6 @@
 """To and from PyTorch, which is imported only once one of these is called."""
 
+import json
 import pathlib
 from collections.abc import Mapping
 from functools import partial
@@ -83,8 +84,7 @@ def load_weights(module: "torch.nn.Module", weights: Mapping[str, Array] | Path)
     import torch
 
     if not isinstance(weights, Mapping):
-        with np.load(pathlib.Path(weights) / "checkpoint.npz") as saved:
-            weights = {name: saved[name] for name in saved if "::" not in name and name != "checkpoint.json"}
+        weights = _saved_weights(pathlib.Path(weights))
     tensors = dict(module.named_parameters(remove_duplicate=False))
     tensors |= dict(module.named_buffers(remove_duplicate=False))
     for name, array in weights.items():
@@ -92,4 +92,13 @@ def load_weights(module: "torch.nn.Module", weights: Mapping[str, Array] | Path)
             raise Error(f"the module has no tensor '{name}' of shape {list(array.shape)}")
     with torch.no_grad():
         for name, array in weights.items():
-            tensors[name].copy_(torch.from_numpy(array))
+            tensors[name].copy_(torch.tensor(array))
+
+
+def _saved_weights(path: pathlib.Path) -> dict[str, Array]:
+    path = (path if path.is_file() else path / "checkpoint.npz").resolve()
+    with np.load(path) as saved:
+        if files := json.loads(saved["checkpoint.json"]).get("tensor_files"):
+            folder, numbered = path.parent / files["folder"], enumerate(files["names"])
+            return {name: np.load(folder / f"{i}.npy", "r") for i, name in numbered if "::" not in name}
+        return {name: saved[name] for name in saved if "::" not in name and name != "checkpoint.json"}

@@ -20,7 +20,9 @@ def with_tensors(
     model.CopyFrom(graph)
     stored = {*names_read(graph.graph), *trained, *others}
     for name, tensor in tensors.items():
-        if name in stored:
+        if name in stored and tensor.is_meta:
+            model.graph.initializer.append(_without_values(name, tensor))
+        elif name in stored:
             plain = tensor.detach().cpu()
             plain = torch.view_as_real(plain) if plain.is_complex() else plain
             ir.serde.serialize_tensor_into(model.graph.initializer.add(), ir.tensor(plain, name=name))
@@ -28,6 +30,15 @@ def with_tensors(
         model, {"actorflow.parameters": json.dumps(list(trained)), "actorflow.mode": "training"}
     )
     return model
+
+
+def _without_values(name: str, tensor: torch.Tensor) -> onnx.TensorProto:
+    """Its data is in a file that does not exist, so whatever needs the values fails, and names that."""
+    dtype = ir.tensor(torch.empty(0, dtype=tensor.dtype, device="cpu")).dtype
+    proto = onnx.TensorProto(name=name, dims=tensor.shape, data_type=int(dtype))
+    proto.data_location = onnx.TensorProto.EXTERNAL
+    proto.external_data.add(key="location", value="weights-left-on-the-meta-device")
+    return proto
 
 
 def with_both_modes(

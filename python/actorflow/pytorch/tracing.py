@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from ..errors import Unsupported
 from .call import Call, describe_part, tensors_in
+from .experts import route_to_chosen_experts
 from .lowering import stop_gradient, straight_through
 from .state import attributes_restored, first_names, named_tensors, put
 
@@ -201,6 +202,7 @@ class Traced(torch.nn.Module):  # type: ignore[misc]
         module = self.call.module
         with attributes_restored(module):
             self._lend_copies(module)
+            route_to_chosen_experts(module)
             with KeepGradients():
                 outputs = self.call(dict(zip(self.call.inputs, tensors, strict=True)))
                 # Copying shows each to the mode, and keeps the exporter from renaming an input or a weight.

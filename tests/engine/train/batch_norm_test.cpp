@@ -5,8 +5,8 @@
 
 #include "engine/mesh/parameters.hpp"
 #include "engine/ops/composer.hpp"
+#include "engine/ops/differentiate.hpp"
 #include "engine/ops/evaluation.hpp"
-#include "engine/train/differentiate.hpp"
 #include "harness/batch_norms.hpp"
 #include "harness/gradients.hpp"
 

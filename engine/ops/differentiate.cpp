@@ -1,4 +1,4 @@
-#include "engine/train/differentiate.hpp"
+#include "engine/ops/differentiate.hpp"
 
 #include <algorithm>
 #include <ranges>

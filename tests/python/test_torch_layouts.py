@@ -1,0 +1,133 @@
+"""A small Llama and small mixtures of experts follow PyTorch on every parallel layout."""
+
+import copy
+import functools
+import random
+
+import numpy as np
+import pytest
+
+import actorflow
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+VOCABULARY, TOKENS, SAMPLES = 48, 16, 7
+SIZES = {
+    "vocab_size": VOCABULARY,
+    "hidden_size": 32,
+    "intermediate_size": 24,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "initializer_range": 0.2,
+}
+CONFIGS = {
+    "llama": lambda: transformers.LlamaConfig(**SIZES),
+    "mixtral": lambda: transformers.MixtralConfig(**SIZES, num_local_experts=4),
+    "qwen": lambda: transformers.Qwen2MoeConfig(
+        **SIZES | {"num_hidden_layers": 1},
+        num_experts=4,
+        num_experts_per_tok=3,
+        moe_intermediate_size=8,
+        shared_expert_intermediate_size=8,
+    ),
+}
+LAYOUTS = [
+    {},
+    {"ranks": 3, "shard_gradients": True, "micro_batch": 2},
+    {"ranks": 3, "fsdp": True},
+    {"ranks": 2, "tensor": 2, "sequence_parallel": True},
+    {"ranks": 4, "context": 4},
+    {"ranks": 4, "pipeline": 4, "recompute": True},
+    {"ranks": 2, "pipeline": 2, "interleave": 2, "recompute_selective": True},
+    {"ranks": 2, "pipeline": 2, "layers": "model.layers.*.mlp"},
+]
+
+
+def packed_batch():
+    """Each sample is two sequences, whose positions both start at 0."""
+    ids = torch.randint(VOCABULARY, (SAMPLES, TOKENS))
+    lengths = torch.randint(1, TOKENS, (SAMPLES,)).tolist()
+    positions = torch.stack([torch.cat([torch.arange(n), torch.arange(TOKENS - n)]) for n in lengths])
+    return {"input_ids": ids, "position_ids": positions, "labels": ids.where(positions > 0, -100)}
+
+
+@functools.cache
+def reference(name):
+    """The exported model, some batches, and PyTorch's losses and gradient norms on them."""
+    torch.manual_seed(0)
+    module = transformers.AutoModelForCausalLM.from_config(CONFIGS[name]())
+    batches = [packed_batch() for _ in range(3)]
+    twin, figures = copy.deepcopy(module).train(), []
+    optimizer = torch.optim.SGD(twin.parameters(), 0.3, momentum=0.9)
+    for batch in batches:
+        optimizer.zero_grad()
+        (loss := twin(**batch, use_cache=False).loss).backward()
+        figures.append((loss.item(), torch.nn.utils.clip_grad_norm_(twin.parameters(), 1).item()))
+        optimizer.step()
+    return actorflow.from_torch(module, batches[0], open_axes=1), batches, figures, twin.state_dict()
+
+
+def check_follows(name, engine, layout):
+    model, batches, figures, weights = reference(name)
+    recipe = {"loss": "model", "optimizer": "sgd", "lr": 0.3, "momentum": 0.9, "clip_norm": 1}
+    trainer = actorflow.Trainer(model, engine, verbose=False, check_replicas=True, **recipe, **layout)
+    reports = trainer.fit(batches).steps
+    np.testing.assert_allclose([(one.loss, one.gradient_norm) for one in reports], figures, rtol=1e-4)
+    for key, array in trainer.weights().items():
+        np.testing.assert_allclose(array, weights[key], atol=1e-4, err_msg=key)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+@pytest.mark.parametrize("name", ["llama", "mixtral"])
+def test_each_layout_follows_pytorch(name, layout, engine):
+    check_follows(name, engine, layout)
+
+
+@pytest.mark.parametrize("layout", [{"ranks": 4, "experts": 4}, {"ranks": 8, "experts": 2}], ids=str)
+@pytest.mark.parametrize("name", ["mixtral", "qwen"])
+def test_expert_parallelism_follows_pytorch(name, layout, engine):
+    check_follows(name, engine, layout)
+
+
+def random_layout(seed, has_experts):
+    draw = random.Random(seed)
+    data, tensor, pipeline, context = (draw.choice(sizes) for sizes in ([1, 2, 3], [1, 2], [1, 2], [1, 2]))
+    replicas = data * context
+    return {
+        "ranks": replicas * tensor * pipeline,
+        "tensor": tensor,
+        "pipeline": pipeline,
+        "context": context,
+        "experts": draw.choice([n for n in (2, 4) if has_experts and replicas % n == 0] or [1]),
+        "interleave": draw.randint(1, pipeline),
+        "sequence_parallel": tensor > 1 and draw.random() < 0.7,
+        "micro_batch": draw.choice([0, 2]),
+        "bucket_bytes": draw.choice([1 << 12, 1 << 20]),
+        draw.choice(["shard_optimizer", "shard_gradients", "fsdp"]): draw.random() < 0.8,
+        draw.choice(["recompute", "recompute_selective"]): draw.random() < 0.6,
+    }
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("name", ["llama", "mixtral"])
+def test_combined_layouts_follow_pytorch(name, seed, engine):
+    check_follows(name, engine, random_layout(seed, name == "mixtral"))
+
+
+def test_all_layouts_at_once_follow_pytorch(engine):
+    mesh = {"ranks": 32, "tensor": 2, "pipeline": 2, "context": 4, "experts": 4, "interleave": 2}
+    check_follows("mixtral", engine, mesh | {"fsdp": True, "sequence_parallel": True, "recompute": True})
+
+
+def test_context_parallelism_takes_any_length_that_it_divides(engine):
+    model, batches, *_ = reference("llama")
+    alone, split = (
+        actorflow.Trainer(model, engine, loss="model", verbose=False, ranks=n, context=n) for n in (1, 4)
+    )
+    for length in (16, 4, 12):
+        batch = {key: array[:, :length] for key, array in batches[0].items()}
+        assert split.step(batch).loss == pytest.approx(alone.step(batch).loss, rel=1e-4)
+    with pytest.raises(actorflow.Error, match="a length of 10 cannot be split over 4 ranks"):
+        split.step({key: array[:, :10] for key, array in batches[0].items()})
