@@ -5,6 +5,7 @@
 #include <bit>
 #include "actors/ranks.hpp"
 #include "engine/check.hpp"
+#include "engine/cluster/attention_work.hpp"
 #include "engine/collective/exchange.hpp"
 #include "engine/mesh/rank_state.hpp"
 #include "engine/place/placement.hpp"
@@ -60,8 +61,10 @@ std::vector<Graph> sketch_stages(const std::shared_ptr<Runtime>& runtime, Graph 
   const PlanOptions options = checked(given, *runtime);
   auto stages = cut_stages(planned(runtime, std::move(model), options, PipelineKind::placing).graph,
                            options.training->layout);
-  for (Graph& stage : stages)
+  for (Graph& stage : stages) {
+    group_attention_operators(stage);
     stage = planned(runtime, std::move(stage), options, PipelineKind::sketching).graph;
+  }
   return stages;
 }
 

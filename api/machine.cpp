@@ -63,9 +63,13 @@ Cluster::Device measure_device(const DeviceTimer& timer) {
                                 timer.chain_us(assorted, {within_caches / side, side}),
           .memory_bandwidth_gb_per_s = 1e-3 * 3 * sizeof(float) * beyond_caches /
                                        timer.two_inputs_us("Add", {beyond_caches}, {beyond_caches}),
-          .kernel_us = timer.chain_us(Texts(nodes, "Softmax"), {1, 4}) / nodes,
-          .pass_us = timer.chain_us({"Neg"}, {1}),
-          .overlap = 0};  // The core that computes also moves the data.
+          .kernel_us = timer.chain_us(Texts(nodes, "Softmax"), {1, 4}) / nodes};
+}
+
+Stack measure_stack(const DeviceTimer& timer) {
+  return {.pass_us = timer.chain_us({"Neg"}, {1}),
+          .overlap = 0,  // The core that computes also moves the data.
+          .description = "actorflow on the CPU"};
 }
 
 // The quickest step of a job that does next to nothing but, if asked, add up its input over the ranks.
@@ -107,7 +111,8 @@ Cluster measure_machine() {
   const bool are_processes = world.size > 1;
   const int devices = are_processes ? world.on_this_host : engine.threads();
 
-  Cluster cluster{measure_device({engine, are_processes ? 1 : devices})};
+  const DeviceTimer timer(engine, are_processes ? 1 : devices);
+  Cluster cluster{.device = measure_device(timer), .stack = measure_stack(timer)};
   cluster.description =
       fmt::format("A measured machine, with a device for each {}", are_processes ? "MPI process" : "core");
   cluster.device.memory_gib =

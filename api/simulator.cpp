@@ -4,27 +4,47 @@
 
 #include "actors/job.hpp"
 #include "engine/check.hpp"
-#include "engine/cluster/gpt.hpp"
-#include "engine/cluster/layout_search.hpp"
+#include "engine/cluster/model_config.hpp"
 #include "engine/cluster/step_work.hpp"
 #include "engine/files/inputs.hpp"
 #include "engine/onnx/onnx.hpp"
 #include "engine/onnx/outline.hpp"
+#include "engine/passes/passes.hpp"
+#include "engine/train/layers.hpp"
+#include "engine/train/step.hpp"
 
 namespace actorflow {
 namespace {
 
-// What an exporter merged or folded changes values, which a simulation has none of.
-std::function<Graph(int)> source_of(Graph graph, ModelChoices choices) {
-  choices.as_is = true;
-  Texts notes;
-  return [model = training_model(std::move(graph), choices, notes).graph](int) { return model; };
+void set_sequence(Graph& graph, int64_t sequence) {
+  check(sequence > 0, "a sequence cannot have {} tokens", sequence);
+  bool is_taken = false;
+  for (ValueId id : graph.inputs()) {
+    auto& dims = graph.value(id).facts.dims;
+    if (!dims || dims->size() < 2) continue;
+    if (!(*dims)[1].is_fixed()) (*dims)[1] = sequence;
+    is_taken |= (*dims)[1].size() == sequence;
+  }
+  check(is_taken, "a sequence of {} is given, but no input of the model has an open axis 1 to take it",
+        sequence);
 }
 
-std::function<Graph(int)> source_of(const std::filesystem::path& model, const ModelChoices& choices) {
-  if (!GptSizes::is_described_by(model.native())) return source_of(import_onnx_outline(model), choices);
-  check(choices.freeze.empty() && choices.train_only.empty(), "a gpt: model trains all of its weights");
-  return [sizes = GptSizes::parse(model.native())](int parts) { return gpt_graph(sizes, parts); };
+// What an exporter merged or folded changes values, which a simulation has none of.
+Graph to_train(Graph graph, ModelChoices choices, int64_t sequence) {
+  if (sequence != 0) set_sequence(graph, sequence);
+  choices.as_is = true;
+  Texts notes;
+  return training_model(std::move(graph), choices, notes).graph;
+}
+
+// A model takes tokens if it has an input of integers with two axes.
+int64_t sequence_of(const Graph& graph) {
+  for (ValueId id : graph.inputs()) {
+    const Value& input = graph.value(id);
+    if (dtypes::integers.contains(input.facts.dtype) && input.facts.has_rank(2) && input.name != labels_name)
+      return input.facts.nominal_shape()[1];
+  }
+  return 0;
 }
 
 void fix_all_but_the_batch(Graph& graph, const std::map<std::string, Shape>& shapes) {
@@ -40,14 +60,6 @@ void fix_all_but_the_batch(Graph& graph, const std::map<std::string, Shape>& sha
   }
 }
 
-double parameter_bytes(const Graph& graph) {
-  double bytes = 0;
-  for (ValueId id : trained_values(graph))
-    bytes +=
-        graph.value(id).facts.nominal_count() * static_cast<double>(size_of(graph.value(id).facts.dtype));
-  return bytes;
-}
-
 }  // namespace
 
 struct Simulator::State {
@@ -57,12 +69,34 @@ struct Simulator::State {
     return sizes;
   }
 
-  std::vector<Graph> sketch(const NominalSizes& sizes, const ParallelLayout& layout) const {
-    layout.validate();
-    Graph graph = source(layout.tensor);
+  Graph sized(const NominalSizes& sizes, const ParallelLayout& layout, int64_t layers) const {
+    Graph graph = described ? graph_of(*described, layers, layout.tensor) : model;
     check_shapes_name_inputs(graph, options.model.shapes);
     share_batch_axis(graph, sizes, layout);
     fix_all_but_the_batch(graph, sizes.shapes);
+    return graph;
+  }
+
+  StepWorkload workload(const NominalSizes& sizes, const Cluster& cluster) const {
+    StepWorkload found{.batch = sizes.batch,
+                       .precision = options.model.precision,
+                       .methods = cluster.stack_or_default().methods};
+    if (described) {
+      std::tie(found.sequence, found.layers) =
+          std::visit([](const auto& own) { return std::pair(own.sequence, own.layers); }, *described);
+      return found;
+    }
+    Graph graph = sized({.shapes = sizes.shapes}, {}, 0);
+    infer_shapes(graph);
+    if (!options.training.layers.empty()) name_layers(graph, options.training.layers);
+    found.sequence = sequence_of(graph);
+    found.layers = std::ssize(find_layers(graph));
+    return found;
+  }
+
+  std::vector<Graph> sketch(const NominalSizes& sizes, const ParallelLayout& layout, int64_t layers) const {
+    layout.validate();
+    Graph graph = sized(sizes, layout, layers);
     TrainOptions training = options.training;
     training.layout = layout;
     training.decay = Decay::constant;  // A schedule takes no time, and would want to know its end.
@@ -73,9 +107,16 @@ struct Simulator::State {
     return sketch_stages(engine.runtime(), std::move(graph), planned);
   }
 
-  Source source;
+  void check_scenario(const Scenario& scenario) const {
+    check(!scenario.uses_fp8 || options.model.precision != Precision::keep,
+          "with FP8 matmuls the other operators need --precision bf16 or fp16");
+  }
+
+  /// Where the model is not described by its sizes.
+  Graph model;
   Engine engine;
   TrainerOptions options;
+  std::optional<ModelSizes> described;
   InputFiles inputs;
 
   std::mutex mutex;
@@ -83,20 +124,34 @@ struct Simulator::State {
   std::optional<StepWork> last_work;
 };
 
-Simulator::Simulator(Source source, const Engine& engine, TrainerOptions options)
-    : state_(std::make_shared<State>(std::move(source), engine, std::move(options))) {}
+Simulator::Simulator(Graph model, const Engine& engine, TrainerOptions options)
+    : state_(std::make_shared<State>(std::move(model), engine, std::move(options))) {}
 
-Simulator::Simulator(const Engine& engine, const std::filesystem::path& model, const TrainerOptions& options)
-    : Simulator(Source(), engine, options) {
-  state_->source = state_->inputs.guard([&] { return source_of(model, options.choices); });
+Simulator::Simulator(const Engine& engine, const std::filesystem::path& model, const TrainerOptions& options,
+                     int64_t sequence)
+    : Simulator(Graph(), engine, options) {
+  const ModelChoices& choices = options.choices;
+  state_->inputs.guard([&] {
+    if (GptSizes::is_described_by(model.native())) {
+      state_->described = GptSizes::parse(model.native(), sequence);
+    } else if (is_model_config(model)) {
+      state_->described = read_model_config(model, sequence);
+    } else {
+      state_->model = to_train(import_onnx_outline(model), choices, sequence);
+    }
+  });
+  check(!state_->described || (choices.freeze.empty() && choices.train_only.empty()),
+        "a gpt: model or a config.json trains all of its weights");
   engine.runtime()->tracer().protect(state_->inputs);
 }
 
-Simulator::Simulator(const Engine& engine, const GraphBuilder& builder, const TrainerOptions& options)
-    : Simulator(source_of(with_initializers(builder.graph()), options.choices), engine, options) {}
+Simulator::Simulator(const Engine& engine, const GraphBuilder& builder, const TrainerOptions& options,
+                     int64_t sequence)
+    : Simulator(to_train(with_initializers(builder.graph()), options.choices, sequence), engine, options) {}
 
-Simulator Simulator::from_bytes(const Engine& engine, std::string_view onnx, const TrainerOptions& options) {
-  return {source_of(import_onnx_bytes(onnx), options.choices), engine, options};
+Simulator Simulator::from_bytes(const Engine& engine, std::string_view onnx, const TrainerOptions& options,
+                                int64_t sequence) {
+  return {to_train(import_onnx_bytes(onnx), options.choices, sequence), engine, options};
 }
 
 Prediction Simulator::predict(const Cluster& cluster, const NominalSizes& given,
@@ -104,23 +159,32 @@ Prediction Simulator::predict(const Cluster& cluster, const NominalSizes& given,
   State& state = *state_;
   const std::lock_guard lock(state.mutex);
   state.inputs.protect_from(scenario.trace);
+  state.check_scenario(scenario);
   const NominalSizes sizes = state.completed(given);
-  if (!state.last_work || sizes != state.last_sizes) {
+  if (!state.last_work || sizes != state.last_sizes ||
+      state.last_work->workload().methods != cluster.stack_or_default().methods) {
     const ParallelLayout& layout = state.options.training.layout;
-    state.last_work.emplace(state.sketch(sizes, layout), layout, sizes.batch, state.options.model.precision);
+    const StepWorkload workload = state.workload(sizes, cluster);
+    state.last_work.emplace(state.sketch(sizes, layout, workload.layers), layout, workload);
     state.last_sizes = sizes;
   }
   return actorflow::predict(*state.last_work, cluster, scenario);
 }
 
-std::vector<Prediction> Simulator::search(const Cluster& cluster, const NominalSizes& given,
-                                          size_t count) const {
+std::vector<Prediction> Simulator::search(const Cluster& cluster, const NominalSizes& given, size_t count,
+                                          const Scenario& scenario, const SearchProgress& progress) const {
   const State& state = *state_;
+  state.check_scenario(scenario);
   const NominalSizes sizes = state.completed(given);
-  constexpr double weights_and_gradients = 2;
-  return search_layouts({state.options.training.layout, sizes.batch, state.options.model.precision,
-                         weights_and_gradients * parameter_bytes(state.source(1)),
-                         [&](const ParallelLayout& layout) { return state.sketch(sizes, layout); }},
+  const auto sketch = [&](const ParallelLayout& layout, const StepWorkload& workload) {
+    return state.sketch({workload.batch, sizes.shapes}, layout, workload.layers);
+  };
+  return search_layouts({.given = state.options.training.layout,
+                         .workload = state.workload(sizes, cluster),
+                         .sketch = sketch,
+                         .can_drop_layers = state.described && has_equal_layers(*state.described),
+                         .scenario = scenario,
+                         .progress = progress},
                         cluster, count);
 }
 

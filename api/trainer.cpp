@@ -175,7 +175,7 @@ const Prediction& Trainer::State::predict(const std::vector<Batch>& parts) {
     }
   }
   if (const auto known = predictions.find(sizes); known != predictions.end()) return known->second;
-  const Simulator simulator([this](int) { return model; }, engine, options);
+  const Simulator simulator(model, engine, options);
   return predictions.emplace(sizes, simulator.predict(options.cluster.value(), sizes)).first->second;
 }
 

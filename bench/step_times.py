@@ -1,12 +1,16 @@
-"""vTrain's measured GPT step times, and the fit of a cluster file's figures to a part of them.
+"""Measured GPT step times, and the fit of the cluster and stack files' figures to a part of them.
 
-Usage: scripts/python -m bench.step_times DATA_FOLDER >fitted.json
+Usage: scripts/python -m bench.step_times DATA_FOLDER
+It prints the fitted figures, to be put into the files and into the default stack.
 """
 
 import csv
 import json
 import math
 import sys
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,76 +18,152 @@ import numpy as np
 from numpy.typing import NDArray
 
 import actorflow
-from actorflow.train_options import Cluster
+from actorflow.simulator import Prediction
 
-CLUSTERS = Path(__file__).parents[1] / "samples/clusters"
-TABLES = {"One host": "step-times/a100_single_node.csv", "Several hosts": "step-times/a100_multi_node.csv"}
-FIT_STEPS = 8
-# Those that no data sheet gives, each with its largest value.
+SAMPLES = Path(__file__).parents[1] / "samples"
+A100, H100 = "clusters/a100", "clusters/h100"
+PYTORCH, MEGATRON = "stacks/pytorch", "stacks/megatron-deepspeed"
+FIT_STEPS = 12
+# Under the default stack, a run's error beyond the first counts so many times more.
+OUTLIER, OUTLIER_WEIGHT = 0.24, 20
+# Those that neither a data sheet nor a table of collectives gives, each with its largest value.
 FIGURES = {
-    ("device", "sustained_fraction"): 1,
-    ("device", "gigaelements_per_s"): math.inf,
-    ("device", "memory_bandwidth_gb_per_s"): 2039,
-    ("device", "launch_us"): math.inf,
-    ("device", "pass_us"): math.inf,
-    ("network", "adapter_bandwidth_gb_per_s"): 25,
+    (A100, "device", "sustained_fraction"): 0.98,
+    (H100, "device", "sustained_fraction"): 1,
+    (PYTORCH, "overlap"): 1,
+    (PYTORCH, "matmul_efficiency"): 1,
+    (PYTORCH, "attention_efficiency"): math.inf,
+    (PYTORCH, "elementwise_efficiency"): math.inf,
+    (MEGATRON, "launch_us"): math.inf,
+    (MEGATRON, "backward_launch_us"): math.inf,
+    (MEGATRON, "pass_us"): math.inf,
+    (MEGATRON, "attention_efficiency"): math.inf,
+    (MEGATRON, "elementwise_efficiency"): math.inf,
 }
 
-
-class Row:
-    def __init__(self, engine: actorflow.Engine, cells: dict[str, str], is_fitted: bool) -> None:
-        self.cells, self.is_fitted = cells, is_fitted
-        self.measured_ms = float(cells["iteration time (ms)"])
-        sizes = {
-            "layers": "# layers",
-            "hidden": "hidden size",
-            "heads": "attention heads",
-            "seq": "sequence length",
-        }
-        self.simulator = actorflow.Simulator(
-            "gpt:" + ",".join(f"{key}={cells[column]}" for key, column in sizes.items()),
-            engine,
-            precision="fp16",
-            recompute=True,
-            ranks=int(cells["# GPUs"]),
-            tensor=int(cells["tensor parallelism"]),
-            pipeline=int(cells["pipeline parallelism"]),
-            micro_batch=int(cells["micro batch"]),
-        )
-
-    def error(self, cluster: Cluster) -> float:
-        return float(
-            self.simulator.predict(cluster, int(self.cells["global batch"])).step_ms / self.measured_ms - 1
-        )
+Files = dict[str, dict[str, Any]]
+"""The contents of the cluster and stack files, by name."""
 
 
-def read_rows(path: Path) -> list[Row]:
-    """Rows at even steps are for the fit: half of a short table, and a fifth of a long one."""
-    with path.open() as file:
-        lines = list(csv.DictReader(file))
-    engine, every = actorflow.Engine(), 2 if len(lines) < 100 else 5
-    return [Row(engine, cells, number % every == 0) for number, cells in enumerate(lines)]
+def read_files() -> Files:
+    paths = [*SAMPLES.glob("clusters/*.json"), *SAMPLES.glob("stacks/*.json")]
+    return {f"{path.parent.name}/{path.stem}": json.loads(path.read_text()) for path in paths}
 
 
-def fit(cluster: dict[str, Any], tables: list[list[Row]]) -> None:
+@dataclass
+class Run:
+    engine: actorflow.Engine
+    model: str
+    options: dict[str, Any]
+    batch: int
+    cluster: str
+    stack: str
+    measured_ms: float
+
+    @cached_property
+    def simulator(self) -> actorflow.Simulator:
+        return actorflow.Simulator(self.model, self.engine, **self.options)
+
+    def predict(self, files: Files) -> Prediction:
+        return self.simulator.predict(files[self.cluster], self.batch, stack=files[self.stack])
+
+    def error(self, files: Files) -> float:
+        return float(self.predict(files).step_ms / self.measured_ms - 1)
+
+
+def vtrain_run(engine: actorflow.Engine, cells: dict[str, str]) -> Run:
+    sizes = {
+        "layers": "# layers",
+        "hidden": "hidden size",
+        "heads": "attention heads",
+        "seq": "sequence length",
+    }
+    layout = {
+        "ranks": "# GPUs",
+        "tensor": "tensor parallelism",
+        "pipeline": "pipeline parallelism",
+        "micro_batch": "micro batch",
+    }
+    model = "gpt:" + ",".join(f"{key}={cells[column]}" for key, column in sizes.items())
+    options = {"precision": "fp16", "recompute": True} | {
+        key: int(cells[name]) for key, name in layout.items()
+    }
+    measured_ms = float(cells["iteration time (ms)"])
+    return Run(engine, model, options, int(cells["global batch"]), A100, MEGATRON, measured_ms)
+
+
+def mpt_run(engine: actorflow.Engine, cells: dict[str, str]) -> Run:
+    sizes = ",".join(f"{key}={cells[key]}" for key in ("layers", "hidden", "heads", "seq"))
+    options = {
+        "precision": "bf16",
+        "ranks": int(cells["gpus"]),
+        "micro_batch": int(cells["micro_batch"]),
+        "recompute": cells["recompute"] == "True",
+        {"full_shard": "fsdp", "shard_grad_op": "shard_gradients"}[cells["sharding"]]: True,
+    }
+    model, cluster = f"gpt:{sizes},vocab=50368,dropout=0", f"clusters/{cells['gpu']}"
+    return Run(engine, model, options, int(cells["batch"]), cluster, PYTORCH, float(cells["step_ms"]))
+
+
+@dataclass
+class Measured:
+    """Runs at even steps are for the fit: half of a short table, and a fifth of a long one."""
+
+    title: str
+    runs: list[Run]
+
+    def part(self, is_fitted: bool) -> list[Run]:
+        every = 2 if len(self.runs) < 100 else 5
+        return [run for number, run in enumerate(self.runs) if (number % every == 0) == is_fitted]
+
+
+def read_tables(data: Path) -> Iterator[Measured]:
+    engine = actorflow.Engine()
+
+    def read(name: str, run_of: Callable[[actorflow.Engine, dict[str, str]], Run]) -> list[Run]:
+        with (data / "step-times" / name).open() as file:
+            return [run_of(engine, cells) for cells in csv.DictReader(file)]
+
+    mpt = read("mpt_fsdp.csv", mpt_run)
+    yield Measured("MPT on H100", [run for run in mpt if run.cluster == H100])
+    yield Measured("MPT on A100", [run for run in mpt if run.cluster == A100])
+    yield Measured("vTrain on one host", read("a100_single_node.csv", vtrain_run))
+    yield Measured("vTrain on several hosts", read("a100_multi_node.csv", vtrain_run))
+
+
+def holder(files: Files, figure: tuple[str, ...]) -> dict[str, Any]:
+    found = files[figure[0]]
+    return found[figure[1]] if len(figure) > 2 else found
+
+
+def fit(files: Files, tables: list[Measured]) -> None:
     """Lowers the tables' mean errors by reweighted Gauss-Newton steps on the figures' logarithms."""
-    parts = [[row for row in rows if row.is_fitted] for rows in tables]
-    weights = np.concatenate([np.full(len(rows), 1 / len(rows)) for rows in parts])
+    parts = [table.part(is_fitted=True) for table in tables]
+    weights = np.concatenate([np.full(len(runs), 1 / len(runs)) for runs in parts])
+    is_default = np.array([run.stack == PYTORCH for runs in parts for run in runs])
 
     def errors_at(logarithms: NDArray[np.float64]) -> NDArray[np.float64]:
-        for ((section, key), most), figure in zip(FIGURES.items(), np.exp(logarithms), strict=True):
-            cluster[section][key] = min(most, float(f"{figure:.3g}"))
-        return np.array([row.error(cluster) for rows in parts for row in rows])
+        for (figure, most), value in zip(FIGURES.items(), np.exp(logarithms), strict=True):
+            holder(files, figure)[figure[-1]] = min(most, float(f"{value:.3g}"))
+        return np.array([run.error(files) for runs in parts for run in runs])
+
+    def losses(errors: NDArray[np.float64]) -> NDArray[np.float64]:
+        excess = np.maximum(abs(errors) - OUTLIER, 0) * is_default
+        return np.asarray(weights * (abs(errors) + OUTLIER_WEIGHT * excess))
 
     for _ in range(FIT_STEPS):
-        start = np.log([cluster[section][key] for section, key in FIGURES])
+        start = np.log([holder(files, figure)[figure[-1]] for figure in FIGURES])
         errors = errors_at(start)
         slopes = np.stack([(errors - errors_at(start - 0.05 * axis)) / 0.05 for axis in np.eye(len(start))])
-        weighted = slopes * weights / np.maximum(abs(errors), 0.02)
-        errors_at(start - np.linalg.solve(weighted @ slopes.T + 0.05 * np.eye(len(start)), weighted @ errors))
+        emphasis = 1 + OUTLIER_WEIGHT * (abs(errors) > OUTLIER) * is_default
+        weighted = slopes * weights * emphasis / np.maximum(abs(errors), 0.02)
+        step = np.linalg.solve(weighted @ slopes.T + 0.05 * np.eye(len(start)), weighted @ errors)
+        tried = [start - part * step for part in (0, 0.1, 0.25, 0.5, 1)]
+        errors_at(min(tried, key=lambda logarithms: float(losses(errors_at(logarithms)).sum())))
 
 
 if __name__ == "__main__":
-    fitted = json.loads((CLUSTERS / "a100.json").read_text())
-    fit(fitted, [read_rows(Path(sys.argv[1]) / name) for name in TABLES.values()])
-    print(json.dumps(fitted, indent=2))
+    fitted = read_files()
+    fit(fitted, list(read_tables(Path(sys.argv[1]))))
+    for name in FIGURES:
+        print(*name, holder(fitted, name)[name[-1]])

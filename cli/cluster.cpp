@@ -32,11 +32,16 @@ Cluster fitted(const ClusterArguments& flags) {
     sources.resize(tables.size(), path);
   }
   Cluster cluster = fit_links(read_cluster(flags.base), tables);
+  double worst = 0;
   for (size_t index = 0; const CollectiveTimes& times : tables) {
+    worst = std::max(worst, mean_error(cluster, times));
     print_note(fmt::format("{}: {} on {} ranks is off by {:.1f}% in the mean, and by {:.1f}% from 32 MiB up.",
                            sources[index++], times.kind.value(), times.ranks,
                            100 * mean_error(cluster, times), 100 * mean_error(cluster, times, large_bytes)));
   }
+  cluster.checked = fmt::format(
+      "the {} table(s) of collectives that its links were fitted to, with mean errors up to {:.1f}%",
+      tables.size(), 100 * worst);
   return cluster;
 }
 

@@ -7,6 +7,8 @@
 #include "cli/train_flags.hpp"
 #include "engine/check.hpp"
 #include "engine/cluster/collective_cost.hpp"
+#include "engine/files/notes.hpp"
+#include "engine/threads/clock.hpp"
 
 namespace actorflow::cli {
 namespace {
@@ -14,11 +16,11 @@ namespace {
 namespace fs = std::filesystem;
 
 struct SimulateArguments : ModelFlags {
-  fs::path model, cluster;
+  fs::path model, cluster, stack;
   TrainFlags training;
-  int64_t batch = 0;
+  int64_t batch = 0, sequence = 0;
   Texts stragglers;
-  bool searches = false;
+  bool searches = false, uses_fp8 = false;
   size_t top = 10;
 
   std::string collective;
@@ -39,15 +41,16 @@ void simulate_collective(const SimulateArguments& flags, const Cluster& cluster)
     return print_json({{"time_us", cost.total_us()},
                        {"algorithm", format_as(cost.algorithm)},
                        {"bus_gb_per_s", bus},
-                       {"hosts", spread.hosts}});
+                       {"hosts", spread.hosts},
+                       {"checked", {{"cluster", cluster.checked.empty() ? Json() : Json(cluster.checked)}}}});
   }
-  fmt::print("{:.1f} us for a {} {} on {} host(s): {:.1f} GB/s of bus bandwidth.\n", cost.total_us(),
-             cost.algorithm, kind, spread.hosts, bus);
+  fmt::print("{:.1f} us for a {} {} on {} host(s): {:.1f} GB/s of bus bandwidth.\n{}\n", cost.total_us(),
+             cost.algorithm, kind, spread.hosts, bus, check_text("Cluster", cluster.checked));
 }
 
 Scenario scenario_of(const SimulateArguments& flags) {
   static const RE2 pattern(R"((\d+)[:=](.+?)x?)");
-  Scenario scenario{.trace = flags.engine_options().trace};
+  Scenario scenario{.trace = flags.engine_options().trace, .uses_fp8 = flags.uses_fp8};
   for (const std::string& text : flags.stragglers) {
     int rank = 0;
     double slowdown = 0;
@@ -55,6 +58,18 @@ Scenario scenario_of(const SimulateArguments& flags) {
     scenario.stragglers[rank] = slowdown;
   }
   return scenario;
+}
+
+// A line a second, so a quick search says nothing.
+SearchProgress progress_notes() {
+  constexpr int64_t interval_ns = 1'000'000'000;
+  return [last_ns = now_ns()](size_t planned, size_t left, const Prediction* best) mutable {
+    if (now_ns() - last_ns < interval_ns) return;
+    last_ns = now_ns();
+    print_note(fmt::format(
+        "{} plans made, and {} layouts left to rule out.{}", planned, left,
+        best == nullptr ? "" : fmt::format(" The best takes {:.1f} ms: {}", best->step_ms, best->layout)));
+  };
 }
 
 // The best one's keys come first, so that a search answers as a single layout does.
@@ -66,13 +81,16 @@ void print_search(const SimulateArguments& flags, const std::vector<Prediction>&
 }
 
 void simulate(const SimulateArguments& flags) {
-  const Cluster cluster = read_cluster(flags.cluster);
+  Cluster cluster = read_cluster(flags.cluster);
+  if (!flags.stack.empty()) cluster.stack = read_stack(flags.stack);
   if (!flags.collective.empty()) return simulate_collective(flags, cluster);
   check(!flags.model.empty(), "give a model and --batch, or --collective and --bytes");
   const Scenario scenario = scenario_of(flags);
   const Simulator simulator(Engine({flags.engine_options().threads}), flags.model,
-                            flags.training.options(flags.options()));
-  if (flags.searches) return print_search(flags, simulator.search(cluster, {flags.batch}, flags.top));
+                            flags.training.options(flags.options()), flags.sequence);
+  if (flags.searches)
+    return print_search(flags,
+                        simulator.search(cluster, {flags.batch}, flags.top, scenario, progress_notes()));
   const Prediction prediction = simulator.predict(cluster, {flags.batch}, scenario);
   fmt::print("{}\n", flags.json ? to_json(prediction) : format_as(prediction));
 }
@@ -96,11 +114,20 @@ void add_simulate_command(CLI::App& app) {
   const auto flags = std::make_shared<SimulateArguments>();
   CLI::App& command =
       *app.add_subcommand("simulate", "Predict a training step's time and memory on a cluster");
-  command.add_option("model", flags->model, "An ONNX file, or gpt:layers=L,hidden=H,heads=A,seq=S")
+  command
+      .add_option("model", flags->model,
+                  "An ONNX file, a Hugging Face config.json, or gpt:layers=L,hidden=H,heads=A,seq=S")
       ->needs(add_count(command, "--batch", flags->batch, "The global batch, over all ranks"));
   command.add_option("--cluster", flags->cluster, "The devices, hosts and links")
       ->type_name("FILE")
       ->required();
+  command
+      .add_option("--stack", flags->stack,
+                  "The software that drives them (default: PyTorch with fused attention)")
+      ->type_name("FILE");
+  add_count(command, "--seq", flags->sequence, "The tokens of one sample (default: the model's own)")
+      ->check(CLI::Range(1, 1 << 24).description(""));
+  command.add_flag("--fp8", flags->uses_fp8, "The linear layers multiply in FP8");
   add_repeatable(command, "--straggler", flags->stragglers, "RANK:FACTOR",
                  "A rank that computes so many times as long");
   flags->add_to(command);

@@ -16,7 +16,7 @@ namespace {
 namespace fs = std::filesystem;
 
 struct TrainArguments : ModelFlags {
-  fs::path model, resume, cluster;
+  fs::path model, resume, cluster, stack;
   Texts data, evaluation_data;
   TrainFlags training;
   DumpFlags dump;
@@ -106,6 +106,7 @@ Trainer trainer_for(const TrainArguments& flags) {
   options.is_verbose = !flags.is_quiet;
   if (flags.checkpoint_file_mib) options.checkpoint_file_bytes = int64_t{*flags.checkpoint_file_mib} << 20;
   if (!flags.cluster.empty()) options.cluster = read_cluster(flags.cluster);
+  if (options.cluster && !flags.stack.empty()) options.cluster->stack = read_stack(flags.stack);
   Trainer trainer(flags.engine(), flags.model, options);
   if (!flags.resume.empty()) resume(trainer, flags);
   return trainer;
@@ -178,6 +179,9 @@ void add_train_command(CLI::App& app) {
   command.add_flag("--overwrite", flags->fit.overwrite,
                    "Replace another job's checkpoint and model in --output");
   command.add_option("--cluster", flags->cluster, "Also predict each step's time there")->type_name("FILE");
+  command.add_option("--stack", flags->stack, "The software on that cluster")
+      ->type_name("FILE")
+      ->needs("--cluster");
   command.add_flag("--quiet", flags->is_quiet, "Show neither the trained tensors nor the progress");
   flags->add_to(command);
   flags->training.add_to(command);

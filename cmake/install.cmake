@@ -36,7 +36,7 @@ else()
   install(EXPORT actorflow NAMESPACE actorflow:: DESTINATION lib/cmake/actorflow FILE actorflow-config.cmake)
   write_basic_package_version_file(actorflow-config-version.cmake COMPATIBILITY SameMinorVersion)
   install(FILES "${PROJECT_BINARY_DIR}/actorflow-config-version.cmake" DESTINATION lib/cmake/actorflow)
-  install(DIRECTORY samples/clusters DESTINATION share/actorflow OPTIONAL)
+  install(DIRECTORY samples/clusters samples/stacks samples/models DESTINATION share/actorflow OPTIONAL)
 endif()
 install(TARGETS ${front} DESTINATION ${front_folder})
 

@@ -22,15 +22,15 @@ using JsonAndText = std::pair<std::string, std::string>;
 JsonAndText texts_of(const Prediction& prediction) { return {to_json(prediction), format_as(prediction)}; }
 
 JsonAndText predict_step(const BoundSimulator& self, const Cluster& cluster, int64_t batch,
-                         std::map<int, double> stragglers,
-                         const std::optional<std::filesystem::path>& trace) {
-  return texts_of(self->predict(cluster, {batch}, {std::move(stragglers), trace.value_or("")}));
+                         std::map<int, double> stragglers, const std::optional<std::filesystem::path>& trace,
+                         bool uses_fp8) {
+  return texts_of(self->predict(cluster, {batch}, {std::move(stragglers), trace.value_or(""), uses_fp8}));
 }
 
 std::vector<JsonAndText> search(const BoundSimulator& self, const Cluster& cluster, int64_t batch,
-                                size_t count) {
+                                size_t count, bool uses_fp8) {
   std::vector<JsonAndText> found;
-  for (const Prediction& prediction : self->search(cluster, {batch}, count))
+  for (const Prediction& prediction : self->search(cluster, {batch}, count, {.uses_fp8 = uses_fp8}))
     found.push_back(texts_of(prediction));
   return found;
 }
@@ -49,11 +49,15 @@ void bind_simulator(nb::module_& module) {
       .def_static("read", read_cluster)
       .def_static("parse", parse_cluster)
       .def_static("measure", measure_machine, Unlocked())
+      .def("read_stack",
+           [](Cluster& self, const std::filesystem::path& path) { self.stack = read_stack(path); })
+      .def("parse_stack", [](Cluster& self, std::string_view json) { self.stack = parse_stack(json); })
       .def("json", [](const Cluster& self) { return format_as(self); })
       .def("collective_us", collective_us);
   nb::class_<BoundSimulator>(module, "Simulator")
-      .def("__init__", construct_from_source<BoundSimulator, Simulator, TrainerOptions>)
-      .def("_predict", predict_step, "cluster"_a, "batch"_a, "stragglers"_a, "trace"_a.none(), Unlocked())
+      .def("__init__", construct_from_source<BoundSimulator, Simulator, TrainerOptions, int64_t>)
+      .def("_predict", predict_step, "cluster"_a, "batch"_a, "stragglers"_a, "trace"_a.none(), "fp8"_a,
+           Unlocked())
       .def("_search", search, Unlocked());
 }
 

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ..published_runs import published_runs
 from ..report import Table
-from ..step_times import CLUSTERS, TABLES, read_rows
+from ..step_times import SAMPLES, read_files, read_tables
 from ..workers import ROOT
 from . import Options
 from .training import BATCH, export
@@ -19,6 +20,7 @@ from .training import BATCH, export
 COMMAND = ROOT / "build/actorflow"
 MPIRUN = ROOT / "scripts/mpirun", "-n", "2"
 GPT3 = "gpt:layers=96,hidden=12288,heads=96,seq=2048"
+LLAMA = SAMPLES / "models/llama3-70b.json"
 # A process's peak of memory starts at that of its parent, so a small one stands in between.
 MEASURE = """
 import resource, subprocess, sys, time
@@ -32,14 +34,31 @@ def call(*words: object) -> dict[str, Any]:
     return dict(json.loads(subprocess.check_output([*map(str, words), "--json"])))
 
 
-def published(data: Path) -> Table:
-    table = Table("Predicted step times against vTrain's measurements on A100s (mean error)")
-    for title, name in TABLES.items():
-        rows = read_rows(data / name)
+def measured(data: Path) -> Table:
+    table, files = Table("Predicted step times against measured GPTs (mean error)"), read_files()
+    for runs in read_tables(data):
+        row = table.rows[runs.title] = {}
         for part, is_fitted in ("fitted", True), ("held out", False):
-            errors = [abs(row.error(CLUSTERS / "a100.json")) for row in rows if row.is_fitted == is_fitted]
-            cells = {f"{part}, rows": len(errors), part: f"{statistics.mean(errors):.1%}"}
-            table.rows.setdefault(title, {}).update(cells)  # type: ignore[arg-type]
+            errors = [abs(run.error(files)) for run in runs.part(is_fitted)]
+            row |= {f"{part}, rows": len(errors), part: f"{statistics.mean(errors):.1%}"}
+        row["worst"] = f"{max((run.error(files) for run in runs.runs), key=abs):+.0%}"
+        row["said not to fit"] = sum(not run.predict(files).fits for run in runs.runs)
+    return table
+
+
+def published(folder: Path) -> Table:
+    table = Table("Predicted step times against published Llama and Mixtral runs (error)")
+    columns, found = ("default stack", "own stack"), []
+    for number, run in enumerate(published_runs(), 1):
+        found.append(run.errors(folder))
+        layout = " ".join(
+            f"{key}={value}" for key, value in run.options.items() if value > 1 or value is True
+        )
+        cells = {name: f"{error:+.0%}" for name, error in zip(columns, found[-1], strict=True)}
+        title = f"{number}. {run.source}: {run.model}, seq={run.seq} {layout.replace('=True', '')}"
+        table.rows[title] = {"tokens/s/GPU": round(run.tokens_per_second_per_gpu), **cells}
+    means = (statistics.mean(map(abs, errors)) for errors in zip(*found, strict=True))
+    table.rows["mean"] = {name: f"{mean:.1%}" for name, mean in zip(columns, means, strict=True)}
     return table
 
 
@@ -59,12 +78,21 @@ def local(folder: Path, steps: int) -> Table:
 
 
 def cost() -> Table:
-    table = Table("Simulating a GPT of 175 billion parameters, at --tensor 8 --pipeline 8")
-    for ranks in 512, 5120:
-        flags = f"--ranks {ranks} --batch {3 * ranks} --tensor 8 --pipeline 8 --micro-batch 1 --recompute"
-        words = [COMMAND, "simulate", GPT3, "--cluster", CLUSTERS / "a100.json", "--precision", "fp16"]
-        found = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, words), *flags.split()])
-        table.rows[f"{ranks} ranks"] = dict(zip(("seconds", "MiB"), map(float, found.split()), strict=True))
+    table = Table("The simulator's own time and memory")
+    pipeline = "--precision fp16 --tensor 8 --pipeline 8 --micro-batch 1 --recompute"
+    for title, model, gpu, flags in (
+        ("GPT-3 on 512 ranks", GPT3, "a100", f"--ranks 512 --batch 1536 {pipeline}"),
+        ("GPT-3 on 5120 ranks", GPT3, "a100", f"--ranks 5120 --batch 15360 {pipeline}"),
+        (
+            "A search for Llama 3 70B on 1024 ranks",
+            LLAMA,
+            "h100",
+            "--ranks 1024 --batch 2048 --precision bf16 --search",
+        ),
+    ):
+        words = [COMMAND, "simulate", model, "--cluster", SAMPLES / f"clusters/{gpu}.json", *flags.split()]
+        found = subprocess.check_output([sys.executable, "-c", MEASURE, *map(str, words)])
+        table.rows[title] = dict(zip(("seconds", "MiB"), map(float, found.split()), strict=True))
     return table
 
 
@@ -72,5 +100,6 @@ def run(options: Options) -> Iterator[Table]:
     yield cost()
     with tempfile.TemporaryDirectory() as folder:
         yield local(Path(folder), max(5, round(20 * options.seconds)))
+        yield published(Path(folder))
     if data := os.environ.get("ACTORFLOW_TEST_DATA"):
-        yield published(Path(data))
+        yield measured(Path(data))

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
+
+#include "engine/cluster/stack.hpp"
 
 namespace actorflow {
 
@@ -11,6 +14,10 @@ struct Cluster {
   struct Device {
     /// The peak rate of matmuls. The second is for bfloat16 too.
     double float32_tflops = 0, float16_tflops = 0;
+    /// 0 where the device has no FP8.
+    double float8_tflops = 0;
+    /// What FlashAttention-2 sustains in half precision. 0 for as much as a matmul does.
+    double attention_tflops = 0;
     /// The part of that peak which a large matmul sustains.
     double sustained_fraction = 1;
     /// How many tiles of a matmul are computed at once.
@@ -23,12 +30,6 @@ struct Cluster {
     double memory_bandwidth_gb_per_s = 0;
     /// The device's time to start and end any kernel.
     double kernel_us = 0;
-    /// The host's time to launch one. The host runs ahead of the device.
-    double launch_us = 0;
-    /// The host's time to begin a forward or backward pass.
-    double pass_us = 0;
-    /// The part of its speed that computation keeps while gradients are being reduced.
-    double overlap = 1;
   } device;
 
   struct Host {
@@ -46,8 +47,18 @@ struct Cluster {
   } network;
 
   std::string description;
+  /// The measurements that predictions were compared with, and their error. Empty if there are none.
+  std::string checked;
+  /// The software that runs on it, if not the default. Only a measured machine's file has one of its own.
+  std::optional<Stack> stack;
 
+  const Stack& stack_or_default() const { return stack ? *stack : default_stack(); }
   int64_t memory_bytes() const;
+  /// Whether so many bytes of tensors fit a device, beside what the stack holds there.
+  bool holds(double tensor_bytes) const {
+    return tensor_bytes + stack_or_default().overhead_bytes(tensor_bytes) <=
+           static_cast<double>(memory_bytes());
+  }
   /// Fails, naming the key, unless every figure is in range.
   void validate() const;
 };

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #include "engine/multiples.hpp"
@@ -14,15 +15,18 @@ constexpr auto algorithm_names =
     std::to_array<std::string_view>({"ring", "tree", "hierarchical", "in-switch", "direct"});
 
 // A short message carries its own flags, which doubles its size and spares each step most of its handshake.
-constexpr double flagged_size = 2, flagged_latency = 1.0 / 6;
+// Between hosts it also passes through the hosts' memory, which halves its speed again.
+constexpr double flagged_size = 2, flagged_size_between_hosts = 4, flagged_latency = 1.0 / 6;
 
 using Offer = std::optional<CollectiveCost>;
 
 Offer faster(const Offer& a, const Offer& b) { return !a || (b && b->total_us() < a->total_us()) ? b : a; }
 
-CollectiveCost by_better_protocol(const CollectiveCost& bulk) {
-  return *faster(bulk,
-                 {{bulk.algorithm, bulk.latency_us * flagged_latency, bulk.transfer_us * flagged_size}});
+// A tensor passes through a tree in chunks, and the links idle while the first and the last are on their way.
+// Smaller chunks shorten that but add handshakes, and at the best size both cost the same.
+CollectiveCost pipelined(CollectiveCost cost) {
+  cost.latency_us += 2 * std::sqrt(cost.latency_us * cost.transfer_us);
+  return cost;
 }
 
 // The part of the tensor that passes each link of a ring.
@@ -81,19 +85,31 @@ class Pricing {
     return inside_hosts * cluster_.host.link_latency_us + between_hosts * cluster_.network.latency_us;
   }
 
+  CollectiveCost flagged(const CollectiveCost& bulk) const {
+    return {bulk.algorithm, bulk.latency_us * flagged_latency,
+            bulk.transfer_us * (spread_.hosts > 1 ? flagged_size_between_hosts : flagged_size)};
+  }
+
   Offer ring() const {
     if (row_of(kind_).is_pairwise()) return {};
-    return by_better_protocol({Algorithm::ring,
-                               passes() * steps_us(spread_.ranks - spread_.hosts, spread_.hosts - 1),
-                               transfer_us(ring_share(kind_, spread_.ranks) * bytes_, narrowest_link())});
+    const CollectiveCost bulk{Algorithm::ring,
+                              passes() * steps_us(spread_.ranks - spread_.hosts, spread_.hosts - 1),
+                              transfer_us(ring_share(kind_, spread_.ranks) * bytes_, narrowest_link())};
+    return faster(bulk, flagged(bulk));
+  }
+
+  CollectiveCost bulk_tree() const {
+    const int inside = tree_depth(static_cast<int>(divide_up(spread_.ranks, spread_.hosts)));
+    const double share = spread_.ranks > 2 ? passes() : 1;
+    return {Algorithm::tree, passes() * steps_us(inside, tree_depth(spread_.hosts)),
+            transfer_us(share * bytes_, narrowest_link())};
   }
 
   Offer tree() const {
     if (row_of(kind_).scatters || row_of(kind_).gathers()) return {};
-    const int inside = tree_depth(static_cast<int>(divide_up(spread_.ranks, spread_.hosts)));
-    const double share = spread_.ranks > 2 ? passes() : 1;
-    return by_better_protocol({Algorithm::tree, passes() * steps_us(inside, tree_depth(spread_.hosts)),
-                               transfer_us(share * bytes_, narrowest_link())});
+    const CollectiveCost bulk = bulk_tree();
+    return spread_.ranks > 2 ? faster(pipelined(bulk), pipelined(flagged(bulk)))
+                             : faster(bulk, flagged(bulk));
   }
 
   // The two levels use different links, so they work on successive chunks at once.
@@ -102,9 +118,9 @@ class Pricing {
     const auto inside = Pricing(cluster_, kind_, bytes_, {per_host(), 1, spread_.neighbours}).fastest();
     const auto between =
         Pricing(cluster_, kind_, bytes_ / per_host(), {spread_.hosts, spread_.hosts, spread_.neighbours})
-            .tree();
-    return {{Algorithm::hierarchical, inside->latency_us + between->latency_us,
-             std::max(inside->transfer_us, between->transfer_us)}};
+            .bulk_tree();
+    return pipelined({Algorithm::hierarchical, inside->latency_us + between.latency_us,
+                      std::max(inside->transfer_us, between.transfer_us)});
   }
 
   // Each rank sends its tensor up, and then the one part of the sum that it was given, over its own link.

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <ranges>
 
+#include "engine/cluster/model_part.hpp"
 #include "engine/named.hpp"
-#include "engine/ops/composer.hpp"
 #include "engine/train/stages.hpp"
 
 namespace actorflow {
@@ -41,20 +41,10 @@ void validate(const GptSizes& sizes) {
   check(sizes.dropout >= 0 && sizes.dropout < 1, "dropout={} is not in [0, 1)", sizes.dropout);
 }
 
-// Writes the nodes and weights whose names start with one scope.
-class Part : public Composer {
+class GptPart : public ModelPart {
  public:
-  Part(Graph& graph, const GptSizes& sizes, const std::string& scope)
-      : Composer(graph, scope), sizes_(sizes), scope_(scope) {}
-
-  Symbol weight(std::string_view name, const Shape& shape) {
-    return symbol(add_parameter(graph(), fmt::format("{}.{}", scope_, name), DType::float32, shape));
-  }
-
-  Symbol linear(const std::string& name, Symbol x, int64_t outputs) {
-    const Symbol product = op("MatMul", {x, weight(name + ".weight", {x.dims().back().size(), outputs})});
-    return product + weight(name + ".bias", {outputs});
-  }
+  GptPart(Graph& graph, const GptSizes& sizes, const std::string& scope)
+      : ModelPart(graph, scope), sizes_(sizes) {}
 
   Symbol normalised(Symbol x) {
     return op("LayerNormalization",
@@ -65,8 +55,6 @@ class Part : public Composer {
     if (sizes_.dropout == 0) return x;
     return op("Dropout", {x, scalar(sizes_.dropout, DType::float32), constant(Tensor::scalar(true))});
   }
-
-  Symbol transposed(Symbol x, Integers order) { return op("Transpose", {x}, {{"perm", std::move(order)}}); }
 
   // To be added to the scores, so that no token sees a later one.
   Symbol causal_mask() {
@@ -91,18 +79,18 @@ class Part : public Composer {
   }
 
   Symbol mlp(Symbol x) {
-    const Symbol wide = op("Gelu", {linear("up", x, 4 * sizes_.hidden)}, {{"approximate", "tanh"}});
+    const Symbol wide = op("Gelu", {linear("up", x, sizes_.inner > 0 ? sizes_.inner : 4 * sizes_.hidden)},
+                           {{"approximate", "tanh"}});
     return linear("down", wide, sizes_.hidden);
   }
 
  private:
   const GptSizes& sizes_;
-  std::string scope_;
 };
 
 ValueId add_layer(Graph& graph, const GptSizes& sizes, int64_t index, ValueId input, Symbol mask) {
-  Part first(graph, sizes, fmt::format("layers.{}.attention", index));
-  Part second(graph, sizes, fmt::format("layers.{}.mlp", index));
+  GptPart first(graph, sizes, fmt::format("layers.{}.attention", index));
+  GptPart second(graph, sizes, fmt::format("layers.{}.mlp", index));
   const Symbol x = first.symbol(input);
   const Symbol y = second.symbol((x + first.dropout(first.attention(first.normalised(x), mask))).id);
   return (y + second.dropout(second.mlp(second.normalised(y)))).id;
@@ -110,7 +98,7 @@ ValueId add_layer(Graph& graph, const GptSizes& sizes, int64_t index, ValueId in
 
 }  // namespace
 
-GptSizes GptSizes::parse(std::string_view description) {
+GptSizes GptSizes::parse(std::string_view description, int64_t sequence) {
   return in_context(
       [&] { return fmt::format("the model '{}'", description); },
       [&] {
@@ -130,6 +118,7 @@ GptSizes GptSizes::parse(std::string_view description) {
             sizes.dropout = number_in<double>(value, keys[key]);
           }
         }
+        if (sequence > 0) sizes.sequence = sequence;
         validate(sizes);
         return sizes;
       });
@@ -141,21 +130,30 @@ Graph gpt_graph(const GptSizes& sizes, int tensor_parts) {
   Graph graph;
   graph.name = "gpt";
   graph.metadata[even_stages_key] = "true";
-  Part embedding(graph, sizes, "embedding");
+  GptPart embedding(graph, sizes, "embedding");
   const Symbol tokens =
       embedding.symbol(graph.add_input("tokens", {DType::int64, Dims{open_size(0), sizes.sequence}}));
-  const Symbol words = embedding.weight(
-      "words", {round_up(sizes.vocabulary, vocabulary_multiple * tensor_parts), sizes.hidden});
+  const Shape table{
+      round_up(sizes.vocabulary, sizes.pads_vocabulary ? vocabulary_multiple * tensor_parts : 1),
+      sizes.hidden};
+  const Symbol words = embedding.weight("words", table);
   const Symbol looked_up = embedding.op("Gather", {words, tokens});
-  ValueId x = embedding.dropout(looked_up + embedding.weight("positions", {sizes.sequence, sizes.hidden})).id;
+  Symbol positions = embedding.weight("positions", {std::max(sizes.positions, sizes.sequence), sizes.hidden});
+  if (sizes.positions > sizes.sequence)
+    positions =
+        embedding.op("Slice", {positions, embedding.integers({0}), embedding.integers({sizes.sequence})});
+  ValueId x = embedding.dropout(looked_up + positions).id;
 
-  Part masking(graph, sizes, "mask");
+  GptPart masking(graph, sizes, "mask");
   const Symbol mask = masking.causal_mask();
   for (int64_t layer = 0; layer < sizes.layers; ++layer) x = add_layer(graph, sizes, layer, x, mask);
 
-  Part head(graph, sizes, "head");
-  graph.add_output("logits",
-                   head.op("MatMul", {head.normalised(head.symbol(x)), head.transposed(words, {1, 0})}).id);
+  GptPart head(graph, sizes, "head");
+  graph.add_output(
+      "logits",
+      head.op("MatMul", {head.normalised(head.symbol(x)),
+                         head.transposed(sizes.ties_head ? words : head.weight("weight", table), {1, 0})})
+          .id);
   return graph;
 }
 

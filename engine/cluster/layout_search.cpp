@@ -1,121 +1,118 @@
 #include "engine/cluster/layout_search.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "engine/check.hpp"
-#include "engine/cluster/step_work.hpp"
+#include "engine/cluster/layout_candidates.hpp"
 
 namespace actorflow {
 namespace {
 
-std::vector<int> choices(int given, int ranks, int most) {
-  if (given > 1) return {given};
-  std::vector<int> divisors;
-  for (int divisor = 1; divisor <= std::min(ranks, most); ++divisor) {
-    if (ranks % divisor == 0) divisors.push_back(divisor);
-  }
-  return divisors;
-}
+// A layout must promise to be faster by more than this to be worth a plan.
+constexpr double least_gain = 1.01;
+// Until the plans have had so many nodes in all, every candidate that is near the best gets one.
+constexpr size_t cheap_nodes = 20'000;
+constexpr double near_the_best = 1.1;
 
+// Plans the candidates in the order of their estimates, until none that is left can change the ranking.
 class Searcher {
  public:
-  Searcher(const LayoutSearch& search, const Cluster& cluster) : search_(search), cluster_(cluster) {}
+  Searcher(const LayoutSearch& search, const Cluster& cluster, size_t count)
+      : search_(search), cluster_(cluster), count_(count) {}
 
-  void try_all() {
-    ParallelLayout layout = search_.given;
-    const int per_host = Hosts(cluster_, layout.ranks, layout.devices_per_host).devices_per_host();
-    for (int tensor : choices(search_.given.tensor, layout.ranks / search_.given.pipeline, per_host)) {
-      layout.tensor = tensor;
-      try {
-        for (int stages : choices(search_.given.pipeline, layout.ranks / tensor, layout.ranks)) {
-          layout.pipeline = stages;
-          try_split(layout);
-        }
-      } catch (const Error& error) {
-        // A model that cannot be cut into so many stages cannot be cut into more.
-        if (refusal_.empty()) refusal_ = error.what();
-      }
+  std::vector<Prediction> run() && {
+    const LayoutCandidates candidates = find_candidates(search_, cluster_, count_);
+    refusal_ = candidates.refusal;
+    for (size_t left = candidates.list.size(), plans = candidates.plans;
+         const LayoutCandidate& candidate : candidates.list) {
+      --left;
+      if (!may_count(candidate)) continue;
+      plan(candidate);
+      if (search_.progress) search_.progress(++plans, left, winners_.empty() ? nullptr : &winners_[0].second);
     }
-  }
-
-  // Micro-batches are compared on one plan, so the winners are planned again for their own.
-  std::vector<Prediction> best(size_t count) {
-    std::vector<Prediction> winners;
-    std::ranges::stable_sort(found_, {}, &Prediction::step_ms);
-    for (auto next = found_.begin(); next != found_.end() && winners.size() < count; ++next) {
-      const bool is_own = next->layout.micro_batch == micro_batches(next->layout).front();
-      Prediction exact = is_own ? *next : predicted(search_.sketch(next->layout), next->layout);
-      if (exact.fits()) winners.push_back(std::move(exact));
-    }
-    std::ranges::stable_sort(winners, {}, &Prediction::step_ms);
-    check(!winners.empty() || has_planned_ || refusal_.empty(), "no layout works: {}", refusal_);
-    check(!winners.empty(), "the model does not fit in {} GiB a device under any layout of {} ranks",
-          cluster_.device.memory_gib, search_.given.ranks);
-    return winners;
+    check(!winners_.empty() || nodes_ > 0 || refusal_.empty(), "no layout works: {}", refusal_);
+    check(
+        !winners_.empty(),
+        "the model does not fit in {} GiB a device under any layout of {} ranks that a batch of {} can feed",
+        cluster_.device.memory_gib, search_.given.ranks, search_.workload.batch);
+    std::vector<Prediction> best;
+    for (auto& [mesh, prediction] : std::span(winners_).first(std::min(count_, winners_.size())))
+      best.push_back(std::move(prediction));
+    return best;
   }
 
  private:
-  void try_split(ParallelLayout layout) {
-    const double least_bytes = search_.least_bytes / layout.size(Group::model);
-    if (layout.data() > search_.batch || least_bytes > static_cast<double>(cluster_.memory_bytes())) return;
-    for (bool shards : {false, true}) {
-      if (shards != search_.given.shard_optimizer && (!shards || layout.data() == 1)) continue;
-      layout.shard_optimizer = shards;
-      layout.recompute = search_.given.recompute;
-      // Recomputing only pays where it makes room for a larger micro-batch.
-      if (all_micro_batches_fit(layout) || layout.recompute) continue;
-      layout.recompute = true;
-      all_micro_batches_fit(layout);
+  using Mesh = std::array<int, 4>;
+  using Winner = std::pair<Mesh, Prediction>;
+
+  bool may_count(const LayoutCandidate& candidate) const {
+    const ParallelLayout& layout = candidate.layout;
+    if (refused_.contains({candidate.mesh(), layout.interleave, layout.sequence_parallel})) return false;
+    const auto missed = missed_bytes_.find({candidate.mesh(), layout.zero_stage()});
+    if (missed != missed_bytes_.end() && !cluster_.holds(candidate.estimate.tensor_bytes + missed->second))
+      return false;
+    // A second layout of one mesh is only planned for the first place.
+    const size_t place = std::ranges::count(winners_, candidate.mesh(), &Winner::first) == 0 ? count_ : 1;
+    if (winners_.size() < place) return true;
+    const double estimate_ms = candidate.estimate.step_us / 1e3, bar_ms = winners_[place - 1].second.step_ms;
+    return nodes_ < cheap_nodes ? estimate_ms < near_the_best * bar_ms
+                                : estimate_ms * least_ratio_ * least_gain < bar_ms;
+  }
+
+  void plan(const LayoutCandidate& candidate) {
+    const ParallelLayout& layout = candidate.layout;
+    try {
+      const StepWork work(search_.sketch(layout, search_.workload), layout, search_.workload);
+      for (int stage = 0; stage < layout.pipeline; ++stage) nodes_ += work.of(stage).nodes.size();
+      note(candidate, predict(work, cluster_, search_.scenario));
+    } catch (const Error& error) {
+      refused_.emplace(candidate.mesh(), layout.interleave, layout.sequence_parallel);
+      if (refusal_.empty()) refusal_ = error.what();
     }
   }
 
-  std::vector<int64_t> micro_batches(const ParallelLayout& layout) const {
-    const int64_t share = divide_up(search_.batch, layout.data());
-    if (search_.given.micro_batch > 0) return {std::min(search_.given.micro_batch, share)};
-    std::vector<int64_t> sizes;
-    for (int64_t size = 1; size < share; size *= 2) sizes.push_back(size);
-    sizes.push_back(share);
-    return sizes;
-  }
-
-  // Keeps the fastest of those that do.
-  bool all_micro_batches_fit(ParallelLayout layout) {
-    const auto sizes = micro_batches(layout);
-    layout.micro_batch = sizes.front();
-    const std::vector<Graph> stages = search_.sketch(layout);
-    has_planned_ = true;
-    for (int64_t size : sizes) {
-      layout.micro_batch = size;
-      Prediction prediction = predicted(stages, layout);
-      if (!prediction.fits()) return false;
-      if (size == sizes.front()) {
-        found_.push_back(std::move(prediction));
-      } else if (prediction.step_ms < found_.back().step_ms) {
-        found_.back() = std::move(prediction);
-      }
+  void note(const LayoutCandidate& candidate, Prediction prediction) {
+    least_ratio_ = std::min(least_ratio_, prediction.step_ms * 1e3 / candidate.estimate.step_us);
+    if (!prediction.fits()) {
+      missed_bytes_[{candidate.mesh(), candidate.layout.zero_stage()}] =
+          static_cast<double>(prediction.peak_memory_bytes()) - candidate.estimate.tensor_bytes;
+      return;
     }
-    return true;
-  }
-
-  Prediction predicted(const std::vector<Graph>& stages, const ParallelLayout& layout) const {
-    return predict(StepWork(stages, layout, search_.batch, search_.precision), cluster_);
+    const auto rival = std::ranges::find(winners_, candidate.mesh(), &Winner::first);
+    if (rival == winners_.end()) {
+      winners_.emplace_back(candidate.mesh(), std::move(prediction));
+    } else if (prediction.step_ms < rival->second.step_ms) {
+      rival->second = std::move(prediction);
+    }
+    std::ranges::stable_sort(winners_, {}, [](const Winner& winner) { return winner.second.step_ms; });
   }
 
   const LayoutSearch& search_;
   const Cluster& cluster_;
-  std::vector<Prediction> found_;
+  size_t count_, nodes_ = 0;
+  // The best of each mesh, the fastest first.
+  std::vector<Winner> winners_;
+  // The least that a prediction has been, as a multiple of its estimate.
+  double least_ratio_ = std::numeric_limits<double>::infinity();
+  // By mesh and ZeRO stage, how much an estimate of memory left out where a layout did not fit.
+  std::map<std::pair<Mesh, int>, double> missed_bytes_;
+  // Meshes with their interleaving and sequence parallelism.
+  std::set<std::tuple<Mesh, int, bool>> refused_;
   std::string refusal_;
-  bool has_planned_ = false;
 };
 
 }  // namespace
 
 std::vector<Prediction> search_layouts(const LayoutSearch& search, const Cluster& cluster, size_t count) {
   check(count >= 1, "a search must be asked for at least one layout");
-  search.given.validate();
-  Searcher searcher(search, cluster);
-  searcher.try_all();
-  return searcher.best(count);
+  // The flags that others depend on are the search's to choose.
+  ParallelLayout given = search.given;
+  if (given.pipeline == 1) given.interleave = 1;
+  if (given.tensor == 1) given.sequence_parallel = false;
+  given.validate(static_cast<int>(search.workload.layers));
+  cluster.validate();
+  return Searcher(search, cluster, count).run();
 }
 
 }  // namespace actorflow

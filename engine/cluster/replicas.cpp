@@ -10,15 +10,23 @@ namespace {
 
 constexpr double max_slowdown = 1e6;
 
-std::vector<double> slowdowns_of(const ParallelLayout& layout, int copy, const Stragglers& stragglers) {
-  std::vector<double> slowdowns(layout.pipeline, 1);
+// The ranks of one stage of one copy, which are neighbours.
+int width_of(const ParallelLayout& layout) { return layout.tensor * layout.context; }
+
+// The slowest rank of each stage of one copy, or else the last of its quickest.
+Replica pick_ranks(const ParallelLayout& layout, int copy, const Stragglers& stragglers, bool slowest) {
+  const auto slowdown_of = [&](int rank) { return stragglers.contains(rank) ? stragglers.at(rank) : 1; };
+  Replica replica;
   for (int stage = 0; stage < layout.pipeline; ++stage) {
     const int first = layout.rank_at({stage, copy, 0});
-    for (auto slow = stragglers.lower_bound(first); slow != stragglers.lower_bound(first + layout.tensor);
-         ++slow)
-      slowdowns[stage] = std::max(slowdowns[stage], slow->second);
+    int picked = first;
+    for (int rank = first + 1; rank < first + width_of(layout); ++rank) {
+      if ((slowdown_of(rank) > slowdown_of(picked)) == slowest) picked = rank;
+    }
+    replica.ranks.push_back(picked);
+    replica.slowdowns.push_back(slowdown_of(picked));
   }
-  return slowdowns;
+  return replica;
 }
 
 // For each stage, the borders between hosts that lie inside it and whether one lies before the next.
@@ -26,7 +34,7 @@ std::vector<int> borders_of(const ParallelLayout& layout, int copy, const Hosts&
   std::vector<int> borders;
   for (int stage = 0; stage < layout.pipeline; ++stage) {
     const int first = layout.rank_at({stage, copy, 0});
-    borders.push_back(hosts.host_of(first + layout.tensor - 1) - hosts.host_of(first));
+    borders.push_back(hosts.host_of(first + width_of(layout) - 1) - hosts.host_of(first));
     if (stage + 1 < layout.pipeline)
       borders.push_back(hosts.host_of(layout.rank_at({stage + 1, copy, 0})) != hosts.host_of(first) ? 1 : 0);
   }
@@ -45,12 +53,14 @@ std::vector<Replica> fold_replicas(const StepWork& work, const Hosts& hosts, con
   }
   std::vector<Replica> replicas;
   std::map<std::tuple<int64_t, std::vector<double>, std::vector<int>>, size_t> places;
-  for (int copy = 0; copy < layout.data(); ++copy) {
-    auto slowdowns = slowdowns_of(layout, copy, stragglers);
-    const auto [entry, is_new] =
-        places.try_emplace({work.share(copy), slowdowns, borders_of(layout, copy, hosts)}, replicas.size());
-    if (is_new) replicas.push_back({copy, 0, std::move(slowdowns)});
-    ++replicas[entry->second].count;
+  for (const auto& [slowest, count] : {std::pair{true, 1}, {false, width_of(layout) - 1}}) {
+    for (int copy = 0; count > 0 && copy < layout.data(); ++copy) {
+      Replica replica = pick_ranks(layout, copy, stragglers, slowest);
+      const auto [entry, is_new] = places.try_emplace(
+          {work.share(copy), replica.slowdowns, borders_of(layout, copy, hosts)}, replicas.size());
+      if (is_new) replicas.push_back(std::move(replica));
+      replicas[entry->second].count += count;
+    }
   }
   return replicas;
 }

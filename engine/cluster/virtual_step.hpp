@@ -35,7 +35,7 @@ class VirtualStep {
   };
 
   /// The work and the cluster must outlive it.
-  VirtualStep(const StepWork& work, const Cluster& cluster, const Stragglers& stragglers,
+  VirtualStep(const StepWork& work, const Cluster& cluster, const Scenario& scenario,
               LinkTime links = LinkTime::real);
   VirtualStep(const VirtualStep&) = delete;
 
@@ -47,7 +47,7 @@ class VirtualStep {
   class Builder;
 
   const StepWork& work_;
-  Hosts hosts_;
+  Timing timing_;
   std::deque<SimulatedRank> ranks_;
   Timeline timeline_;
 };

@@ -22,6 +22,13 @@ struct Ending {
 
 int64_t nanoseconds(double us) { return std::llround(us * 1e3); }
 
+// What one member gives to a collective.
+double given_bytes(const NodeWork& node) {
+  const Communication& communication = *node.communication;
+  return row_of(communication.kind).gathers() ? node.bytes / static_cast<double>(communication.ranks)
+                                              : node.bytes;
+}
+
 // A rank's collective actor has its first id, and its nodes the next ones.
 struct TracedRank {
   const VirtualStep::SimulatedRank* rank;
@@ -79,7 +86,7 @@ class TraceWriter {
                            .plan = traced.plan(),
                            .node = place - 1};
       if (!node.communication) continue;
-      const bool is_shared = node.communication->group == Group::data;
+      const bool is_shared = joins_copies(node.communication->group);
       trace_.labels[id] = fmt::format("{} {}/{}", is_shared ? "stage" : "rank",
                                       is_shared ? rank.stage : rank.rank, node.name);
     }
@@ -90,14 +97,15 @@ class TraceWriter {
     if (!work_labels_.emplace(traced.plan(), traced.first_id).second) return;
     PlanRecord& plan = trace_.plans[traced.plan()] = {traced.plan()};
     WorkRecord& work = trace_.work[traced.first_id] = {traced.first_id};
+    const int32_t first_backward = traced.work->pass_starts[traced.work->passes() / 2];
     for (const NodeWork& node : traced.work->nodes) {
       const auto place = std::ssize(plan.nodes);
       plan.nodes.push_back({.provider = node.communication ? "collective" : "simulated",
                             .kernel = "simulated",
                             .module = node.module,
-                            .phase = place < traced.work->first_backward ? "forward"
-                                     : place < traced.work->first_update ? "backward"
-                                                                         : "update"});
+                            .phase = place < first_backward                ? "forward"
+                                     : place < traced.work->first_update() ? "backward"
+                                                                           : "update"});
       work.operations.push_back(std::llround(node.operations()));
       work.bytes.push_back(std::llround(node.bytes));
     }
@@ -119,30 +127,39 @@ class TraceWriter {
     const double start = timeline_.start[piece.task], length = piece.part.finish - piece.part.start;
     const double stretch = length > 0 ? (timeline_.finish[piece.task] - start) / length : 1;
     Ending on_device{start, cause_of(piece.task).actor}, on_links = on_device;
+    const auto on_clock = [&](double in_pass) { return start + stretch * (in_pass - piece.part.start); };
     std::vector<Ending> own;
     for (int32_t place = piece.first; place < piece.end; ++place) {
       const NodeWork& node = traced.work->nodes[place];
       Ending cause = node.communication ? std::max(on_device, on_links) : on_device;
       for (int32_t need : node.needs)
         cause = need < piece.first ? cause : std::max(cause, own[need - piece.first]);
-      const double finish =
-          start + stretch * (piece.pass->nodes[place - piece.pass->first].finish - piece.part.start);
+      const int32_t index = place - piece.pass->first;
       const bool is_send = node.communication && node.communication->kind == CollectiveKind::transfer;
-      own.push_back(is_send ? cause : fire(traced, piece.micro_batch, place, cause, finish));
-      if (!is_send) (node.communication ? on_links : on_device) = own.back();
+      const double stall = std::min(stretch * piece.pass->stalls[index],
+                                    on_clock(piece.pass->nodes[index].start) - cause.time_us);
+      own.push_back(is_send ? cause
+                            : fire(traced, piece.micro_batch, place, cause,
+                                   on_clock(piece.pass->nodes[index].finish), stall));
+      if (is_send) continue;
+      Ending& latest = node.communication || node.is_aside ? on_links : on_device;
+      if (own.back().time_us >= latest.time_us) latest = own.back();
     }
     return std::max(on_device, on_links);
   }
 
-  Ending fire(const TracedRank& traced, int32_t micro_batch, int32_t place, Ending cause, double finish_us) {
+  // For `stall_us` its message waits, as for a thread.
+  Ending fire(const TracedRank& traced, int32_t micro_batch, int32_t place, Ending cause, double finish_us,
+              double stall_us = 0) {
     const NodeWork& node = traced.work->nodes[place];
     const uint32_t actor = traced.actor(place);
-    const int64_t start = nanoseconds(cause.time_us), finish = std::max(start, nanoseconds(finish_us));
+    const int64_t sent = nanoseconds(cause.time_us), start = sent + nanoseconds(std::max(stall_us, 0.0)),
+                  finish = std::max(start, nanoseconds(finish_us));
     const auto send = [&](MessageKind kind, uint32_t from, uint32_t to, int64_t started, int64_t finished) {
-      trace_.messages.push_back({.sent = started,
+      trace_.messages.push_back({.sent = kind == MessageKind::data ? sent : started,
                                  .started = started,
                                  .finished = finished,
-                                 .bytes = kind == MessageKind::exchange ? std::llround(node.bytes) : 0,
+                                 .bytes = kind == MessageKind::exchange ? std::llround(given_bytes(node)) : 0,
                                  .run = traced.first_run + micro_batch,
                                  .sender = from,
                                  .receiver = to,

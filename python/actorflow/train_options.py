@@ -12,6 +12,8 @@ from .engine import ModelOptions, native_model_options
 FaultKind = Literal["slow", "kill", "corrupt"]
 Cluster = Path | Mapping[str, Any]
 """A cluster file, or its contents."""
+Stack = Path | Mapping[str, Any]
+"""A stack file, or its contents."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class TrainOptions(ModelOptions, total=False):
     own_batches: bool
     checkpoint_file_bytes: int
     cluster: Cluster
+    stack: Stack
 
     faults: Iterable[Fault]
     check_replicas: bool
@@ -78,10 +81,16 @@ class TrainOptions(ModelOptions, total=False):
     verbose: bool
 
 
-def native_cluster(cluster: Cluster) -> _native.Cluster:
+def native_cluster(cluster: Cluster, stack: Stack | None = None) -> _native.Cluster:
     if isinstance(cluster, Mapping):
-        return _native.Cluster.parse(json.dumps(dict(cluster)))
-    return _native.Cluster.read(cluster)
+        native = _native.Cluster.parse(json.dumps(dict(cluster)))
+    else:
+        native = _native.Cluster.read(cluster)
+    if isinstance(stack, Mapping):
+        native.parse_stack(json.dumps(dict(stack)))
+    elif stack is not None:
+        native.read_stack(stack)
+    return native
 
 
 def native_train_options(options: TrainOptions) -> _native.TrainerOptions:
@@ -95,7 +104,9 @@ def native_train_options(options: TrainOptions) -> _native.TrainerOptions:
     native.model = native_model_options(shared)
     native.set_batch_norm(given.pop("batch_norm", "per-rank"))
     if "cluster" in given:
-        given["cluster"] = native_cluster(given["cluster"])
+        given["cluster"] = native_cluster(given["cluster"], given.pop("stack", None))
+    elif "stack" in given:
+        raise TypeError("the option 'stack' needs a cluster to run on")
     for fault in given.pop("faults", ()):
         if fault.kind not in get_args(FaultKind):
             raise TypeError(f"a fault is one of {', '.join(get_args(FaultKind))}, not {fault.kind!r}")

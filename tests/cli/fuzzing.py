@@ -209,6 +209,14 @@ class Fuzzer:
             "simulate", self.job.model, "--cluster", cluster, "--batch", 64, "--ranks", 16, "--pipeline", 2
         )
 
+    def stack(self, dice):
+        stack = self._file(
+            "stack.json", damaged_text((A100.parents[1] / "stacks/pytorch.json").read_bytes(), dice)
+        )
+        self._call(
+            "simulate", self.job.model, "--cluster", A100, "--stack", stack, "--batch", 64, "--ranks", 16
+        )
+
     def manifest(self, dice):
         copy = shutil.copytree(self.folder / "dumped", self.folder / "copy")
         path = dice.choice(sorted(copy.rglob("manifest.json")))

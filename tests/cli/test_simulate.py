@@ -1,40 +1,14 @@
 import csv
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from dump_harness import call
+from simulation_harness import A100, GPT, H100, changed, measured, predict, simulate
 from training_harness import gpt, mlp
 
 import actorflow
-
-CLUSTERS = Path(__file__).parents[2] / "samples" / "clusters"
-A100, H100 = CLUSTERS / "a100.json", CLUSTERS / "h100.json"
-GPT = "gpt:layers=8,hidden=2048,heads=16,seq=1024"
-
-
-def simulate(*flags, cluster=A100):
-    return json.loads(call("simulate", "--cluster", cluster, *flags, "--json").stdout)
-
-
-def predict(batch=32, cluster=A100, model=GPT, stragglers=None, **options):
-    simulator = actorflow.Simulator(model, precision="fp16", **options)
-    return simulator.predict(cluster, batch, stragglers=stragglers)
-
-
-def changed(section, **figures):
-    cluster = json.loads(A100.read_text())
-    cluster[section] |= figures
-    return cluster
-
-
-def measured(name):
-    if "ACTORFLOW_TEST_DATA" not in os.environ:
-        pytest.skip("ACTORFLOW_TEST_DATA is not set")
-    return Path(os.environ["ACTORFLOW_TEST_DATA"]) / name
 
 
 @pytest.mark.parametrize(
@@ -43,6 +17,7 @@ def measured(name):
         ("allreduce_h100_8r_1node", H100, "all-reduce", 8, 8),
         ("allgather_h100_8r_1node", H100, "all-gather", 8, 8),
         ("allreduce_h100_10r_10node", H100, "all-reduce", 10, 1),
+        ("allreduce_h100_40r_10node", H100, "all-reduce", 40, 4),
         ("allreduce_a100_8r_1node", A100, "all-reduce", 8, 8),
     ],
 )
@@ -61,7 +36,14 @@ def test_each_algorithm_wins_somewhere():
     assert fastest(1 << 30, 8) == "in-switch"
     assert fastest(1 << 30, 8, cluster=A100) == "ring"
     assert fastest(1 << 10, 512, "--devices-per-host", 1) == "tree"
-    assert fastest(1 << 28, 4096) == "hierarchical"
+    assert fastest(1 << 34, 4096) == "hierarchical"
+
+
+def test_latency_grows_with_the_hosts():
+    for collective in "all-reduce", "all-gather":
+        times = [actorflow.collective_us(H100, collective, 1 << 25, ranks) for ranks in (16, 64, 256, 1024)]
+        assert times == sorted(times)
+        assert times[-1] > 1.5 * times[0]
 
 
 def test_the_parts_add_up_to_the_step():
@@ -80,14 +62,25 @@ def test_the_bubble_of_an_even_pipeline_is_the_textbook_one():
         assert found.bubble_ms / found.compute_ms == pytest.approx(3 / micro_batches, rel=0.15)
 
 
+def test_no_more_communication_is_exposed_than_there_is():
+    found = predict(
+        4, changed("network", adapter_bandwidth_gb_per_s=0.1), ranks=8, pipeline=8, devices_per_host=1
+    )
+    assert 0 < found.exposed_communication_ms <= found.communication_ms
+    assert found.compute_ms + found.exposed_communication_ms + found.bubble_ms == pytest.approx(found.step_ms)
+
+
 def test_gradients_are_reduced_behind_the_backward_pass():
-    hidden, exposed = (predict(cluster=changed("device", overlap=part), ranks=8) for part in (1, 0))
+    hidden, exposed = (predict(stack={"overlap": part}, ranks=8) for part in (1, 0))
     assert hidden.exposed_communication_ms < 0.5 * hidden.communication_ms
     assert exposed.exposed_communication_ms > 0.9 * exposed.communication_ms
 
 
 def test_ranks_share_their_hosts_adapters():
-    many, few = (predict(cluster=changed("network", adapters_per_host=count), ranks=16) for count in (4, 1))
+    many, few = (
+        predict(cluster=changed("network", adapters_per_host=count), ranks=16, bucket_bytes=1 << 30)
+        for count in (4, 1)
+    )
     assert few.communication_ms > 3 * many.communication_ms
 
 
@@ -100,6 +93,31 @@ def test_a_straggler_holds_up_the_job_and_its_trace_names_it(tmp_path):
     assert {phase["name"] for phase in profile.phases} == {"forward", "backward", "update"}
     assert all(node["kernel"] == "simulated" for node in profile.nodes)
     assert profile.wall_ms == pytest.approx(late["step_ms"], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "--ranks 64 --tensor 2",
+        "--ranks 64 --tensor 8",
+        "--ranks 40 --tensor 8 --pipeline 5",
+        "--ranks 64 --fsdp",
+    ],
+)
+def test_a_folded_trace_names_the_real_straggler(tmp_path, layout):
+    flags = "--batch", 64, "--precision", "fp16", "--straggler", "37:1.5", "--trace", tmp_path / "virtual"
+    found = simulate("gpt:layers=5,hidden=1024,heads=8,seq=512,vocab=1024", *flags, *layout.split())
+    assert found["simulated_ranks"] <= 10
+    assert actorflow.profile(tmp_path / "virtual").straggler == 37
+
+
+@pytest.mark.parametrize("layout", [[], ["--shard-optimizer"], ["--fsdp"]])
+def test_a_simulation_sends_what_the_engine_does(tmp_path, layout):
+    job, flags = gpt(tmp_path), ("--ranks", 2, "--precision", "bf16", *layout)
+    job.train(*flags, "--trace", tmp_path / "real", steps=1)
+    simulate(job.model, "--batch", 12, *flags, "--trace", tmp_path / "virtual", "--straggler", "1:2")
+    real, virtual = (actorflow.profile(tmp_path / name).traffic[0]["bytes"] for name in ("real", "virtual"))
+    assert virtual == pytest.approx(real, rel=0.02)
 
 
 def test_each_saving_lowers_its_part_of_memory():
@@ -115,19 +133,20 @@ def test_each_saving_lowers_its_part_of_memory():
     assert first_stage(512)["peak_memory_bytes"] == plain["peak_memory_bytes"]
 
 
+def test_what_fits_allows_for_the_allocator_and_the_framework():
+    stack = {"reserved_gib": 1, "allocator_waste": 0.1}
+    found = predict(4, stack=stack)
+    assert found.overhead_bytes == pytest.approx(2**30 + 0.1 * found.peak_memory_bytes)
+    assert found.headroom_bytes == found.memory_bytes - found.peak_memory_bytes - found.overhead_bytes
+    assert "of headroom" in str(found)
+    tight = changed("device", memory_gib=found.peak_memory_bytes / 2**30 + 0.5)
+    assert not predict(4, tight, stack=stack).fits
+    assert predict(4, tight, stack={"reserved_gib": 0, "allocator_waste": 0}).fits
+
+
 def test_a_model_that_is_too_large_does_not_fit():
     model = "gpt:layers=4,hidden=16384,heads=128,seq=2048"
     assert "does not fit in 80.00 GiB" in call("simulate", model, "--cluster", A100, "--batch", 1).stdout
-
-
-def test_a_search_ranks_layouts_that_fit():
-    cluster, model = changed("device", memory_gib=3), "gpt:layers=4,hidden=2048,heads=16,seq=512"
-    best = actorflow.Simulator(model, precision="fp16", ranks=4).search(cluster, 16)
-    assert len(best) > 1
-    assert [found.step_ms for found in best] == sorted(found.step_ms for found in best)
-    assert all(found.fits for found in best)
-    assert not predict(16, cluster, model, ranks=4).fits
-    assert predict(16, cluster, model, **best[0].layout) == best[0]
 
 
 def test_a_models_weights_need_not_exist(tmp_path):
@@ -202,7 +221,7 @@ def test_links_are_fitted_to_the_output_of_nccl_tests(tmp_path):
     (log := tmp_path / "nccl.txt").write_text("\n".join(lines), newline="\r\n")
     fitted = json.loads(call("cluster", "--cluster", A100, "--fit", log).stdout)
     assert fitted["network"]["adapter_bandwidth_gb_per_s"] == pytest.approx(9.5, rel=0.02)
-    assert fitted["device"] == json.loads(A100.read_text())["device"]
+    assert fitted["device"] == json.loads(A100.read_text())["device"] | {"float8_tflops": 0}
 
 
 def test_a_table_of_times_is_read_as_it_was_saved_and_a_bad_line_is_named(tmp_path):
