@@ -97,9 +97,10 @@ void simulate(const SimulateArguments& flags) {
 
 void add_collective_flags(CLI::App& command, SimulateArguments& flags) {
   CLI::App& group = *command.add_option_group("One collective, in place of a model");
-  CLI::Option* collective = group.add_option("--collective", flags.collective, "On all of --ranks")
-                                ->type_name("all-reduce|all-gather|reduce-scatter|all-to-all|broadcast")
-                                ->excludes(command.get_option("model"));
+  CLI::Option* collective =
+      group.add_option("--collective", flags.collective, "On all of --ranks, such as all-reduce")
+          ->type_name("KIND")
+          ->excludes(command.get_option("model"));
   CLI::Option* bytes =
       add_count(group, "--bytes", flags.bytes, "Of the whole tensor, as nccl-tests counts them");
   collective->needs(bytes->needs(collective));

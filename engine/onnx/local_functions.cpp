@@ -1,7 +1,9 @@
 #include "engine/onnx/local_functions.hpp"
 
+#include <onnx/defs/schema.h>
 #include <onnx/inliner/inliner.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -63,12 +65,38 @@ class DefaultFiller {
   int64_t total_ = 0;
 };
 
+// Whether each of the nodes of a domain has the same definition in two versions of it.
+bool mean_the_same(const Nodes& nodes, const onnx::OperatorSetIdProto& opset, int64_t other_version) {
+  return std::ranges::all_of(nodes, [&](const onnx::NodeProto& node) {
+    const auto schema = [&](int64_t version) {
+      return onnx::OpSchemaRegistry::Schema(node.op_type(), static_cast<int>(version), node.domain());
+    };
+    const auto has_the_same_graph = [&](const onnx::AttributeProto& attribute) {
+      return mean_the_same(attribute.g().node(), opset, other_version);
+    };
+    return (node.domain() != opset.domain() || schema(opset.version()) == schema(other_version)) &&
+           std::ranges::all_of(node.attribute(), has_the_same_graph);
+  });
+}
+
+// The inliner converts a function that names another opset than the model does, and fails where it cannot
+// infer the types of the call. Most such functions need no converting.
+void adopt_opsets(onnx::FunctionProto& function, const onnx::ModelProto& model) {
+  for (onnx::OperatorSetIdProto& own : *function.mutable_opset_import()) {
+    for (const onnx::OperatorSetIdProto& outer : model.opset_import()) {
+      if (outer.domain() == own.domain() && mean_the_same(function.node(), own, outer.version()))
+        own.set_version(outer.version());
+    }
+  }
+}
+
 }  // namespace
 
 void inline_local_functions(onnx::ModelProto& model) {
   if (model.functions().empty()) return;
   DefaultFiller(model).fill(*model.mutable_graph()->mutable_node(), {}, 0);
   check_limits(model);  // A default may be a graph.
+  for (onnx::FunctionProto& function : *model.mutable_functions()) adopt_opsets(function, model);
   onnx::inliner::InlineLocalFunctions(model, true);
 }
 

@@ -1,6 +1,5 @@
 #include "engine/train/digest.hpp"
 
-#define XXH_NO_INLINE_HINTS 1  // Its forced inlining does not compile at -Og.
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 

@@ -4,7 +4,7 @@ import json
 import os
 import pathlib
 from collections.abc import Mapping
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 from . import _native
 from .dumping import Path
@@ -73,7 +73,7 @@ def _is_same_file(a: Path, b: Path) -> bool:
 
 def collective_us(
     cluster: Cluster,
-    collective: Literal["all-reduce", "all-gather", "reduce-scatter", "all-to-all", "broadcast"],
+    collective: str,
     size: int,
     ranks: int,
     devices_per_host: int = 0,

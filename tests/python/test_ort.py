@@ -244,6 +244,30 @@ assert not child or os.waitpid(child, 0)[1] == 0
     subprocess.run([sys.executable, "-c", program], input=scaling(), check=True, timeout=60)
 
 
+@pytest.mark.parametrize("change", ["deleted", "renamed over", "overwritten"])
+def test_a_session_never_takes_another_model_from_its_path(tmp_path, change):
+    path, other = tmp_path / "model.onnx", tmp_path / "other.onnx"
+    path.write_bytes(scaling())
+    other.write_bytes(scaling().replace(b"Mul", b"Add") + b"\x28\x01")
+    session = actorflow.ort.InferenceSession(path)
+    if change == "overwritten":
+        path.write_bytes(other.read_bytes())
+        with pytest.raises(actorflow.ort.errors.Fail, match="was overwritten"):
+            session.run(["y"], {"x": X, "w": -W})
+    else:
+        path.unlink()
+        if change == "renamed over":
+            other.rename(path)
+        np.testing.assert_array_equal(session.run(["y"], {"x": X, "w": -W})[0], X * -W)
+    np.testing.assert_array_equal(session.run(["y"], {"x": X})[0], X * W)
+
+
+def test_a_scalar_input_takes_one_element_of_any_rank(ort):
+    model = parse("g (float[n, 3] x, float t) => (float[n, 3] y) { y = Mul(x, t) }").SerializeToString()
+    (y,) = ort.InferenceSession(model).run(None, {"x": X, "t": np.array([2], np.float32)})
+    np.testing.assert_array_equal(y, 2 * X)
+
+
 def test_a_profile_is_a_chrome_trace(tmp_path):
     options = actorflow.ort.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")

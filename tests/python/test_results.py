@@ -47,6 +47,15 @@ def test_a_call_takes_the_defaults_of_its_function(engine, nodes, expected):
     assert run(engine, model, x=np.float32([1])) == expected
 
 
+def test_a_function_of_another_opset_needs_no_types_if_its_operators_are_the_same(engine):
+    model = parsed("""g (float[1] x) => (float[1] y) { y = own.Outer(x) }
+        <domain: "own", opset_import: ["": 23, "own": 1]>
+        Outer (a) => (b) { t = Abs(a)  b = own.Inner(t) }
+        <domain: "own", opset_import: ["": 16]>
+        Inner (a) => (b) { b = Neg(a) }""")
+    assert run(engine, model, x=np.float32([2])) == -2
+
+
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 @pytest.mark.parametrize(("scale", "length"), [(0.6, 4), (1.5, 10), (1.1, 7)])
 def test_aligned_corners_depend_on_the_length_and_not_on_the_scale(engine, mode, scale, length):

@@ -20,6 +20,7 @@ from . import errors
 from .binding import IOBinding
 from .element_types import dtype_in, tensor_type
 from .environment import Profiling, is_current, next_seed, shared_engine
+from .model_file import ModelFile
 from .options import RunOptions, SessionOptions
 from .providers import CPU, CUDA, ProviderOptions, Providers, chosen_providers, target_options
 from .values import OrtValue
@@ -79,8 +80,7 @@ class InferenceSession:
         # Libraries read these two of ONNX Runtime's private attributes.
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if isinstance(path_or_bytes, bytes) else None
-        # A later load must find it from any working directory.
-        self._source = path_or_bytes if isinstance(path_or_bytes, bytes) else Path(path_or_bytes).absolute()
+        self._file = path_or_bytes if isinstance(path_or_bytes, bytes) else ModelFile(path_or_bytes)
         self._sess_options = options = sess_options or SessionOptions()
         if options.optimized_model_filepath:
             raise errors.NotImplemented(
@@ -203,6 +203,8 @@ class InferenceSession:
             info = model.info
             self._model, self._providers, self._engine = model, chosen, shared_engine()
             self._inputs, self._outputs = _node_args(info.inputs), _node_args(info.outputs)
+            self._scalars = {port["name"] for port in info.inputs if port["shape"] == []}
+            self._taken_as_given = self._inputs.keys() - self._scalars
             self._overridable = _node_args(info.overridable_initializers)
 
     def disable_fallback(self) -> None:
@@ -219,19 +221,18 @@ class InferenceSession:
         return self._profiling_start_time_ns
 
     def _load(self, target: ModelOptions, overridden: frozenset[str]) -> Model:
-        if isinstance(self._source, Path) and not self._source.exists():
-            raise errors.NoSuchFile(f"the model '{self._model_path}' does not exist")
+        source = self._file if isinstance(self._file, bytes) else self._file.source()
         try:
-            sizes, initializers = self._replacements()
+            sizes, initializers = self._replacements(source)
             options = target.copy()
             options.update({"shapes": sizes, "seed": self._seed})
             engine = shared_engine()
-            return engine.load(self._source, initializers=initializers, overridable=overridden, **options)
+            return engine.load(source, initializers=initializers, overridable=overridden, **options)
         except Unsupported as error:
             raise errors.NotImplemented(str(error)) from None
         except Error as error:
             try:
-                kind = errors.InvalidGraph if inspect(self._source).problem else errors.Fail
+                kind = errors.InvalidGraph if inspect(source).problem else errors.Fail
             except Error:
                 raise errors.InvalidProtobuf(str(error)) from None
             raise kind(str(error)) from None
@@ -242,12 +243,12 @@ class InferenceSession:
                 self._model = self._load(target_options(self._providers), self._overridden)
                 self._engine = shared_engine()
 
-    def _replacements(self) -> tuple[dict[str, int], dict[str, Array]]:
+    def _replacements(self, source: Path | bytes) -> tuple[dict[str, int], dict[str, Array]]:
         """One set of options may serve several models, so each takes only the names that it has."""
         sizes, values = self._sess_options._sizes, self._sess_options._initializers
         if not sizes and not values:
             return {}, {}
-        info = inspect(self._source)
+        info = inspect(source)
         size_names = {size for port in info.inputs for size in port["shape"] or []}
         size_names -= {port["name"] for port in info.inputs}
         return (
@@ -260,7 +261,7 @@ class InferenceSession:
         if not is_current(self._engine):
             self._load_after_fork()
         for name, value in feed.items():
-            if type(value) is not np.ndarray or name not in self._inputs:
+            if type(value) is not np.ndarray or name not in self._taken_as_given:
                 break
         else:
             return feed
@@ -274,6 +275,8 @@ class InferenceSession:
 
     def _array(self, name: str, value: object) -> object:
         declared = self._check_input_name(name)
+        if name in self._scalars and isinstance(value, np.ndarray) and value.size == 1:
+            return value.reshape(())
         if isinstance(value, OrtValue):
             return value._value
         if isinstance(value, list) and len(value) == 1 and declared.type.startswith("map"):
