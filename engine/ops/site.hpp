@@ -4,7 +4,7 @@
 
 namespace actorflow {
 
-/// The inference context: a node with the facts about its inputs and outputs. An operator's rules fill in the outputs.
+/// The inference context: a node, the facts about its inputs, and the outputs' for the rules to fill in.
 class Site final : public Operands {
  public:
   /// Ends a shape rule that asked for something not known yet.

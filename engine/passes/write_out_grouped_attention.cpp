@@ -15,8 +15,9 @@ bool is_grouped(const Graph& graph, const Node& node) {
   const NodeId append = producer_if(graph, node.inputs[attention::key], "AppendToCache");
   const Facts& queries = graph.value(node.inputs[attention::query]).facts;
   return append != absent && graph.node(append).inputs[1] == input_at(node, attention::key_counts) &&
-         input_at(node, attention::mask) == absent && attributes.flag("is_causal") && attributes.has("scale") &&
-         attributes.real("softcap", 0) == 0 && queries.has_rank(3) && queries.dims->back().is_fixed();
+         input_at(node, attention::mask) == absent && attributes.flag("is_causal") &&
+         attributes.has("scale") && attributes.real("softcap", 0) == 0 && queries.has_rank(3) &&
+         queries.dims->back().is_fixed();
 }
 
 // The queries that share a head of keys become more rows of one head, so no key is repeated in memory.
@@ -24,8 +25,10 @@ bool write_out(Graph& graph, NodeId id) {
   const Node node = graph.node(id);
   Composer c(graph, node.name);
   const auto input = [&](attention::Input port) { return c.symbol(node.inputs[port]); };
-  const Symbol queries = input(attention::query), keys = input(attention::key), length = axis_size(queries, 1);
-  const int64_t heads = node.attributes.integer("q_num_heads"), key_heads = node.attributes.integer("kv_num_heads");
+  const Symbol queries = input(attention::query), keys = input(attention::key),
+               length = axis_size(queries, 1);
+  const int64_t heads = node.attributes.integer("q_num_heads"),
+                key_heads = node.attributes.integer("kv_num_heads");
   const int64_t group = heads / key_heads, size = fixed_size(queries, 2) / heads;
   const int64_t back = node.attributes.integer("left_window_size", -1);
   const Symbol positions = unsqueezed(input(attention::key_counts) - length, {1}) + count_up(length);
@@ -33,7 +36,8 @@ bool write_out(Graph& graph, NodeId id) {
   const Symbol mask =
       c.op("CausalMask", {positions, c.op("Shape", {keys}, {{"start", 2}, {"end", 3}})},
            {{"to", onnx_code(keys.dtype())}, {"repeats", group}, {"window", back == -1 ? back : back + 1}});
-  const Symbol products = applied("MatMul", reshaped(grouped, {0, 0, -1, size}), transposed(keys, {0, 1, 3, 2}));
+  const Symbol products =
+      applied("MatMul", reshaped(grouped, {0, 0, -1, size}), transposed(keys, {0, 1, 3, 2}));
   const Symbol weights = applied("Softmax", products * node.attributes.real("scale") + mask);
   const Symbol attended = applied("MatMul", weights, input(attention::value));
   const Symbol by_token = transposed(reshaped(attended, {0, 0, -1, group * size}), {0, 2, 1, 3});

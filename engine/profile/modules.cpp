@@ -48,7 +48,8 @@ void file_node(Module& root, const NodeProfile& node) {
     module = &module->parts[std::string(path.substr(start, end - start))];
     module->sum.name = path.substr(0, end);
     add_node(module->sum, node);
-    module->steady_ms += node.device_ms > 0 ? node.device_ms : node.median_ms * static_cast<double>(node.firings);
+    module->steady_ms +=
+        node.device_ms > 0 ? node.device_ms : node.median_ms * static_cast<double>(node.firings);
     start = end + 1;
   }
   module->ops.insert(node.op);
@@ -117,7 +118,8 @@ ModuleProfile row_of(const Group& group, int64_t depth, double whole_ms) {
   if (row.repeats == 1) return row;
   const Module& longest = *group.members[std::ranges::max_element(times) - times.begin()];
   const ModuleProfile& slowest = longest.sum;
-  if (const double usual = median(std::move(steady_times)); usual > 0) row.slowest_steady = longest.steady_ms / usual;
+  if (const double usual = median(std::move(steady_times)); usual > 0)
+    row.slowest_steady = longest.steady_ms / usual;
   row.slowest = slowest.name;
   row.slowest_ms = slowest.busy_ms();
   row.median_ms = median(std::move(times));

@@ -50,7 +50,8 @@ void clear_from(const Tensor& cache, std::span<const int64_t> starts) {
   const int64_t lines = is_transposed ? heads * size : heads, token_floats = is_transposed ? 1 : size;
   const int64_t line_floats = page_tokens * token_floats;
   for (int64_t sample = 0; sample < std::ssize(starts); ++sample) {
-    for (int64_t page = starts[sample] / page_tokens; page * page_tokens < cache.shape()[token_axis]; ++page) {
+    for (int64_t page = starts[sample] / page_tokens; page * page_tokens < cache.shape()[token_axis];
+         ++page) {
       const int64_t kept = std::max<int64_t>(starts[sample] - page * page_tokens, 0) * token_floats;
       float* line = cache.data<float>() + (page * std::ssize(starts) + sample) * lines * line_floats;
       for (int64_t index = 0; index < lines; ++index, line += line_floats)
