@@ -23,7 +23,7 @@ TEST_CASE("freed pages serve blocks of other sizes, and go back once they have b
 
 TEST_CASE("a block keeps its contents, whatever is freed and released around it") {
   PageHeap heap;
-  std::mt19937 random(1);
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the test must repeat
   std::vector<std::span<std::byte>> blocks(16);
   for (int round = 0; round < 500; ++round) {
     const size_t index = random() % blocks.size();
