@@ -14,7 +14,7 @@ constexpr int64_t chunk_length = 4096;
 
 bool is_real(DType dtype) { return (dtypes::floats | dtypes::halves).contains(dtype); }
 
-constexpr double quantized_tolerance = 0.2, max_jump = 2, max_gathered = 5;
+constexpr double quantized_tolerance = 0.2, max_jump = 2, max_gathered = 5, share_for_constants = 0.1;
 
 double tolerance_of(DType precision) {
   return precision == DType::bfloat16  ? 1e-1
@@ -54,6 +54,8 @@ class Comparison {
       : a_(a),
         b_(b),
         is_given_(!tolerance && (source == Source::constant || source == Source::input)),
+        may_be_dequantized_(is_given_ && source == Source::constant && a.is_quantized != b.is_quantized &&
+                            !a.record.place.empty() && !b.record.place.empty()),
         is_computed_(source == Source::computed),
         tolerance_(tolerance) {}
 
@@ -90,6 +92,9 @@ class Comparison {
           (digests_differ() || checksums_differ(x, y, p.stored)))
         result_.reason = "the bits differ";
     }
+    // A quantiser keeps the name of a bias, which it has rounded to whole multiples of a scale.
+    if (may_be_dequantized_ && is_real(p.stored) && is_real(q.stored))
+      allow(std::max(result_.tolerance, share_for_constants * quantized_tolerance));
     return result_;
   }
 
@@ -116,9 +121,13 @@ class Comparison {
   // A tool that converts a file to fp16 raises its tiniest numbers to 1e-7, and what is then folded
   // into a constant is rounded once more.
   void excuse_conversion(DType dtype) {
-    constexpr double tiny = 2e-7, share_of_tolerance = 0.1;
-    result_.tolerance = share_of_tolerance * tolerance_of(dtype);
+    constexpr double tiny = 2e-7;
     if (result_.max_error < tiny) result_.relative_error = 0;
+    allow(share_for_constants * tolerance_of(dtype));
+  }
+
+  void allow(double tolerance) {
+    result_.tolerance = tolerance;
     if (!result_.is_mismatched && result_.relative_error <= result_.tolerance) result_.reason.clear();
   }
 
@@ -210,7 +219,7 @@ class Comparison {
   }
 
   const Entry &a_, &b_;
-  bool is_given_, is_computed_;
+  bool is_given_, may_be_dequantized_, is_computed_;
   std::optional<double> tolerance_;
   Difference result_;
 };

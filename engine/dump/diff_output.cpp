@@ -59,8 +59,10 @@ std::string headline(const Difference& first) {
       "First difference: rank {}, iteration {}{}{}, {}\n  Its {} '{}': {}.\n", first.rank, first.iteration,
       part, trips, node_in_words(first.node, "", first.module), first.kind, first.tensor, first.reason);
   if (!first.members.empty())
-    text += fmt::format("  The node fuses {}. Dump with --dump-interior to tell them apart.\n",
-                        first_few(first.members, shown_members, "'"));
+    text += fmt::format(
+        "  It may come from any of {} nodes, between which no tensor was compared: {}.\n"
+        "  --dump-interior parts nodes that the engine fused, but not those that a file fused or renamed.\n",
+        first.members.size(), first_few(first.members, shown_members, "'"));
   return text;
 }
 

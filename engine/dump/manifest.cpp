@@ -120,8 +120,12 @@ Json record_json(const Record& record) {
   const auto put_if_any = [&](const char* key, const auto& list) {
     if (!list.empty()) json[key] = list;
   };
-  json["tensor"] = port.tensor;
-  put_if_any("aliases", port.aliases);
+  Texts names = port.aliases;
+  names.insert(names.begin(), port.tensor);
+  for (const std::string& unrounded : port.rounded_from) std::erase(names, unrounded);
+  json["tensor"] = names.at(0);
+  put_if_any("aliases", Texts(names.begin() + 1, names.end()));
+  put_if_any("rounded_from", port.rounded_from);
   json["node"] = port.node;
   json["op"] = port.op;
   put_if_any("module", port.module);
@@ -156,21 +160,26 @@ Json record_json(const Record& record) {
 }
 
 PortInfo read_port(const Json& json) {
+  const Texts rounded_from = json.value("rounded_from", Texts{});
+  Texts names = rounded_from;
+  names.push_back(json.at("tensor"));
+  std::ranges::copy(json.value("aliases", Texts{}), std::back_inserter(names));
   return {.node = json.at("node"),
           .op = json.at("op"),
           .is_output = json.value("io", "output") == "output",
           .slot = json.value("slot", 0),
-          .tensor = json.at("tensor"),
+          .tensor = names[0],
           .source = enum_named<Source>("the source", source_names, json.value("source", "computed")),
           .dtype = read_dtype(json.at("dtype")),
-          .aliases = json.value("aliases", Texts{}),
+          .aliases = Texts(names.begin() + 1, names.end()),
           .members = json.value("members", Texts{}),
           .consumer = json.value("consumer", ""),
           .is_recomputed = json.value("recomputed", false),
           .phase = enum_named<Phase>("the phase", phase_names, json.value("phase", "forward")),
           .share = json.contains("share") ? std::optional(read_share(json["share"])) : std::nullopt,
           .is_gradient = json.value("gradient", false),
-          .module = json.value("module", "")};
+          .module = json.value("module", ""),
+          .rounded_from = rounded_from};
 }
 
 Record read_record(const Json& json) {

@@ -43,6 +43,11 @@ struct PortInfo {
   std::string module;
   /// In an overflow dump: the name by which `fix_precision` knows the node. It is not stored.
   std::string pin;
+  /// Where the plan has one tensor for both sides of a rounding, the names of the side before it, with
+  /// `tensor` first. They line it up with another dump, but the values are those of the remaining aliases.
+  std::vector<std::string> rounded_from;
+  /// That rounding. It is not stored.
+  std::optional<Form> rounding;
 };
 
 /// Which run of which subgraph a node fired in. All of it is empty for the model's own graph.

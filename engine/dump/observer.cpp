@@ -25,6 +25,13 @@ Probe part_probe(Probe whole, const std::string& suffix, DType dtype) {
   return whole;
 }
 
+// Some kernels leave the rounding of their result to a conversion after them.
+Tensor as_read(const PortInfo& port, const Tensor& tensor) {
+  if (!port.rounding || port.rounding->dtype == tensor.dtype() || tensor.form().quantization) return tensor;
+  const Tensor floats = on_host(tensor);
+  return cast(convert(floats, floats.form().stored_as(*port.rounding)), tensor.dtype());
+}
+
 }  // namespace
 
 // The tensors around a node that has just fired, and on demand those inside it.
@@ -182,7 +189,7 @@ Captures Observer::capture_all(const std::vector<Probe>& probes, Firing& firing)
     if (!firing.has(probe)) continue;
     const Tensor& tensor = firing.tensor(probe);
     if (!is_container(tensor.dtype())) {
-      captures.push_back(capture(probe, tensor));
+      captures.push_back(capture(probe, as_read(*probe.port, tensor)));
       continue;
     }
     for (const auto& [suffix, part] : parts_of(tensor))

@@ -187,9 +187,29 @@ class WatchBuilder {
       }
     }
     std::erase(port.aliases, port.tensor);
+    // An input is dumped as it was given, and an output may be its rounding.
+    if (port.source == Source::input && graph_.value(root).facts.rounded_to) port.aliases.clear();
+    if (port.source == Source::computed) note_rounding(port, graph_.value(root));
     if (port.source != Source::computed && port.source != Source::conversion)
       port.consumer = first_consumer(root);
     return finished(id, std::move(port), value);
+  }
+
+  // The aliases before a value's own name are those of its floats, and the rest those of their rounding.
+  void note_rounding(PortInfo& port, const Value& value) const {
+    const auto own = std::ranges::find(value.aliases, value.name);
+    if (own == value.aliases.end()) return;
+    Texts unrounded(value.aliases.begin(), own);
+    const auto is_rounded = [&](const std::string& name) { return std::ranges::count(unrounded, name) == 0; };
+    if (std::ranges::none_of(port.aliases, is_rounded)) return;
+    // Rounding would hide the NaN that an overflow dump is there to show.
+    if (options_.trigger == DumpTrigger::overflow && port.is_output) {
+      port.aliases = std::move(unrounded);
+      return;
+    }
+    unrounded.insert(unrounded.begin(), value.name);
+    port.rounded_from = std::move(unrounded);
+    port.rounding = value.facts.rounded_to;
   }
 
   // What crosses the fused node's boundary is there to be read. The rest is recomputed.
@@ -205,6 +225,8 @@ class WatchBuilder {
     port.tensor = body.value(value).name;
     port.dtype = body.value(value).facts.dtype;
     port.aliases = body.value(value).aliases;
+    std::erase(port.aliases, port.tensor);
+    note_rounding(port, body.value(value));
     port.is_recomputed = true;
     if (body.value(value).is_constant()) {
       port.source = Source::constant;

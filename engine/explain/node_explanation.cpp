@@ -3,6 +3,7 @@
 
 #include "engine/check.hpp"
 #include "engine/explain/explanation.hpp"
+#include "engine/explain/fused_modules.hpp"
 #include "engine/graph/listing.hpp"
 #include "engine/graph/module_path.hpp"
 #include "engine/mesh/shards.hpp"
@@ -20,6 +21,19 @@ struct Edge {
   ValueId value;
   std::vector<Use> consumers;
 };
+
+// Those of a fused node's members, other than its own.
+std::set<std::string> fused_modules(const Node& node) {
+  if (!node.body) return {};
+  std::set<std::string> modules;
+  for (NodeId id : node.body->order()) {
+    modules.insert(node.body->node(id).module);
+    modules.merge(fused_modules(node.body->node(id)));
+  }
+  modules.erase(node.module);
+  modules.erase("");
+  return modules;
+}
 
 class NodeExplanation {
  public:
@@ -42,7 +56,9 @@ class NodeExplanation {
 
   std::string text() const {
     std::string text = fmt::format("{} {} {}.\n", node_, is_placing_ ? "is" : "runs", title(chosen()));
-    if (node_.body) text += fmt::format("It fuses {}.\n", fmt::join(member_names(node_), ", "));
+    if (node_.body)
+      text += fmt::format("It fuses {}.{}\n", fmt::join(member_names(node_), ", "),
+                          fused_modules_line(fused_modules(node_)));
     if (plan_.graph.node(id_).is_conversion)
       return text + "It was added because the two ends of an edge agreed on different forms.\n";
     text += "\nIt offered:\n";
@@ -177,7 +193,9 @@ std::string explain_node(const Plan& plan, const std::string& name) {
   if (parts.empty()) {
     for (NodeId member : plan.order) {
       const Node& node = plan.graph.node(member);
-      if (module_matches(name, node.module)) parts.push_back(explain_node(plan, node.name));
+      const auto matches = [&](const std::string& module) { return module_matches(name, module); };
+      if (matches(node.module) || std::ranges::any_of(fused_modules(node), matches))
+        parts.push_back(explain_node(plan, node.name));
     }
   }
   if (!parts.empty()) return fmt::format("{}", fmt::join(parts, "\n"));

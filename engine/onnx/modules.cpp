@@ -13,7 +13,9 @@ namespace {
 constexpr std::string_view dynamo_scopes_key = "pkg.torch.onnx.name_scopes";
 
 // A Python list of the paths of the enclosing modules, outermost first, and then the operation's own name.
-std::string module_in_scopes(std::string_view list) {
+std::optional<std::string> module_in_scopes(std::string_view list) {
+  // PyTorch's placeholder, on the nodes that its own passes add.
+  if (list.find("_empty_nn_module_stack_from_metadata_hook") != std::string_view::npos) return std::nullopt;
   static const RE2 next_scope(R"('([^']*)')", RE2::Latin1);
   std::string module, last;
   for (std::string scope; RE2::FindAndConsume(&list, next_scope, &scope);)

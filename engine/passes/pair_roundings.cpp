@@ -146,9 +146,11 @@ bool pair_quantize(Graph& graph, NodeId id) {
   const ValueId source = graph.node(first).inputs[0];
   // Weights keep the pair, from which `quantize_matmuls` reads their integers.
   if (graph.value(source).is_constant()) return false;
-  // ONNX Runtime's quantiser names the bytes after the floats that they stand for.
+  // ONNX Runtime's quantiser names the bytes after the floats that they stand for. Where the file still has
+  // those floats, the name is theirs.
   constexpr std::string_view suffix = "_quantized";
-  if (const std::string& bytes = graph.value(node.inputs[0]).name; bytes.ends_with(suffix))
+  if (const std::string& bytes = graph.value(node.inputs[0]).name;
+      bytes.ends_with(suffix) && bytes != graph.value(source).name + std::string(suffix))
     graph.value(node.outputs[0]).aliases.push_back(bytes.substr(0, bytes.size() - suffix.size()));
   return rewrite(graph, id, "FakeQuantize", {source}, attributes_for(*quantization));
 }
@@ -195,6 +197,7 @@ bool round_before_concat(Graph& graph, NodeId id) {
     const Node& node = graph.node(id);
     graph.set_input({concat, port}, add_inferred(graph, node.name, node.op, {part}, node.attributes));
   }
+  graph.value(joined).aliases.push_back(graph.value(joined).name);  // As in `store_rounded`.
   return bypass(graph, id, joined);
 }
 

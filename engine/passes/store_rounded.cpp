@@ -36,6 +36,8 @@ bool store_rounded(Graph& graph, const PlanOptions& options) {
     if (!may_be_stored_rounded(graph.value(input)) || !has_one_reader(graph, graph.value(input)))
       return false;
     graph.value(input).facts.rounded_to = rounding;
+    // Among the aliases, the value's own name parts those of the floats from those of their rounding.
+    graph.value(input).aliases.push_back(graph.value(input).name);
     return bypass(graph, id, input);
   });
   return changed;

@@ -153,12 +153,13 @@ class Findings {
                      can_be_tuned ? "`actorflow tune` tries int8 and bfloat16, and " : "")});
   }
 
-  // Of the rows that have most of the excess, the innermost says best where it is.
+  // Of the rows that have most of the excess, the innermost says best where it is. Only what recurs in most
+  // firings counts, since a stall is no fault of a kernel.
   void note_odd_layer() {
     const auto excess_ms = [](const ModuleProfile& row) {
       return row.repeats >= 3 && row.slowest_steady >= uneven_ratio &&
                      row.slowest_ms >= uneven_ratio * row.median_ms
-                 ? row.slowest_ms - row.median_ms
+                 ? std::min(row.slowest_ms - row.median_ms, (row.slowest_steady - 1) * row.median_ms)
                  : 0;
     };
     double most_ms = 0;

@@ -1,12 +1,14 @@
 // Replays the recorded messages in virtual time, once as they were and once with a change.
 #include <charconv>
 #include <cmath>
+#include <functional>
 #include <optional>
 #include <set>
 #include <utility>
 
 #include "engine/check.hpp"
 #include "engine/cluster/replay.hpp"
+#include "engine/explain/fused_modules.hpp"
 #include "engine/graph/module_path.hpp"
 #include "engine/profile/analysis.hpp"
 
@@ -62,24 +64,37 @@ class Scenario {
     workers = count;
   }
 
-  void speed_up_nodes(std::string_view kind, std::string_view name, double speed) {
+  // Returns whether it chose any.
+  bool speed_up_if(double speed, const std::function<bool(const Activity::Node&)>& is_chosen) {
     bool is_found = false;
     for (size_t place = 0; place < node_speeds.size(); ++place) {
-      const ActorRecord& node = activity_.nodes[place].actor;
-      const NodeRecord* record = activity_.nodes[place].record;
-      const bool is_chosen = kind == "module" ? record != nullptr && module_matches(name, record->module)
-                                              : (kind == "node" ? node.name
-                                                 : kind == "op" ? node.op
-                                                                : std::to_string(node.rank)) == name;
-      if (!is_chosen) continue;
+      if (!is_chosen(activity_.nodes[place])) continue;
       node_speeds[place] *= speed;
       is_found = true;
     }
+    return is_found;
+  }
+
+  // A fused node is timed as a whole, so it stands in only for a module that has no node of its own.
+  bool speed_up_module(std::string_view pattern, double speed) {
+    const auto matches = [&](const std::string& module) { return module_matches(pattern, module); };
     const auto is_inside = [&](const Activity::Node& node) {
-      return node.record != nullptr && module_matches(name, node.record->module);
+      return node.record != nullptr && matches(node.record->module);
     };
-    if (!is_found && kind == "node" && std::ranges::any_of(activity_.nodes, is_inside))
-      return speed_up_nodes("module", name, speed);
+    const auto has_member_inside = [&](const Activity::Node& node) {
+      return node.record != nullptr &&
+             std::ranges::any_of(fused_modules_in(node.record->explanation), matches);
+    };
+    return speed_up_if(speed, is_inside) || speed_up_if(speed, has_member_inside);
+  }
+
+  void speed_up_nodes(std::string_view kind, std::string_view name, double speed) {
+    const auto is_named = [&](const Activity::Node& node) {
+      const ActorRecord& actor = node.actor;
+      return (kind == "node" ? actor.name : kind == "op" ? actor.op : std::to_string(actor.rank)) == name;
+    };
+    const bool is_found = (kind != "module" && speed_up_if(speed, is_named)) ||
+                          ((kind == "module" || kind == "node") && speed_up_module(name, speed));
     check(is_found, "the trace has no {} '{}'", kind == "op" ? "operator" : kind, name);
   }
 

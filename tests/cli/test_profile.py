@@ -213,6 +213,14 @@ def test_layers_fold_and_the_odd_one_is_named(tmp_path):
     assert report["what_if"][0]["predicted_step_ms"] == approx(60, abs=0.01)
 
 
+@pytest.mark.parametrize("usual", [1, 2])
+def test_one_stalled_firing_is_not_blamed_on_a_layers_kernels(tmp_path, usual):
+    file, at = TraceFile(), 0
+    for step in range(5):
+        at = layered(file, [1, 1, 5000 if step == 3 else usual, 1], at, step)
+    assert not any("its kernels" in text for text in profile(file.save(tmp_path / "trace"))["findings"])
+
+
 def test_the_tensors_at_the_peak_are_named(tmp_path):
     file = TraceFile()
     layered(file, [10, 10, 40, 10])

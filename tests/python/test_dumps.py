@@ -84,6 +84,38 @@ def test_diff_names_the_weight(tmp_path):
     assert "node 'dense'" in str(report)
 
 
+def biased(bias, is_quantized):
+    """A dense layer, with the names that ONNX Runtime's quantiser gives."""
+    constants = {"w": np.eye(4, dtype="f"), "b": bias.astype("f")}
+    nodes = [helper.make_node("Gemm", ["rounded" if is_quantized else "x", "w", "b"], ["y"], "dense")]
+    if is_quantized:
+        constants |= {"scale": np.float32(0.01), "zero": np.uint8(128)}
+        constants["b_quantized"] = np.rint(constants.pop("b") / constants["scale"]).astype("i4")
+        nodes[:0] = [
+            helper.make_node("QuantizeLinear", ["x", "scale", "zero"], ["bytes"]),
+            helper.make_node("DequantizeLinear", ["bytes", "scale", "zero"], ["rounded"]),
+            helper.make_node("DequantizeLinear", ["b_quantized", "scale"], ["b"]),
+        ]
+    ports = [[helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [2, 4])] for name in "xy"]
+    weights = [numpy_helper.from_array(value, name) for name, value in constants.items()]
+    return helper.make_model(
+        helper.make_graph(nodes, "biased", *ports, weights),
+        opset_imports=[helper.make_opsetid("", 21)],
+        ir_version=10,
+    ).SerializeToString()
+
+
+@pytest.mark.parametrize("saved_data", ["tensor", "statistic"])
+def test_a_quantised_bias_differs_only_beyond_its_rounding(tmp_path, saved_data):
+    bias = np.array([0.123, -0.456, 0.789, 1.012])
+    floats, healthy, faulty = (
+        dumped(tmp_path / name, biased(factor * bias, name != "floats"), saved_data=saved_data)
+        for name, factor in [("floats", 1), ("healthy", 1), ("faulty", 1.1)]
+    )
+    assert actorflow.diff(floats, healthy).first is None
+    assert actorflow.diff(floats, faulty).first["tensor"] == "b"
+
+
 def test_a_reference_dump_from_onnx_runtime(tmp_path):
     pytest.importorskip("onnxruntime")
     reference = actorflow.write_reference_dump(layer(), X, tmp_path / "reference")

@@ -90,6 +90,34 @@ def test_explain_takes_a_module(engine):
     assert "node_MatMul_4" in text and "node_Softmax_5" in text and "node_MatMul_0" not in text
 
 
+def test_pytorchs_placeholder_is_no_module(engine):
+    model = onnx.load_from_string(stack("dynamo"))
+    softmax = model.graph.node[1]
+    softmax.metadata_props[0].value = repr(["_empty_nn_module_stack_from_metadata_hook", softmax.name])
+    plan = engine.load(model.SerializeToString()).explain()
+    assert [node["module"] for node in plan.nodes if node["name"] == softmax.name] == ["layers.0.mlp"]
+
+
+def test_the_module_of_a_fused_member_selects_the_fused_node(tmp_path):
+    graph = actorflow.GraphBuilder()
+    x = graph.input("x", "float32", [64, 64])
+    product = graph.op("MatMul", [x, graph.constant(np.ones((64, 64), "f"))], "/mlp/fc/MatMul")
+    graph.output("y", graph.op("Relu", [product], "/mlp/act/Relu"))
+    engine = actorflow.Engine(1)
+    model = engine.load(graph)
+    assert "mlp.act" not in modules(model.explain())
+    assert model.explain_node("mlp.act") == model.explain_node("mlp.fc")
+
+    engine.start_trace(tmp_path / "trace")
+    model.run({"x": np.ones((64, 64), "f")})
+    engine.stop_trace()
+    report = actorflow.profile(tmp_path / "trace")
+    whole = report.what_if("module:mlp.fc=2")["speedup"]
+    assert report.what_if("module:mlp.act=2")["speedup"] == report.what_if("node:act=2")["speedup"] == whole
+    with pytest.raises(actorflow.Error, match="no module"):
+        report.what_if("module:mlp.norm=2")
+
+
 def test_a_module_is_pinned(engine):
     plan = engine.load(
         stack("dynamo"), precision="fp16", fix_precision={"layers.*.mlp.up": "float32"}

@@ -26,3 +26,21 @@ def test_training_through_a_quantisation_is_refused_unless_the_weights_before_it
 
     trainer = actorflow.Trainer(graph.to_onnx(), loss="mse", freeze=["first"])
     assert trainer.step(batch).loss > trainer.step(batch).loss
+
+
+@pytest.mark.parametrize("interior", [False, True])
+@pytest.mark.parametrize("seed", range(40))
+def test_a_dump_holds_the_models_own_values_under_each_name(tmp_path, seed, interior):
+    g, outputs = random_quantized.random_graph(seed)
+    inputs, constants = ({name: g.values[name] for name in names} for names in (g.inputs, g.constants))
+    model = random_quantized.ENGINES[1].load(
+        random_quantized.to_onnx(g.nodes, inputs, outputs, constants),
+        dump=actorflow.DumpOptions(tmp_path, synchronous=True, interior=interior),
+    )
+    model.run(inputs)
+    if "winograd" in str(model.explain()):
+        pytest.skip("its transforms round")
+    tensors = actorflow.open_dump(tmp_path)[0, 0]
+    assert all(name in tensors for name in inputs)
+    for name in filter(tensors.__contains__, g.values):
+        np.testing.assert_array_equal(tensors[name], g.values[name], name)
