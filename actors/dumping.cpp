@@ -29,14 +29,14 @@ class DumpWriter final : public Actor<DumpWriter, DumpActor> {
     dump.budget().give_back(write.bytes);
   }
 
-  void on(const Seal& seal) { arrive(*seal.rendezvous); }
-  void on(const Flush& flush) { arrive(*flush.rendezvous); }
+  void on(const Seal& seal) { arrive(*seal.barrier); }
+  void on(const Flush& flush) { arrive(*flush.barrier); }
   void on(Close /*close*/) { quit(); }
 
  private:
-  void arrive(Rendezvous& rendezvous) {
+  void arrive(Barrier& barrier) {
     own_actor_id = actor_id();
-    if (--rendezvous.actors_left == 0) std::exchange(rendezvous.action, {})();
+    if (--barrier.actors_left == 0) std::exchange(barrier.action, {})();
   }
 
   int graph_id_, index_;
@@ -95,9 +95,9 @@ void Dumping::write(const Sender& sender, std::shared_ptr<Folder> folder, Captur
 
 template <class Message>
 void Dumping::tell_all(const Sender& sender, std::function<void()> action) {
-  const auto rendezvous = std::make_shared<Rendezvous>(actors().size(), std::move(action));
+  const auto barrier = std::make_shared<Barrier>(actors().size(), std::move(action));
   for (const DumpActor& actor : actors())
-    dispatch_message(services_, nullptr, sender.id, actor, Message{rendezvous}, sender.subject);
+    dispatch_message(services_, nullptr, sender.id, actor, Message{barrier}, sender.subject);
 }
 
 void Dumping::seal(const Sender& sender, std::shared_ptr<Folder> folder, const DumpedNode& node) {

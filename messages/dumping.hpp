@@ -43,19 +43,19 @@ struct Write {
 };
 
 /// Something that is done by the last dump actor to reach it.
-struct Rendezvous {
+struct Barrier {
   std::atomic<size_t> actors_left;
   std::function<void()> action;
 };
 
 struct Seal {
   static constexpr auto kind = MessageKind::dump;
-  std::shared_ptr<Rendezvous> rendezvous;
+  std::shared_ptr<Barrier> barrier;
 };
 
 struct Flush {
   static constexpr auto kind = MessageKind::flush;
-  std::shared_ptr<Rendezvous> rendezvous;
+  std::shared_ptr<Barrier> barrier;
 };
 
 struct Proceed {

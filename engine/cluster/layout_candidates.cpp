@@ -231,7 +231,7 @@ class CandidateFinder {
       layout.shard_optimizer = given_.shard_optimizer || stage == 1;
       layout.shard_gradients = given_.shard_gradients || stage == 2;
       layout.fsdp = given_.fsdp || stage == 3;
-      const Estimate found = estimate(layout, costs, search_.workload, cluster_);
+      const StepEstimate found = estimate(layout, costs, search_.workload, cluster_);
       least.any_us = std::min(least.any_us, found.step_us);
       if (!cluster_.holds(found.tensor_bytes / memory_slack)) continue;
       any_fits = true;

@@ -10,7 +10,7 @@ namespace actorflow {
 
 struct LayoutCandidate {
   ParallelLayout layout;
-  Estimate estimate;
+  StepEstimate estimate;
 
   /// The sizes of its device mesh.
   std::array<int, 4> mesh() const { return {layout.tensor, layout.context, layout.experts, layout.pipeline}; }

@@ -113,8 +113,8 @@ LayerCosts LayerCosts::plus(const LayerCosts& other, double times) const {
   return sum;
 }
 
-Estimate estimate(const ParallelLayout& layout, const ModelCosts& costs, const StepWorkload& workload,
-                  const Cluster& cluster) {
+StepEstimate estimate(const ParallelLayout& layout, const ModelCosts& costs, const StepWorkload& workload,
+                      const Cluster& cluster) {
   const Estimator estimator(layout, costs, workload, cluster);
   return {estimator.step_us(), estimator.tensor_bytes()};
 }

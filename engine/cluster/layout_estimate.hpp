@@ -27,14 +27,14 @@ struct ModelCosts {
   LayerCosts whole(int64_t layers) const { return ends.plus(layer, static_cast<double>(layers)); }
 };
 
-struct Estimate {
+struct StepEstimate {
   double step_us = 0, tensor_bytes = 0;
 };
 
 /// `costs` are those of the layout's micro-batch, its activation checkpointing, and its split of each layer.
 /// It leaves out the pipeline's transfers and what the first gather and the last reduction expose, so it errs
 /// low.
-Estimate estimate(const ParallelLayout& layout, const ModelCosts& costs, const StepWorkload& workload,
-                  const Cluster& cluster);
+StepEstimate estimate(const ParallelLayout& layout, const ModelCosts& costs, const StepWorkload& workload,
+                      const Cluster& cluster);
 
 }  // namespace actorflow

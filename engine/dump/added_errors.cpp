@@ -51,7 +51,7 @@ const AddedErrors::Model& AddedErrors::model_for(std::span<const EntryPair> pair
     const std::filesystem::path& file = options_.model.empty() ? files[side] : options_.model;
     if (file.empty()) continue;
     try {
-      Replay replay(file);
+      NodeReplay replay(file);
       check(replay.reproduces(pairs, side), "'{}' does not give the dumped tensors", file.string());
       return model = {std::move(replay), side};
     } catch (const Error& error) {

@@ -22,7 +22,7 @@ class AddedErrors {
 
  private:
   struct Model {
-    std::optional<Replay> replay;
+    std::optional<NodeReplay> replay;
     /// Whose dump it reproduces.
     size_t side = 0;
   };

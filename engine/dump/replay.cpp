@@ -113,7 +113,7 @@ class Walk {
 }  // namespace
 
 // These passes give a quantised model's tensors the names that they have in a plan, and fold no node away.
-Replay::Replay(const std::filesystem::path& model) {
+NodeReplay::NodeReplay(const std::filesystem::path& model) {
   check(std::filesystem::is_regular_file(model), "there is no file '{}'", model.string());
   graph_ = import_onnx_file(model);
   infer_shapes(graph_);
@@ -123,7 +123,7 @@ Replay::Replay(const std::filesystem::path& model) {
   remove_dead_nodes(graph_);
 }
 
-std::map<ValueId, size_t> Replay::find_pairs(std::span<const EntryPair> pairs) const {
+std::map<ValueId, size_t> NodeReplay::find_pairs(std::span<const EntryPair> pairs) const {
   std::map<std::string, size_t> places;
   for (size_t place = 0; place < pairs.size(); ++place) {
     if (!is_whole(*pairs[place][0]) || !is_whole(*pairs[place][1])) continue;
@@ -148,7 +148,8 @@ std::map<ValueId, size_t> Replay::find_pairs(std::span<const EntryPair> pairs) c
   return found;
 }
 
-std::vector<std::optional<Departure>> Replay::follow(std::span<const EntryPair> pairs, size_t side) const {
+std::vector<std::optional<Departure>> NodeReplay::follow(std::span<const EntryPair> pairs,
+                                                         size_t side) const {
   const std::map<ValueId, size_t> places = find_pairs(pairs);
   std::vector<std::optional<Departure>> departures(pairs.size());
   Walk walk(graph_);
@@ -164,7 +165,7 @@ std::vector<std::optional<Departure>> Replay::follow(std::span<const EntryPair> 
   return departures;
 }
 
-bool Replay::reproduces(std::span<const EntryPair> pairs, size_t side) const {
+bool NodeReplay::reproduces(std::span<const EntryPair> pairs, size_t side) const {
   const auto departures = follow(pairs, side);
   for (size_t place = 0; place < pairs.size(); ++place) {
     const Entry& entry = *pairs[place][side];

@@ -19,10 +19,10 @@ struct Departure {
   Texts nodes;
 };
 
-class Replay {
+class NodeReplay {
  public:
   /// Reads a model's file.
-  explicit Replay(const std::filesystem::path& model);
+  explicit NodeReplay(const std::filesystem::path& model);
 
   /// Follows one side of the pairs through the model, with the portable kernels. A pair has no result where
   /// the model lacks the tensor, or where it comes from variables, random numbers or tensors not dumped.

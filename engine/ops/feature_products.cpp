@@ -50,14 +50,14 @@ void score_rows(float* scores, const float* rows, int64_t row_count, int64_t dep
   }
 }
 
-float norm_of(const float* row, int64_t width, RowNorm norm) {
-  if (norm == RowNorm::l2) return std::sqrt(dot_inline(row, row, width));
-  if (norm == RowNorm::max) return *std::max_element(row, row + width);
+float norm_of(const float* row, int64_t width, FeatureNorm norm) {
+  if (norm == FeatureNorm::l2) return std::sqrt(dot_inline(row, row, width));
+  if (norm == FeatureNorm::max) return *std::max_element(row, row + width);
   return sum_over(width, [&](V total, int64_t at, auto access)
                              HWY_ATTR { return total + hn::Abs(access.load(row + at)); });
 }
 
-void divide_by_norms(float* to, const float* from, int64_t row_count, int64_t width, RowNorm norm) {
+void divide_by_norms(float* to, const float* from, int64_t row_count, int64_t width, FeatureNorm norm) {
   for (int64_t row = 0; row < row_count; ++row, from += width, to += width) {
     const float size = norm_of(from, width, norm);
     const V divisor = splat(size == 0 ? 1 : size);
@@ -129,7 +129,7 @@ void linear_scores(float* scores, const float* rows, int64_t row_count, int64_t 
   HWY_DYNAMIC_DISPATCH(score_rows)(scores, rows, row_count, depth, weights.data(), biases);
 }
 
-void normalize_rows(float* to, const float* from, int64_t row_count, int64_t width, RowNorm norm) {
+void normalize_rows(float* to, const float* from, int64_t row_count, int64_t width, FeatureNorm norm) {
   HWY_DYNAMIC_DISPATCH(divide_by_norms)(to, from, row_count, width, norm);
 }
 

@@ -14,9 +14,9 @@ float dot_product(const float* a, const float* b, int64_t length);
 void linear_scores(float* scores, const float* rows, int64_t row_count, int64_t depth,
                    const std::vector<float>& weights, const std::vector<float>& biases);
 
-enum class RowNorm : uint8_t { max, l1, l2 };
+enum class FeatureNorm : uint8_t { max, l1, l2 };
 /// Divides each row by its norm, unless that is zero.
-void normalize_rows(float* to, const float* from, int64_t row_count, int64_t width, RowNorm norm);
+void normalize_rows(float* to, const float* from, int64_t row_count, int64_t width, FeatureNorm norm);
 
 /// A support vector machine's vectors, and the kernel function that compares a row with them.
 class SupportVectors {

@@ -100,8 +100,9 @@ std::set<ValueId> judged_tensors(const Graph& graph, const Tunables& tunables, b
   return judged;
 }
 
-Probe make_probe(Graph graph, const Tunables& tunables, const Estimates& estimates,
-                 const std::map<ValueId, double>& norms, bool follows_gradients, Calibration& calibration) {
+ErrorProbe make_probe(Graph graph, const Tunables& tunables, const Estimates& estimates,
+                      const std::map<ValueId, double>& norms, bool follows_gradients,
+                      Calibration& calibration) {
   std::map<NodeId, std::vector<Change>> changes;
   std::vector<ValueId> sources;
   for (NodeId id : tunables.nodes()) {
@@ -118,7 +119,7 @@ Probe make_probe(Graph graph, const Tunables& tunables, const Estimates& estimat
       gradients[sources[index++]] = gradient;
   }
 
-  Probe probe;
+  ErrorProbe probe;
   Lowerer lowerer(graph, calibration);
   for (const auto& [lowering, by_node] : estimates) {
     for (NodeId id : tunables.nodes()) {

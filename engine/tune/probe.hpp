@@ -13,7 +13,7 @@ namespace actorflow {
 /// to one, such as the input of an ArgMax. Without `follows_gradients`, every node's own result.
 std::set<ValueId> judged_tensors(const Graph& graph, const Tunables& tunables, bool follows_gradients);
 
-struct Probe {
+struct ErrorProbe {
   /// The model with more outputs. The mean square of each is the squared error of one lowering of one node.
   Graph graph;
   /// By added output.
@@ -22,7 +22,8 @@ struct Probe {
 
 /// `graph` is the float model with its functions expanded. `norms` has the mean squared norm, over the
 /// samples, of each tensor that is judged. Fails where a gradient is refused.
-Probe make_probe(Graph graph, const Tunables& tunables, const Estimates& estimates,
-                 const std::map<ValueId, double>& norms, bool follows_gradients, Calibration& calibration);
+ErrorProbe make_probe(Graph graph, const Tunables& tunables, const Estimates& estimates,
+                      const std::map<ValueId, double>& norms, bool follows_gradients,
+                      Calibration& calibration);
 
 }  // namespace actorflow

@@ -120,7 +120,8 @@ class Tuning {
                   [&](ValueId id, const Tensor& tensor) {
                     norms[id] += squared_norm(tensor) / static_cast<double>(runs_.calibration_count());
                   });
-    Probe probe = make_probe(std::move(graph), tunables_, estimates_, norms, follows_gradients, calibration_);
+    ErrorProbe probe =
+        make_probe(std::move(graph), tunables_, estimates_, norms, follows_gradients, calibration_);
     const Reals squares = runs_.mean_squares(std::move(probe.graph), probe.subjects.size(), probe_runs);
     for (auto& [lowering, by_node] : estimates_) {
       for (Estimate& estimate : by_node) estimate.is_offered &= lowering == Lowering::float32;

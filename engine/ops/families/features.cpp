@@ -110,15 +110,15 @@ void normalizer_shapes(Site& site) {
 }
 
 Compute prepare_normalizer(const Operands& node) {
-  return
-      [norm = static_cast<RowNorm>(node.attributes().choice("norm", {"MAX", "L1", "L2"}))](const Call& call) {
-        const Tensor input = cast(call.input(0), DType::float32);
-        const int64_t width = input.shape().back();
-        parallel_for(input.count() / width, 5 + 0.2 * width, [&](int64_t begin, int64_t end) {
-          normalize_rows(call.output().data<float>() + begin * width, input.data<float>() + begin * width,
-                         end - begin, width, norm);
-        });
-      };
+  return [norm = static_cast<FeatureNorm>(node.attributes().choice("norm", {"MAX", "L1", "L2"}))](
+             const Call& call) {
+    const Tensor input = cast(call.input(0), DType::float32);
+    const int64_t width = input.shape().back();
+    parallel_for(input.count() / width, 5 + 0.2 * width, [&](int64_t begin, int64_t end) {
+      normalize_rows(call.output().data<float>() + begin * width, input.data<float>() + begin * width,
+                     end - begin, width, norm);
+    });
+  };
 }
 
 const OperatorFamily family{

@@ -162,8 +162,8 @@ TEST_CASE("the probe predicts the error of each lowering of each node") {
   for (double value : to_reals(expected)) norm += value * value;
   REQUIRE(judged_tensors(graph, tunables, true) == std::set{graph.outputs()[0]});
 
-  const Probe probe = make_probe(graph, tunables, all_offered(graph, tunables), {{graph.outputs()[0], norm}},
-                                 true, calibration);
+  const ErrorProbe probe = make_probe(graph, tunables, all_offered(graph, tunables),
+                                      {{graph.outputs()[0], norm}}, true, calibration);
   REQUIRE(probe.subjects.size() == 3 * 4 + 2);
   const SupervisedGraph probing(engine.runtime(), [&] { return probe.graph; }, {});
   constexpr int runs = 600;
