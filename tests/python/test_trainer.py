@@ -137,7 +137,7 @@ def test_the_typed_keywords_are_the_rows_of_the_option_tables():
     training = actorflow.TrainOptions.__annotations__.keys() - model
     assert sorted(model - {"dump", "dump_dir"}) == sorted(actorflow._native.ModelOptions.keywords)
     assert sorted(
-        training - {"cluster", "faults", "verbose", "own_batches", "checkpoint_file_bytes"}
+        training - {"cluster", "stack", "faults", "verbose", "own_batches", "checkpoint_file_bytes"}
     ) == sorted(actorflow._native.TrainerOptions.keywords)
 
 
