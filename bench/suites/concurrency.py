@@ -9,7 +9,7 @@ import numpy as np
 from ..engines import CORES, ONNX_RUNTIME, OPENVINO, OURS, Contender
 from ..race import line_up, rounds
 from ..report import Table
-from ..workers import Session
+from ..workers import Session, Worker
 from . import Options
 
 MODELS = "resnet18 mobilenet_v2 shufflenet_v2 minilm@16"
@@ -46,24 +46,32 @@ def serve(session: Session, seconds: float) -> tuple[list[float], float]:
     return latencies, time.perf_counter() - start
 
 
-def run(options: Options) -> Iterator[Table]:
-    settings = Table(f"{CLIENTS} clients, by settings")
-    with line_up(settings, CONTENDERS, list(options.cases(MODELS, is_static=True))) as workers:
-        for worker in workers:
-            worker.call(serve, 0)
-        results = rounds(workers, lambda worker: worker.call(serve, options.seconds))
+def best_settings(
+    table: Table, results: dict[Worker, list[tuple[list[float], float]]], prefix: str = ""
+) -> dict[str, tuple[float, float]]:
+    """Adds a row for each worker. Returns each engine's best throughput, and its p99 at those settings."""
     best: dict[str, tuple[float, float]] = {}
     for worker, turns in results.items():
         latencies = np.concatenate([times for times, _ in turns]) * 1e3
         rate = len(latencies) / sum(seconds for _, seconds in turns)
         p50, p99 = map(float, np.percentile(latencies, [50, 99]))
         name = worker.contender.name
-        settings.rows[f"{name}: {worker.contender.describe()}"] = {
+        table.rows[f"{prefix}{name}: {worker.contender.describe()}"] = {
             "runs a second": rate,
             "p50 (ms)": p50,
             "p99 (ms)": p99,
         }
         best[name] = max(best.get(name, (0, 0)), (rate, p99))
+    return best
+
+
+def run(options: Options) -> Iterator[Table]:
+    settings = Table(f"{CLIENTS} clients, by settings")
+    with line_up(settings, CONTENDERS, list(options.cases(MODELS, is_static=True))) as workers:
+        for worker in workers:
+            worker.call(serve, 0)
+        results = rounds(workers, lambda worker: worker.call(serve, options.seconds))
+    best = best_settings(settings, results)
     yield settings
 
     throughput = Table(f"{CLIENTS} clients: throughput")

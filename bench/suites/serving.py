@@ -6,13 +6,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
-
 from ..engines import ONNX_RUNTIME, OURS, Arrays, Contender
 from ..race import line_up, rounds
 from ..report import Table
 from ..workers import Session
 from . import Options
+from .concurrency import best_settings
 
 MODELS = "minilm"
 CALLERS = 16
@@ -89,19 +88,9 @@ def many_callers(options: Options) -> Iterator[Table]:
             for worker in workers:
                 worker.call(short_queries, CALLERS, 0)
             for callers in 1, CALLERS:
-                row, best = f"{case.name}, {callers} at once", dict[str, tuple[float, float]]()
+                row = f"{case.name}, {callers} at once"
                 results = rounds(workers, lambda w, n=callers: w.call(short_queries, n, options.seconds / 4))  # type: ignore[misc]
-                for worker, turns in results.items():
-                    latencies = np.concatenate([times for times, _ in turns]) * 1e3
-                    rate = len(latencies) / sum(seconds for _, seconds in turns)
-                    p50, p99 = map(float, np.percentile(latencies, [50, 99]))
-                    name = worker.contender.name
-                    settings.rows[f"{row}: {name}: {worker.contender.describe()}"] = {
-                        "runs a second": rate,
-                        "p50 (ms)": p50,
-                        "p99 (ms)": p99,
-                    }
-                    best[name] = max(best.get(name, (0, 0)), (rate, p99))
+                best = best_settings(settings, results, f"{row}: ")
                 throughput.compare(row, {name: rate for name, (rate, _) in best.items()}, more_is_better=True)
                 tail.compare(row, {name: p99 for name, (_, p99) in best.items()})
     yield from (settings, throughput, tail)
